@@ -1,0 +1,13 @@
+"""Failures that a user should read as a message, not as a traceback."""
+
+
+class GpuwrightError(Exception):
+    """The work failed, or a host was not reached."""
+
+    exit_code = 1
+
+
+class InputError(GpuwrightError):
+    """An inventory, a setting, a file or a host is not something gpuwright can work with."""
+
+    exit_code = 2

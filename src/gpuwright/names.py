@@ -1,0 +1,23 @@
+"""Names that the controller and the in-cluster services must agree on.
+
+The ``aliyun`` ones are those of Alibaba's gpushare, so that manifests written for it keep working.
+"""
+
+GPU_MEM = "aliyun.com/gpu-mem"
+GPU_COUNT = "aliyun.com/gpu-count"
+
+SHARE_LABEL = "gpushare"
+MODEL_LABEL = "aliyun.accelerator/nvidia"
+COUNT_LABEL = "aliyun.accelerator/nvidia_count"
+MEMORY_LABEL = "aliyun.accelerator/nvidia_mem"
+
+OWNER_LABEL = "app.kubernetes.io/managed-by"
+OWNER = "gpuwright"
+
+# Pod annotations: the index and the UUID of the card that a pod holds.
+CARD_INDEX = "ALIYUN_COM_GPU_MEM_IDX"
+CARD_UUID = "gpuwright.io/card"
+# Pod annotation that only the extender's bind writes: the UUID of the card that it chose.
+BOOKED_CARD = "gpuwright.io/booked-card"
+
+EXTENDER_PATH = "/gpushare-scheduler"

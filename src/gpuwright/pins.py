@@ -1,0 +1,14 @@
+"""Third-party versions that gpuwright installs unless a setting says otherwise."""
+
+TOOLKIT_REPOSITORY = "https://nvidia.github.io/libnvidia-container"
+TOOLKIT_KEY_FINGERPRINT = "C95B321B61E88C1809C4F759DDCAE044F796ECB0"
+TOOLKIT_VERSION = "1.20.2-1"
+NVIDIA_DOCKER2_VERSION = "2.14.0-1"
+
+BASE_IMAGE = "docker.io/library/python:3.13.7-slim-trixie"
+CUDA_IMAGE = "docker.io/nvidia/cuda:12.8.1-base-ubuntu22.04"
+TENSORFLOW_VERSION = "2.20.0"
+TENSORFLOW_IMAGE = f"docker.io/tensorflow/tensorflow:{TENSORFLOW_VERSION}-gpu"
+GATEWAY_VERSION = "3.3.0"
+GATEWAY_IMAGE = f"docker.io/elyra/enterprise-gateway:{GATEWAY_VERSION}"
+KERNEL_IMAGE = f"docker.io/elyra/kernel-tf-gpu-py:{GATEWAY_VERSION}"
