@@ -1,0 +1,193 @@
+"""The objects that run the device plugin and the scheduler extender, each list in apply order."""
+
+from gpuwright import names
+from gpuwright.objects.common import (
+    NAME_LABEL,
+    KubeObject,
+    labels,
+    metadata,
+    role,
+    role_binding,
+    rule,
+    service_account,
+)
+
+DEVICE_PLUGIN = "gpuwright-device-plugin"
+EXTENDER = "gpuwright-extender"
+
+_CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_PLUGIN_PROBE_PORT = 8080
+
+
+def device_plugin_objects(
+    *, namespace: str = "kube-system", image: str, pull_policy: str, kubelet_dir: str = "/var/lib/kubelet"
+) -> list[KubeObject]:
+    """The device plugin, on every node labelled for sharing. ``kubelet_dir`` is the kubelet's --root-dir."""
+    rules = [
+        rule(["nodes"], ["get"]),
+        rule(["pods"], ["list", "watch"]),
+        # Annotations can be written through the status, which gives no way to change an image or a taint.
+        rule(["nodes/status", "pods/status"], ["patch"]),
+    ]
+    # Name: the path on the host, the path in the container, and whether it is read-only.
+    volumes = {
+        # The kubelet keeps this one here whatever its --root-dir is.
+        "device-plugins": ("/var/lib/kubelet/device-plugins", "/kubelet/device-plugins", False),
+        "pod-resources": (f"{kubelet_dir.rstrip('/')}/pod-resources", "/kubelet/pod-resources", True),
+        # Only to see which device nodes exist: the container's cgroup does not let it open them.
+        "dev": ("/dev", "/host/dev", True),
+    }
+    container = {
+        "name": "device-plugin",
+        "image": image,
+        "imagePullPolicy": pull_policy,
+        "command": ["python3", "-m", "gpuwright.sharing.plugin"],
+        "args": [
+            "--node=$(NODE_NAME)",
+            "--kubelet-dir=/kubelet",
+            "--host-dev=/host/dev",
+            f"--probe-port={_PLUGIN_PROBE_PORT}",
+        ],
+        "env": [
+            {
+                "name": "NODE_NAME",
+                "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "spec.nodeName"}},
+            },
+            {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"},
+            {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "utility"},
+        ],
+        "resources": {"requests": {"cpu": "20m", "memory": "96Mi"}},
+        "volumeMounts": [
+            {"name": name, "mountPath": path, **({"readOnly": True} if read_only else {})}
+            for name, (_, path, read_only) in volumes.items()
+        ],
+        **_probes({"port": _PLUGIN_PROBE_PORT}),
+        **_confinement(),
+    }
+    pod = {
+        "nodeSelector": {names.SHARE_LABEL: "true"},
+        "priorityClassName": "system-node-critical",
+        # Root owns the kubelet's sockets. It needs no capability to use them.
+        "securityContext": {"runAsUser": 0, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [container],
+        "volumes": [
+            {"name": name, "hostPath": {"path": path, "type": "Directory"}}
+            for name, (path, _, _) in volumes.items()
+        ],
+    }
+    return _service(DEVICE_PLUGIN, namespace, rules, pod, component="device_plugin", max_unavailable="25%")
+
+
+def extender_objects(
+    *, namespace: str = "kube-system", image: str, pull_policy: str, port: int
+) -> list[KubeObject]:
+    """The extender, on the loopback interface of every control plane."""
+    rules = [
+        rule(["nodes"], ["list", "watch"]),
+        rule(["pods"], ["get", "list", "watch"]),
+        rule(["pods/binding"], ["create"]),
+    ]
+    container = {
+        "name": "extender",
+        "image": image,
+        "imagePullPolicy": pull_policy,
+        "command": ["python3", "-m", "gpuwright.sharing.extender"],
+        "args": [f"--port={port}"],
+        "resources": {"requests": {"cpu": "50m", "memory": "96Mi"}},
+        **_probes({"host": "127.0.0.1", "port": port}),
+        **_confinement(),
+    }
+    either_label = [
+        {"matchExpressions": [{"key": label, "operator": "Exists"}]} for label in _CONTROL_PLANE_LABELS
+    ]
+    pod = {
+        "hostNetwork": True,
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": either_label}
+            }
+        },
+        "priorityClassName": "system-cluster-critical",
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65534,
+            "runAsGroup": 65534,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+    }
+    return _service(EXTENDER, namespace, rules, pod, component="extender", max_unavailable=1)
+
+
+def extender_entry(port: int) -> KubeObject:
+    """The item for ``extenders`` in a scheduler configuration, the same from v1beta1 to v1."""
+    return {
+        "urlPrefix": f"http://127.0.0.1:{port}{names.EXTENDER_PATH}",
+        "filterVerb": "filter",
+        "bindVerb": "bind",
+        "nodeCacheCapable": True,
+        # Without the extender a sharing pod has to wait. Other pods never reach it.
+        "ignorable": False,
+        "managedResources": [{"name": names.GPU_MEM, "ignoredByScheduler": False}],
+        "httpTimeout": "30s",
+    }
+
+
+def _service(
+    name: str,
+    namespace: str,
+    rules: list[KubeObject],
+    pod: KubeObject,
+    *,
+    component: str,
+    max_unavailable: int | str,
+) -> list[KubeObject]:
+    account = service_account(name, namespace, component=component)
+    cluster_role = role(name, rules, component=component)
+    daemon_set = {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": metadata(name, namespace, component=component),
+        "spec": {
+            "selector": {"matchLabels": {NAME_LABEL: name}},
+            "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": max_unavailable}},
+            "template": {
+                "metadata": {"labels": {NAME_LABEL: name, **labels(component)}},
+                "spec": {
+                    "serviceAccountName": name,
+                    "enableServiceLinks": False,
+                    "tolerations": [{"operator": "Exists"}],
+                    **pod,
+                },
+            },
+        },
+    }
+    return [account, cluster_role, role_binding(cluster_role, account), daemon_set]
+
+
+def _probes(address: KubeObject) -> KubeObject:
+    return {
+        "livenessProbe": {
+            "httpGet": {**address, "path": "/healthz"},
+            "periodSeconds": 15,
+            "timeoutSeconds": 10,
+            "failureThreshold": 8,
+        },
+        "readinessProbe": {
+            "httpGet": {**address, "path": "/readyz"},
+            "periodSeconds": 2,
+            "timeoutSeconds": 5,
+        },
+    }
+
+
+def _confinement() -> KubeObject:
+    return {
+        "securityContext": {
+            # A pointer in the API's types, so the server keeps this false.
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
