@@ -1,0 +1,70 @@
+"""The table that ``gpuwright inspect`` prints."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from gpuwright.sharing.cards import gib
+from gpuwright.sharing.usage import CardUsage, NodeUsage, PodUsage
+
+_BAR_WIDTH = 14
+
+
+def usage_table(usages: Sequence[NodeUsage]) -> RenderableType:
+    """Bookings by node, card and pod. Every cell is a Text, so no name is ever read as markup."""
+    if not usages:
+        return Text("No node shares a GPU yet. `gpuwright apply` sets that up.")
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("Node", overflow="fold", max_width=24)
+    table.add_column("Card and pods", overflow="fold")
+    table.add_column("GiB", justify="right", no_wrap=True)
+    table.add_column("Booked", no_wrap=True)
+    for position, node in enumerate(usages):
+        if position:
+            table.add_row()
+        rows = list(_rows(node))
+        heads = [Text(node.name, "bold"), Text(node.address, "dim")][: 2 if node.address else 1]
+        for line in range(max(len(rows), len(heads))):
+            table.add_row(
+                heads[line] if line < len(heads) else None, *(rows[line] if line < len(rows) else ())
+            )
+    return Group(table, Text(), _total(usages))
+
+
+def _rows(node: NodeUsage) -> Iterator[tuple[Text, ...]]:
+    for card in node.cards:
+        title = Text(f"GPU {card.index}  {card.model}")
+        if not card.healthy:
+            title.append(" (unhealthy)", "bold red")
+        yield title, Text(f"{gib(card.booked)}/{gib(card.total)}"), _bar(card)
+        yield from map(_pod_row, card.pods)
+    if node.unplaced:
+        yield Text("Card not known yet", "yellow"), Text(gib(sum(pod.units for pod in node.unplaced)))
+        yield from map(_pod_row, node.unplaced)
+
+
+def _pod_row(pod: PodUsage) -> tuple[Text, ...]:
+    return Text.assemble((f"  {pod.namespace}/", "dim"), pod.name), Text(gib(pod.units), "dim")
+
+
+def _bar(card: CardUsage) -> Text:
+    if card.free == 0:
+        filled = _BAR_WIDTH
+    else:
+        # Only an idle card looks empty, and only a full one looks full.
+        filled = max(_BAR_WIDTH * card.booked // card.total, 1 if card.booked else 0)
+    colour = "red" if not card.healthy or card.booked > card.total else "green"
+    return Text.assemble(("█" * filled, colour), ("░" * (_BAR_WIDTH - filled), "dim"))
+
+
+def _total(usages: Sequence[NodeUsage]) -> Text:
+    booked, total = sum(node.booked for node in usages), sum(node.total for node in usages)
+    percent = 100 * booked // total if total else 0
+    return Text.assemble(
+        "Booked: ",
+        (f"{gib(booked)}/{gib(total)} GiB ({percent}%)", "bold"),
+        (". A share is a booking, not a hardware limit.", "dim"),
+    )

@@ -1,0 +1,53 @@
+"""A node's shared cards, as the device plugin publishes them on the Node and names them to the kubelet."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+UNIT_MIB = 1024
+CARDS_ANNOTATION = "gpuwright.io/cards"
+_ID_SEPARATOR = "-_-"
+
+
+@dataclass(frozen=True, slots=True)
+class SharedCard:
+    index: int
+    uuid: str
+    model: str
+    units: int
+    healthy: bool = True
+
+    def device_ids(self) -> list[str]:
+        """One ID for each unit. The kubelet grants an ID once, so it cannot overbook the card."""
+        return [f"{self.uuid}{_ID_SEPARATOR}{unit}" for unit in range(self.units)]
+
+
+def card_of(device_id: str) -> str:
+    """The UUID of the card that a device ID is part of."""
+    return device_id.partition(_ID_SEPARATOR)[0]
+
+
+def gib(units: int) -> str:
+    """A number of units in GiB, for people to read."""
+    return f"{units * UNIT_MIB / 1024:.12g}"
+
+
+def to_annotation(cards: Iterable[SharedCard]) -> str:
+    return json.dumps([asdict(card) for card in cards], separators=(",", ":"))
+
+
+def published_cards(node: dict[str, Any]) -> tuple[SharedCard, ...]:
+    """The cards that a Node publishes, by index. A damaged annotation counts as none."""
+    text = (node["metadata"].get("annotations") or {}).get(CARDS_ANNOTATION, "[]")
+    try:
+        cards = [
+            SharedCard(
+                int(c["index"]), str(c["uuid"]), str(c["model"]), int(c["units"]), c["healthy"] is True
+            )
+            for c in json.loads(text)
+        ]
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        return ()
+    distinct = {card.uuid: card for card in cards if card.units > 0}
+    return tuple(sorted(distinct.values(), key=lambda card: card.index))

@@ -1,0 +1,132 @@
+"""Who holds how much of each card. Pure bookkeeping: the caller feeds it Nodes and Pods."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpuwright.sharing.cards import SharedCard, published_cards
+from gpuwright.sharing.requests import Share, share_of
+
+
+@dataclass(frozen=True, slots=True)
+class CardAccount:
+    card: SharedCard
+    shares: tuple[Share, ...]
+    # What a new pod can safely book: nothing on an unhealthy card, and less while any pod's card is unknown.
+    room: int
+
+    @property
+    def booked(self) -> int:
+        return sum(share.units for share in self.shares)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeAccount:
+    cards: tuple[CardAccount, ...]
+    # Pods on the node whose card is not known, such as those that named the node themselves.
+    unplaced: tuple[Share, ...]
+
+
+def balance(cards: Sequence[SharedCard], shares: Iterable[Share]) -> NodeAccount:
+    """Put one node's shares on its cards."""
+    held: dict[str, list[Share]] = {card.uuid: [] for card in cards}
+    by_index = {str(card.index): card.uuid for card in cards}
+    unplaced: list[Share] = []
+    for share in shares:
+        held.get(share.card or by_index.get(share.index, ""), unplaced).append(share)
+
+    def account(card: SharedCard) -> CardAccount:
+        # A pod whose card is unknown may turn up on any card that is large enough.
+        possible = sum(s.units for s in unplaced if not s.granted and s.units <= card.units)
+        room = card.units - possible - sum(share.units for share in held[card.uuid])
+        return CardAccount(card, tuple(held[card.uuid]), max(room, 0) if card.healthy else 0)
+
+    return NodeAccount(tuple(map(account, cards)), tuple(unplaced))
+
+
+class Ledger:
+    """The cluster's cards and shares as last seen, and the bookings that are still on their way."""
+
+    def __init__(self) -> None:
+        self._cards: dict[str, tuple[SharedCard, ...]] = {}
+        self._shares: dict[str, Share] = {}
+        self._bound: defaultdict[str, dict[str, Share]] = defaultdict(dict)
+        # By pod, then by node. A pod has several when a bind is retried while an earlier one may yet land.
+        self._reservations: dict[str, list[Share]] = {}
+        self._reserved: defaultdict[str, list[Share]] = defaultdict(list)
+        self._accounts: dict[str, NodeAccount] = {}
+
+    def see_node(self, node: dict[str, Any]) -> None:
+        name, cards = node["metadata"]["name"], published_cards(node)
+        if self._cards.get(name) != cards:
+            self._cards[name] = cards
+            self._accounts.pop(name, None)
+
+    def forget_node(self, name: str) -> None:
+        self._cards.pop(name, None)
+        self._accounts.pop(name, None)
+
+    def see_pod(self, pod: dict[str, Any]) -> None:
+        share = share_of(pod)
+        if share is None:
+            self.forget_pod(pod["metadata"].get("uid", ""))
+        elif self._shares.get(share.uid) != share:
+            if share.node:
+                self.forget_pod(share.uid)
+                self._bound[share.node][share.uid] = share
+                self._accounts.pop(share.node, None)
+            self._shares[share.uid] = share
+
+    def forget_pod(self, uid: str) -> None:
+        for reservation in self.reservations(uid):
+            self.release(reservation)
+        share = self._shares.pop(uid, None)
+        if share and share.node:
+            self._bound[share.node].pop(uid, None)
+            self._accounts.pop(share.node, None)
+
+    def reserve(self, booking: Share) -> None:
+        """Hold room for a bind, until the pod is seen bound or gone, or until :meth:`release`."""
+        self._reservations.setdefault(booking.uid, []).append(booking)
+        self._reserved[booking.node].append(booking)
+        self._accounts.pop(booking.node, None)
+
+    def release(self, booking: Share) -> None:
+        """Undo one :meth:`reserve`, if it still stands."""
+        held = self._reservations.get(booking.uid, [])
+        if booking in held:
+            held.remove(booking)
+            if not held:
+                del self._reservations[booking.uid]
+            self._reserved[booking.node].remove(booking)
+            self._accounts.pop(booking.node, None)
+
+    def reservations(self, uid: str) -> list[Share]:
+        return list(self._reservations.get(uid, ()))
+
+    def share(self, uid: str) -> Share | None:
+        return self._shares.get(uid)
+
+    def nodes(self) -> list[str]:
+        """The nodes that share cards or hold pods that ask for a share."""
+        return sorted(name for name, cards in self._cards.items() if cards or self._bound.get(name))
+
+    def account(self, node: str) -> NodeAccount:
+        if account := self._accounts.get(node):
+            return account
+        account = balance(self._cards.get(node, ()), self._claims(node))
+        if node in self._cards:
+            self._accounts[node] = account
+        return account
+
+    def account_for(self, uid: str, node: str, also: Sequence[Share] = ()) -> NodeAccount:
+        """The node as it stands for one pod: without that pod's own reservations, and with ``also``."""
+        if not also and uid not in self._reservations:
+            return self.account(node)
+        # The two sources may disagree on a pod's card. It then counts on both, but never twice on one.
+        claims = {(s.uid, s.card): s for s in (*also, *self._claims(node)) if s.uid != uid}
+        return balance(self._cards.get(node, ()), claims.values())
+
+    def _claims(self, node: str) -> list[Share]:
+        return [*self._bound.get(node, {}).values(), *dict.fromkeys(self._reserved.get(node, ()))]

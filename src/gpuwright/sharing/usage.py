@@ -1,0 +1,88 @@
+"""Who holds each card, for ``gpuwright inspect``: the extender's own ledger, fed from two lists."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from gpuwright.sharing.cards import UNIT_MIB
+from gpuwright.sharing.ledger import CardAccount, Ledger
+from gpuwright.sharing.requests import Share
+
+
+@dataclass(frozen=True)
+class PodUsage:
+    namespace: str
+    name: str
+    units: int
+
+
+@dataclass(frozen=True)
+class CardUsage:
+    index: int
+    uuid: str
+    model: str
+    total: int
+    booked: int
+    free: int
+    healthy: bool
+    pods: list[PodUsage]
+
+
+@dataclass(frozen=True)
+class NodeUsage:
+    name: str
+    address: str
+    cards: list[CardUsage]
+    # Pods on the node whose card is not known yet.
+    unplaced: list[PodUsage]
+
+    @property
+    def total(self) -> int:
+        return sum(card.total for card in self.cards)
+
+    @property
+    def booked(self) -> int:
+        return sum(card.booked for card in self.cards) + sum(pod.units for pod in self.unplaced)
+
+
+def cluster_usage(nodes: list[dict[str, Any]], pods: list[dict[str, Any]]) -> list[NodeUsage]:
+    """The usage of every node that shares cards, by name, from the API's Node and Pod objects."""
+    ledger = Ledger()
+    for node in nodes:
+        ledger.see_node(node)
+    for pod in pods:
+        ledger.see_pod(pod)
+    addresses = {node["metadata"]["name"]: _address(node) for node in nodes}
+    return [node_usage(ledger, name, addresses[name]) for name in ledger.nodes()]
+
+
+def node_usage(ledger: Ledger, name: str, address: str = "") -> NodeUsage:
+    account = ledger.account(name)
+    return NodeUsage(name, address, [_card_usage(card) for card in account.cards], _pods(account.unplaced))
+
+
+def usage_json(usages: Sequence[NodeUsage]) -> dict[str, Any]:
+    """The same as plain data. Every amount is in units of ``unit_mib``."""
+    return {
+        "unit_mib": UNIT_MIB,
+        "total": sum(node.total for node in usages),
+        "booked": sum(node.booked for node in usages),
+        "nodes": [{**asdict(node), "total": node.total, "booked": node.booked} for node in usages],
+    }
+
+
+def _card_usage(account: CardAccount) -> CardUsage:
+    card, booked = account.card, account.booked
+    free = max(card.units - booked, 0)
+    pods = _pods(account.shares)
+    return CardUsage(card.index, card.uuid, card.model, card.units, booked, free, card.healthy, pods)
+
+
+def _pods(shares: Iterable[Share]) -> list[PodUsage]:
+    ordered = sorted(shares, key=lambda share: (share.namespace, share.name))
+    return [PodUsage(share.namespace, share.name, share.units) for share in ordered]
+
+
+def _address(node: dict[str, Any]) -> str:
+    addresses = node.get("status", {}).get("addresses") or ()
+    return next((str(entry["address"]) for entry in addresses if entry["type"] == "InternalIP"), "")
