@@ -1,0 +1,22 @@
+"""What Docker's and containerd's editors have in common."""
+
+from collections.abc import Iterable
+
+RUNTIME = "nvidia"
+BINARY = "/usr/bin/nvidia-container-runtime"
+
+REPLACE_DEFAULT = (
+    "Set gpuwright_replace_default_runtime to make nvidia the default in its place; "
+    "containers that rely on the old default must then name it."
+)
+
+
+def missing_mirrors(wanted: Iterable[str], present: Iterable[object]) -> list[str]:
+    """The wanted mirrors that are not there yet, once each. A final slash makes no difference."""
+    seen = {str(mirror).rstrip("/") for mirror in present}
+    missing = []
+    for mirror in wanted:
+        if mirror.rstrip("/") not in seen:
+            seen.add(mirror.rstrip("/"))
+            missing.append(mirror)
+    return missing
