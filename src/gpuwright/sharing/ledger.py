@@ -52,7 +52,7 @@ class Ledger:
         self._cards: dict[str, tuple[SharedCard, ...]] = {}
         self._shares: dict[str, Share] = {}
         self._bound: defaultdict[str, dict[str, Share]] = defaultdict(dict)
-        # By pod, then by node. A pod has several when a bind is retried while an earlier one may yet land.
+        # A pod has several reservations when its bind is retried while an earlier one may yet land.
         self._reservations: dict[str, list[Share]] = {}
         self._reserved: defaultdict[str, list[Share]] = defaultdict(list)
         self._accounts: dict[str, NodeAccount] = {}

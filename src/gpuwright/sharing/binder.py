@@ -1,0 +1,127 @@
+"""Book a card and bind the pod in one call, safely beside other binds and after another extender's."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from typing import Any
+
+from gpuwright import names
+from gpuwright.errors import GpuwrightError
+from gpuwright.sharing import policy
+from gpuwright.sharing.kube import ApiError, Kube, pod_path
+from gpuwright.sharing.ledger import Ledger
+from gpuwright.sharing.requests import ASSUME_TIME, Share, card_annotations, share_of
+
+log = logging.getLogger(__name__)
+
+# The API server abandons a request after 60 s. A bind that has not landed well after that never will.
+SETTLE_SECONDS = 90.0
+# Shorter than the time in which leadership can pass to another scheduler and come back.
+TRUST_SECONDS = 2.0
+# Answers that prove that nothing was written. 409 is not one: a Binding reports storage errors as conflicts.
+_REJECTED = frozenset({400, 401, 403, 404, 422, 429})
+
+
+class Binder:
+    def __init__(self, kube: Kube, ledger: Ledger) -> None:
+        self._kube, self._ledger = kube, ledger
+        self._sent: deque[tuple[float, Share]] = deque()
+
+    async def bind(self, namespace: str, name: str, uid: str, node: str) -> None:
+        """Bind a pod to a node and to one of its cards, or raise a GpuwrightError that says why not."""
+        share = self._ledger.share(uid) or await self._fetch(namespace, name, uid)
+        if share is None:
+            # The scheduler also sends pods that ask for 0.
+            await self._send(namespace, name, uid, node, {})
+            return
+        if (share.namespace, share.name) != (namespace, name):
+            raise GpuwrightError(f"{namespace}/{name} is not the pod with UID {uid}")
+        unseen = [] if self._caught_up() else await self._shares_on(node)
+
+        # Nothing is awaited from here to the reservation, so no other bind can take the same room.
+        share = self._ledger.share(uid) or share
+        if share.node:
+            if share.node != node:
+                raise GpuwrightError(f"{namespace}/{name} is already bound to {share.node}")
+            return
+        card = policy.place(self._ledger.account_for(uid, node, unseen), share.units)
+        if isinstance(card, policy.Refusal):
+            raise GpuwrightError(f"{node}: {card.reason}")
+        booking = Share(uid, namespace, name, share.units, node, card.uuid)
+        self._ledger.reserve(booking)
+        self._sent.append((time.monotonic(), booking))
+
+        annotations = {
+            **card_annotations(card, share.units, assigned=False),
+            names.BOOKED_CARD: card.uuid,
+            ASSUME_TIME: str(time.time_ns()),
+        }
+        try:
+            await self._send(namespace, name, uid, node, annotations)
+        except ApiError as error:
+            if error.status in _REJECTED:
+                self._ledger.release(booking)
+            raise
+        log.info("bound %s/%s to %s, %d of card %d", namespace, name, node, share.units, card.index)
+
+    async def run(self) -> None:
+        """Release the reservations that the watch will never settle."""
+        while True:
+            await asyncio.sleep(SETTLE_SECONDS / 10)
+            while self._sent and time.monotonic() - self._sent[0][0] > SETTLE_SECONDS:
+                _, booking = self._sent.popleft()
+                if booking not in self._ledger.reservations(booking.uid):
+                    continue
+                if await self._may_have_landed(booking):
+                    self._sent.append((time.monotonic(), booking))
+                elif all(later != booking for _, later in self._sent):
+                    while booking in self._ledger.reservations(booking.uid):
+                        self._ledger.release(booking)
+
+    def _caught_up(self) -> bool:
+        """Whether the watch is known to have delivered every bind that another extender made.
+
+        It has if it has delivered one that this extender sent a moment ago, because events come in order and
+        only the leading scheduler binds. After a failover or a pause there is no such proof.
+        """
+        horizon = time.monotonic() - TRUST_SECONDS
+        for sent_at, booking in reversed(self._sent):
+            if sent_at < horizon:
+                break
+            seen = self._ledger.share(booking.uid)
+            if seen and (seen.node, seen.card) == (booking.node, booking.card):
+                return True
+        return False
+
+    async def _shares_on(self, node: str) -> list[Share]:
+        try:
+            async with asyncio.timeout(10):
+                return list(filter(None, map(share_of, await self._kube.pods_on(node))))
+        except TimeoutError:
+            raise GpuwrightError(f"the API server did not list the pods of {node} in time") from None
+
+    async def _fetch(self, namespace: str, name: str, uid: str) -> Share | None:
+        pod = await self._kube.get(pod_path(namespace, name))
+        if pod["metadata"]["uid"] != uid:
+            raise GpuwrightError(f"{namespace}/{name} is not the pod with UID {uid}")
+        return share_of(pod)
+
+    async def _may_have_landed(self, booking: Share) -> bool:
+        try:
+            share = share_of(await self._kube.get(pod_path(booking.namespace, booking.name)))
+        except ApiError as error:
+            return error.status != 404
+        return share is not None and (share.uid, share.node) == (booking.uid, booking.node)
+
+    async def _send(
+        self, namespace: str, name: str, uid: str, node: str, annotations: dict[str, str]
+    ) -> None:
+        # The API server copies the annotations to the pod in the write that binds it, if the UID matches.
+        binding: dict[str, Any] = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"namespace": namespace, "name": name, "uid": uid, "annotations": annotations},
+            "target": {"apiVersion": "v1", "kind": "Node", "name": node},
+        }
+        await self._kube.create(f"{pod_path(namespace, name)}/binding", binding)

@@ -1,0 +1,162 @@
+"""The scheduler extender: keeps the nodes where one card holds the whole pod, and binds the pod to a card."""
+
+import json
+import logging
+import re
+from typing import Any
+
+from aiohttp import web
+
+from gpuwright import names
+from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.sharing import policy, service
+from gpuwright.sharing.binder import Binder
+from gpuwright.sharing.kube import NODES, PODS, Kube
+from gpuwright.sharing.ledger import Ledger
+from gpuwright.sharing.mirror import Mirror
+from gpuwright.sharing.requests import effective_units
+from gpuwright.sharing.usage import NodeUsage, node_usage
+
+log = logging.getLogger(__name__)
+
+# The largest object that the API server accepts, and the names of 5,000 nodes.
+MAX_REQUEST_BYTES = 5 * 2**20
+_BIND_KEYS = ("PodNamespace", "PodName", "PodUID", "Node")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
+
+
+class Extender:
+    """The scheduler discards the body of any answer but 200, so failures that a user should read are 200s."""
+
+    def __init__(self, kube: Kube) -> None:
+        self._ledger = ledger = Ledger()
+        self._binder = Binder(kube, ledger)
+        live = "status.phase!=Succeeded,status.phase!=Failed"
+        self._mirrors = (
+            Mirror(kube, NODES, key="name", see=ledger.see_node, forget=ledger.forget_node),
+            Mirror(kube, PODS, key="uid", see=ledger.see_pod, forget=ledger.forget_pod, selector=live),
+        )
+
+    async def run(self, port: int) -> None:
+        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        app.add_routes(
+            [
+                web.post(f"{names.EXTENDER_PATH}/filter", self._filter),
+                web.post(f"{names.EXTENDER_PATH}/bind", self._bind),
+                web.get(f"{names.EXTENDER_PATH}/inspect", self._inspect),
+                web.get(f"{names.EXTENDER_PATH}/inspect/{{node}}", self._inspect),
+                *service.probe_routes(self._problem),
+            ]
+        )
+        await service.together(
+            service.serve_http(app, "127.0.0.1", port),
+            self._binder.run(),
+            *(mirror.run() for mirror in self._mirrors),
+        )
+
+    def _problem(self) -> str:
+        reason = next((mirror.problem for mirror in self._mirrors if mirror.problem), "")
+        return reason and f"the GPU extender is not in sync with the cluster: {reason}"
+
+    async def _filter(self, request: web.Request) -> web.Response:
+        try:
+            uid, units, nodes = _filter_arguments(await _body(request))
+        except InputError as error:
+            return _failure(str(error), status=400)
+        if problem := self._problem():
+            return _failure(problem)
+        passed: list[str] = []
+        failed: dict[str, str] = {}
+        hopeless: dict[str, str] = {}
+        for node in nodes:
+            verdict = policy.place(self._ledger.account_for(uid, node), units) if units else None
+            if isinstance(verdict, policy.Refusal):
+                (failed if verdict.resolvable else hopeless)[node] = verdict.reason
+            else:
+                passed.append(node)
+        return web.json_response(
+            {"NodeNames": passed, "FailedNodes": failed, "FailedAndUnresolvableNodes": hopeless, "Error": ""}
+        )
+
+    async def _bind(self, request: web.Request) -> web.Response:
+        try:
+            namespace, name, uid, node = _bind_arguments(await _body(request))
+        except InputError as error:
+            return _failure(str(error), status=400)
+        if problem := self._problem():
+            return _failure(problem)
+        try:
+            await self._binder.bind(namespace, name, uid, node)
+        except GpuwrightError as error:
+            log.warning("did not bind %s/%s: %s", namespace, name, error)
+            return _failure(str(error))
+        return web.json_response({"Error": ""})
+
+    async def _inspect(self, request: web.Request) -> web.Response:
+        if problem := self._problem():
+            return web.json_response({"nodes": [], "error": problem}, status=503)
+        nodes = self._ledger.nodes()
+        if wanted := request.match_info.get("node"):
+            if wanted not in nodes:
+                return web.json_response({"nodes": [], "error": f"{wanted} shares no GPU"}, status=404)
+            nodes = [wanted]
+        return web.json_response({"nodes": [_as_gpushare(node_usage(self._ledger, node)) for node in nodes]})
+
+
+def _failure(message: str, status: int = 200) -> web.Response:
+    return web.json_response({"Error": message}, status=status)
+
+
+async def _body(request: web.Request) -> dict[str, Any]:
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
+    try:
+        body = json.loads(await request.read())
+    except (ValueError, RecursionError):
+        raise InputError("the request is not JSON") from None
+    if not isinstance(body, dict):
+        raise InputError("the request is not a JSON object")
+    return body
+
+
+def _filter_arguments(body: dict[str, Any]) -> tuple[str, int, list[str]]:
+    nodes = body.get("NodeNames")
+    if not isinstance(nodes, list) or not all(isinstance(node, str) for node in nodes):
+        raise InputError("NodeNames is not a list of names: set nodeCacheCapable for this extender")
+    try:
+        pod = body["Pod"]
+        return str(pod["metadata"].get("uid", "")), effective_units(pod), nodes
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(f"Pod is not a valid pod: {error}") from None
+
+
+def _bind_arguments(body: dict[str, Any]) -> list[str]:
+    for key in _BIND_KEYS:
+        if not isinstance(body.get(key), str) or not _NAME.fullmatch(body[key]):
+            raise InputError(f"{key} is missing or is not a valid name")
+    return [body[key] for key in _BIND_KEYS]
+
+
+def _as_gpushare(node: NodeUsage) -> dict[str, Any]:
+    """A node in the shape of Alibaba's extender, for the tools that read it."""
+    devs = [
+        {
+            "id": card.index,
+            "totalGPU": card.total,
+            "usedGPU": card.booked,
+            "pods": [{"name": p.name, "namespace": p.namespace, "usedGPU": p.units} for p in card.pods],
+        }
+        for card in node.cards
+    ]
+    return {"name": node.name, "totalGPU": node.total, "usedGPU": node.booked, "devs": devs}
+
+
+def main() -> None:
+    parser = service.argument_parser(__doc__)
+    parser.add_argument("--port", type=int, required=True, help="the port to listen on, at 127.0.0.1")
+    flags = parser.parse_args()
+    service.run(flags, lambda kube: Extender(kube).run(flags.port))
+
+
+if __name__ == "__main__":
+    main()
