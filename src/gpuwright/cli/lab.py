@@ -1,0 +1,78 @@
+"""``gpuwright lab``: the embedded cluster."""
+
+import os
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, help="A real cluster on this machine, with simulated cards.")
+
+_PASS_THROUGH = {"allow_extra_args": True, "allow_interspersed_args": False, "ignore_unknown_options": True}
+
+
+@app.command()
+def up(
+    fresh: Annotated[bool, typer.Option("--fresh", help="Replace a lab that is already up.")] = False,
+    host: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME:ROLE[:CARDS]",
+            help="A host, in place of cp1, gpu1 and gpu2; repeat it for each. ROLE is control-plane, worker "
+            "or standalone. CARDS is a number of Tesla T4s, or MODEL=MIB,MODEL=MIB.",
+        ),
+    ] = None,
+    kubernetes: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="A Kubernetes version that conda-forge has.")
+    ] = None,
+) -> None:
+    """Start the lab, and leave it unprovisioned."""
+    from gpuwright.lab import HostSpec, Lab, LabSpec
+
+    default = LabSpec()
+    hosts = tuple(map(HostSpec.parse, host)) if host else default.hosts
+    spec = LabSpec(hosts, kubernetes.removeprefix("v") if kubernetes else default.kubernetes_version)
+    started = time.monotonic()
+
+    def progress(message: str) -> None:
+        sys.stderr.write(f"[{time.monotonic() - started:4.0f} s] {message}\n")
+
+    lab = Lab()
+    if lab.up(spec, fresh, progress):
+        progress(f"The lab is up. Its inventory is {lab.inventory}")
+
+
+@app.command()
+def down() -> None:
+    """Remove the lab. Cached builds stay."""
+    from gpuwright.lab import Lab
+
+    Lab().down()
+
+
+@app.command()
+def inventory() -> None:
+    """Print the path of the lab's inventory."""
+    from gpuwright.lab import Lab
+
+    print(Lab().inventory)
+
+
+@app.command(context_settings=_PASS_THROUGH)
+def ssh(context: typer.Context, host: str) -> None:
+    """Run a command on HOST, or open a shell there."""
+    from gpuwright.lab import Lab
+
+    words = context.args[1:] if context.args[:1] == ["--"] else context.args
+    command = Lab().ssh_command(host, *words)
+    os.execvp(command[0], command)
+
+
+@app.command(context_settings=_PASS_THROUGH, add_help_option=False)
+def kubectl(context: typer.Context) -> None:
+    """Run kubectl on the lab's cluster."""
+    from gpuwright.lab import Lab
+
+    command = Lab().kubectl_command(*context.args)
+    os.execvp(command[0], command)

@@ -1,0 +1,62 @@
+"""The files through which this machine reaches the hosts: SSH's and the inventory."""
+
+import shlex
+
+import yaml
+
+from gpuwright import pins
+from gpuwright.lab.build.images import name_of
+from gpuwright.lab.machine import Machine
+from gpuwright.lab.state import REGISTRY, REPOSITORY_HOST, REPOSITORY_PORT, USER, State
+from gpuwright.lab.system import write
+
+
+def write_known_hosts(state: State) -> None:
+    lines = []
+    for host, port in state.ssh_ports.items():
+        kind, key, *_ = (Machine(state, host).disk / "etc/ssh/ssh_host_ed25519_key.pub").read_text().split()
+        lines.append(f"[127.0.0.1]:{port} {kind} {key}\n")
+    write(state.run / "known_hosts", "".join(lines))
+
+
+def ssh_command(state: State, host: str, *command: str) -> list[str]:
+    """The command line that logs in to a host, whatever the user's own SSH configuration says."""
+    port = state.ssh_ports[state.spec.host(host).name]
+    login = ("-i", str(state.run / "id_ed25519"), "-p", str(port), "--", f"{USER}@127.0.0.1")
+    return ["ssh", "-F", "none", "-o", "BatchMode=yes", *_ssh_options(state), *login, *command]
+
+
+def _ssh_options(state: State) -> list[str]:
+    path = str(state.run / "known_hosts")
+    known_hosts = f'"{path}"' if " " in path else path
+    options = (f"UserKnownHostsFile={known_hosts}", "StrictHostKeyChecking=yes", "IdentitiesOnly=yes")
+    return [word for option in options for word in ("-o", option)]
+
+
+def write_inventory(state: State) -> None:
+    variables = {
+        "ansible_host": "127.0.0.1",
+        "ansible_user": USER,
+        "ansible_ssh_private_key_file": str(state.run / "id_ed25519"),
+        "ansible_ssh_common_args": shlex.join(_ssh_options(state)),
+        "ansible_python_interpreter": "/usr/bin/python3",
+        "gpuwright_simulated": True,
+        "gpuwright_tensorflow_device": "CPU",
+        "gpuwright_toolkit_repository": f"http://{REPOSITORY_HOST}:{REPOSITORY_PORT}",
+        "gpuwright_toolkit_key_fingerprint": (state.repository / "fingerprint").read_text(),
+        "gpuwright_base_image": f"127.0.0.1:{state.registry_port}/{name_of(pins.BASE_IMAGE)}",
+        "gpuwright_wheelhouse": str(state.wheelhouse),
+        "gpuwright_cuda_image": f"{REGISTRY}/{name_of(pins.CUDA_IMAGE)}",
+        "gpuwright_tensorflow_image": f"{REGISTRY}/{name_of(pins.TENSORFLOW_IMAGE)}",
+        "gpuwright_gateway_image": f"{REGISTRY}/{name_of(pins.GATEWAY_IMAGE)}",
+        "gpuwright_kernel_image": f"{REGISTRY}/{name_of(pins.KERNEL_IMAGE)}",
+    }
+    everything = {
+        "hosts": {host: {"ansible_port": port} for host, port in state.ssh_ports.items()},
+        "children": {
+            "control_plane": {"hosts": {host.name: {} for host in state.spec.control_planes}},
+            "gpu": {"hosts": {host.name: {} for host in state.spec.hosts if host.cards}},
+        },
+        "vars": variables,
+    }
+    write(state.run / "inventory/hosts.yml", yaml.safe_dump({"all": everything}, sort_keys=False, width=1000))

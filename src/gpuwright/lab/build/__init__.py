@@ -1,0 +1,1 @@
+"""Assemble and cache all that a lab runs, from Debian, conda-forge and PyPI."""

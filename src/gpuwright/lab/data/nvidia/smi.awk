@@ -1,0 +1,137 @@
+# Prints nvidia-smi's answers. Each input line is a card: minor, UUID, model, MiB, capability, bus id.
+
+BEGIN { DRIVER = "550.163.01"; CUDA = "12.4"; count = 0 }
+
+index(nodes, "," $1 ",") {
+  minor[count] = $1; uuid[count] = $2; model[count] = $3; mib[count] = $4; cap[count] = $5; bus[count] = $6
+  count++
+}
+
+END {
+  if (mode == "gpu" || mode == "apps") read_fields()
+  choose()
+  if (mode == "table") table()
+  if (mode == "xml") xml()
+  if ((mode == "gpu" || mode == "apps") && format !~ /noheader/) print header
+  for (i = 0; i < count; i++) {
+    if (!(i in shown)) continue
+    if (mode == "list") printf "GPU %d: %s (UUID: %s)\n", i, model[i], uuid[i]
+    if (mode == "gpu") row(i)
+  }
+  if (lost != "") {
+    print "Unable to determine the device handle for GPU" substr(lost, 5) ": Unknown Error"
+    exit 15
+  }
+}
+
+function choose(   wanted, n, w, i, found) {
+  n = split(ids, wanted, ",")
+  for (i = 0; i < count; i++) {
+    if (n == 0) shown[i] = 1
+    for (w = 1; w <= n; w++)
+      if (wanted[w] == i "" || wanted[w] == uuid[i] || wanted[w] == bus[i]) { shown[i] = 1; found++ }
+  }
+  if (count == 0 || found < n) { print "No devices were found"; exit 6 }
+  i = count - 1
+  if (fault == "lost-card" && minor[i] == NR - 1 && (i in shown)) { lost = bus[i]; delete shown[i] }
+}
+
+function read_fields(   f, name) {
+  columns = split(fields, field, / *, */)
+  for (f = 1; f <= columns; f++) {
+    name = field[f]
+    if (mode == "gpu") {
+      if (name ~ /^gpu_(uuid|name)$/) name = substr(name, 5)
+      if (name == "gpu_bus_id") name = "pci.bus_id"
+    } else {
+      if (name == "used_memory") name = "used_gpu_memory"
+      if (name == "name") name = "process_name"
+    }
+    if (mode == "gpu" ? value(0, name) == "?" : name !~ /^(gpu_(uuid|name|bus_id)|pid|process_name|used_gpu_memory)$/) {
+      printf "Field \"%s\" is not a valid field to query.\n\n", field[f]
+      exit 2
+    }
+    field[f] = name
+    header = header (f > 1 ? ", " : "") name (unit(name) == "" ? "" : " [" unit(name) "]")
+  }
+}
+
+function unit(name) {
+  return name ~ /^utilization/ ? "%" : name ~ /memory/ ? "MiB" : name ~ /^power/ ? "W" : ""
+}
+
+function mig(i) { return cap[i] == "8.0" || cap[i] == "9.0" ? "Disabled" : "N/A" }
+
+function value(i, name) {
+  if (name == "index") return i
+  if (name == "count") return count
+  if (name == "uuid") return uuid[i]
+  if (name == "name") return model[i]
+  if (name == "memory.total" || name == "memory.free") return mib[i]
+  if (name ~ /^(memory\.(used|reserved)|utilization\.(gpu|memory))$/) return 0
+  if (name == "driver_version") return DRIVER
+  if (name == "compute_cap") return cap[i]
+  if (name == "pci.bus_id") return bus[i]
+  if (name ~ /^mig\.mode\.(current|pending)$/) return mig(i) == "N/A" ? "[N/A]" : mig(i)
+  if (name == "compute_mode") return "Default"
+  if (name == "persistence_mode") return "Enabled"
+  if (name == "temperature.gpu") return 30
+  if (name == "pstate") return "P0"
+  if (name == "power.draw") return "12.00"
+  if (name == "power.limit") return "70.00"
+  return "?"
+}
+
+function row(i,   f, line) {
+  for (f = 1; f <= columns; f++) {
+    line = line (f > 1 ? ", " : "") value(i, field[f])
+    if (unit(field[f]) != "" && format !~ /nounits/) line = line " " unit(field[f])
+  }
+  print line
+}
+
+function xml(   i) {
+  print "<?xml version=\"1.0\" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM \"nvsmi_device_v12.dtd\">\n<nvidia_smi_log>"
+  printf "\t<timestamp>%s</timestamp>\n\t<driver_version>%s</driver_version>\n", now, DRIVER
+  printf "\t<cuda_version>%s</cuda_version>\n\t<attached_gpus>%d</attached_gpus>\n", CUDA, count
+  for (i = 0; i < count; i++) {
+    if (!(i in shown)) continue
+    printf "\t<gpu id=\"%s\">\n\t\t<uuid>%s</uuid>\n", bus[i], uuid[i]
+    printf "\t\t<minor_number>%d</minor_number>\n\t</gpu>\n\n", minor[i]
+  }
+  print "</nvidia_smi_log>"
+}
+
+function repeat(text, times,   all) {
+  while (times-- > 0) all = all text
+  return all
+}
+
+function thirds(edge, text) { print edge repeat(text, 41) "+" repeat(text, 24) "+" repeat(text, 22) edge }
+function cells(left, middle, right) { printf "| %-39s | %22s | %20s |\n", left, middle, right }
+function wide(text) { printf "| %-87s |\n", text }
+
+function table(   i, border) {
+  border = "+" repeat("-", 89) "+"
+  print now repeat(" ", 7) "\n" border
+  wide(sprintf("NVIDIA-SMI %-22s Driver Version: %-14s CUDA Version: %s", DRIVER, DRIVER, CUDA))
+  thirds("|", "-")
+  cells("GPU  Name                 Persistence-M", "Bus-Id          Disp.A", "Volatile Uncorr. ECC")
+  cells("Fan  Temp   Perf          Pwr:Usage/Cap", "Memory-Usage", "GPU-Util  Compute M.")
+  cells("", "", "MIG M.")
+  thirds("|", "=")
+  for (i = 0; i < count; i++) {
+    if (!(i in shown)) continue
+    cells(sprintf("%3d  %-30.30s On", i, model[i]), bus[i] " Off", "0")
+    cells("N/A   30C    P0             12W /   70W", sprintf("0MiB / %6dMiB", mib[i]), "0%      Default")
+    cells("", "", mig(i))
+    thirds("+", "-")
+  }
+  print repeat(" ", 89) "\n" border
+  wide("Processes:")
+  wide(" GPU   GI   CI        PID   Type   Process name                              GPU Memory")
+  wide("       ID   ID                                                               Usage")
+  print "|" repeat("=", 89) "|"
+  wide(" No running processes found")
+  print border
+}

@@ -1,0 +1,87 @@
+"""Add the cards that a container asks for to its OCI configuration: inject.py BUNDLE [LOG].
+
+This file ships in the simulated toolkit, so it imports only the standard library.
+"""
+
+import json
+import sys
+from typing import Any
+
+STATE = "/var/lib/nvidia-simulated"
+MOUNTS = ("/usr/bin/nvidia-smi", "/usr/lib/nvidia-simulated", STATE)
+CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+_FATAL = {
+    "no-driver": "nvml error: driver not loaded",
+    "no-library": "load library failed: libnvidia-ml.so.1: cannot open shared object file: "
+    "no such file or directory",
+    "mismatch": "nvml error: driver/library version mismatch",
+    "hang": "driver rpc error: timed out",
+}
+
+
+class RefusedError(Exception):
+    """The container cannot start."""
+
+
+def inject(config: dict[str, Any], uuids: list[str], fault: str) -> None:
+    """Edit ``config`` for a host whose cards, by minor number, are ``uuids``."""
+    env = dict(entry.partition("=")[::2] for entry in config["process"].get("env", []))
+    wanted = env.get("NVIDIA_VISIBLE_DEVICES", "")
+    if wanted in ("", "void"):
+        return
+    if fault in _FATAL:
+        raise RefusedError(f"initialization error: {_FATAL[fault]}")
+    minors = _select(wanted, uuids)
+    if fault == "lost-card" and len(uuids) - 1 in minors:
+        raise RefusedError("detection error: nvml error: gpu is lost")
+
+    devices = config["linux"].setdefault("devices", [])
+    present = {device["path"] for device in devices}
+    for path in (*CONTROL_NODES, *(f"/dev/nvidia{minor}" for minor in sorted(minors))):
+        if path not in present:
+            # The numbers of /dev/null, which every container may open.
+            devices.append({"path": path, "type": "c", "major": 1, "minor": 3, "fileMode": 0o666})
+    if {"all", "utility"} & set((env.get("NVIDIA_DRIVER_CAPABILITIES") or "utility").split(",")):
+        config.setdefault("mounts", []).extend(
+            {"type": "bind", "source": path, "destination": path, "options": ["bind", "ro", "nosuid"]}
+            for path in MOUNTS
+        )
+
+
+def _select(wanted: str, uuids: list[str]) -> set[int]:
+    known = {name: {minor} for minor, uuid in enumerate(uuids) for name in (str(minor), uuid)}
+    known |= {"all": set(range(len(uuids))), "none": set()}
+    minors: set[int] = set()
+    for name in filter(None, map(str.strip, wanted.split(","))):
+        if name not in known:
+            raise RefusedError(f"device error: {name}: unknown device")
+        minors |= known[name]
+    return minors
+
+
+def _read_driver() -> tuple[list[str], str]:
+    try:
+        with open(f"{STATE}/cards") as cards, open(f"{STATE}/fault") as fault, open(MOUNTS[0]):
+            return [line.split("\t")[1] for line in cards], fault.read().strip()
+    except FileNotFoundError:
+        return [], "no-library"
+
+
+def main(bundle: str, log: str = "") -> None:
+    """Rewrite the bundle's configuration, or fail where containerd looks for a runtime's last words."""
+    with open(f"{bundle}/config.json") as stream:
+        config = json.load(stream)
+    try:
+        inject(config, *_read_driver())
+    except RefusedError as error:
+        message = f"nvidia-container-cli: {error}"
+        if log:
+            with open(log, "a") as stream:
+                print(json.dumps({"level": "error", "msg": message}), file=stream)
+        sys.exit(message)
+    with open(f"{bundle}/config.json", "w") as stream:
+        json.dump(config, stream)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,122 @@
+"""The one process that stays behind for a lab: forwarders, the apt repository, the registry, reboots.
+
+It runs in the lab's namespace, with listening sockets that were opened on this machine's loopback.
+A connection is therefore accepted outside and continued inside, and nothing else crosses.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from gpuwright.errors import GpuwrightError
+from gpuwright.lab import network
+from gpuwright.lab.build import debian
+from gpuwright.lab.machine import Machine
+from gpuwright.lab.state import API_PORT, REGISTRY_PORT, REPOSITORY_PORT, ROUTER, State
+from gpuwright.lab.system import render, write
+
+
+def start(state: State) -> None:
+    """Choose the loopback ports, record them, and leave the process running."""
+    targets: dict[int, tuple[str, int]] = {}
+    with contextlib.ExitStack() as opened:
+
+        def listen(address: str, port: int) -> int:
+            listener = opened.enter_context(socket.create_server(("127.0.0.1", 0), backlog=128))
+            targets[listener.fileno()] = (address, port)
+            return int(listener.getsockname()[1])
+
+        state.ssh_ports = {host.name: listen(state.address(host.name), 22) for host in state.spec.hosts}
+        state.registry_port = listen(ROUTER, REGISTRY_PORT)
+        if state.spec.nodes:
+            state.api_port = listen(state.address(state.spec.control_planes[0].name), API_PORT)
+        state.save()
+        command = [sys.executable, "-c", f"from {__name__} import main; main()", str(state.directory)]
+        with (state.run / "services.log").open("ab") as log:
+            # The fork leaves the caller no child to wait for.
+            subprocess.run(
+                ["setsid", "--fork", *network.enter(state), *command, json.dumps(targets)],
+                pass_fds=list(targets),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=state.run,
+                check=True,
+            )
+
+
+def running(state: State) -> bool:
+    """Whether the recorded process is alive, and is not another that has its number since."""
+    try:
+        pid = int((state.run / "services.pid").read_text())
+        return os.path.samefile(f"/proc/{pid}/ns/net", network.namespace(state.name))
+    except (OSError, ValueError):
+        return False
+
+
+def main() -> None:
+    state = State.load(Path(sys.argv[1]))
+    for descriptor, (address, port) in json.loads(sys.argv[2]).items():
+        _spawn(_accept, socket.socket(fileno=int(descriptor)), (address, port))
+    files = functools.partial(SimpleHTTPRequestHandler, directory=str(state.repository))
+    _spawn(ThreadingHTTPServer((ROUTER, REPOSITORY_PORT), files).serve_forever)
+    write(state.run / "registry.yaml", render("registry.yaml", address=f"{ROUTER}:{REGISTRY_PORT}"))
+    command = debian.command_outside(state.rootfs, "usr/bin/docker-registry")
+    # An empty environment, because the registry takes any REGISTRY_* variable for a setting.
+    registry = subprocess.Popen([*command, "serve", "registry.yaml"], env={})
+    write(state.run / "services.pid", str(os.getpid()))
+    machines = [Machine(state, host.name) for host in state.spec.hosts]
+    while registry.poll() is None:
+        time.sleep(1)
+        for machine in filter(Machine.wants_reboot, machines):
+            try:
+                machine.power_on()
+            except GpuwrightError as error:
+                print(error, file=sys.stderr)
+
+
+def _spawn(function: Callable[..., object], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=function, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _accept(listener: socket.socket, target: tuple[str, int]) -> None:
+    while True:
+        with contextlib.suppress(ConnectionError):
+            _spawn(_forward, listener.accept()[0], target)
+
+
+def _forward(outside: socket.socket, target: tuple[str, int]) -> None:
+    with contextlib.suppress(OSError), outside, socket.create_connection(target, timeout=5) as inside:
+        inside.settimeout(None)
+        for end in (outside, inside):
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # Without probes, a connection to a host that lost power would stay open for ever.
+        inside.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT):
+            inside.setsockopt(socket.IPPROTO_TCP, option, 3)
+        replies = _spawn(_copy, inside, outside)
+        _copy(outside, inside)
+        replies.join()
+
+
+def _copy(source: socket.socket, sink: socket.socket) -> None:
+    buffer = memoryview(bytearray(256 * 1024))
+    try:
+        while size := source.recv_into(buffer):
+            sink.sendall(buffer[:size])
+        sink.shutdown(socket.SHUT_WR)
+    except OSError:
+        for end in (source, sink):
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)

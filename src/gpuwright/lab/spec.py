@@ -1,0 +1,115 @@
+"""What a lab consists of."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gpuwright.errors import InputError
+
+KUBERNETES_VERSION = "1.34.3"
+MAX_HOSTS = 32
+MAX_CARDS = 16
+
+
+class Role(StrEnum):
+    """A standalone host has Docker and is not in the cluster."""
+
+    CONTROL_PLANE = "control-plane"
+    WORKER = "worker"
+    STANDALONE = "standalone"
+
+
+@dataclass(frozen=True)
+class CardSpec:
+    """One simulated card."""
+
+    model: str = "Tesla T4"
+    memory_mib: int = 15109
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", self.model):
+            raise InputError(f"{self.model!r} is not a card model. Use printable ASCII, such as 'Tesla T4'.")
+        if self.memory_mib <= 0:
+            raise InputError(f"{self.model}: a card's memory must be above 0 MiB.")
+
+
+@dataclass(frozen=True)
+class HostSpec:
+    """One host. With cards, it has a driver and Docker, and is in the inventory's ``gpu`` group."""
+
+    name: str
+    role: Role = Role.WORKER
+    cards: tuple[CardSpec, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z]([a-z0-9-]{0,30}[a-z0-9])?", self.name):
+            raise InputError(f"{self.name!r} is not a host name. Use up to 32 of a-z, 0-9 and inner hyphens.")
+        try:
+            object.__setattr__(self, "role", Role(self.role))
+        except ValueError:
+            raise InputError(f"{self.name}: the role {self.role!r} is none of {', '.join(Role)}.") from None
+        object.__setattr__(self, "cards", tuple(self.cards))
+        if len(self.cards) > MAX_CARDS:
+            raise InputError(f"{self.name}: a host holds at most {MAX_CARDS} cards.")
+        if self.role is Role.STANDALONE and not self.cards:
+            raise InputError(f"{self.name}: a standalone host needs a card.")
+
+    @classmethod
+    def parse(cls, text: str) -> "HostSpec":
+        """Read ``NAME:ROLE[:CARDS]``, where CARDS is a count or a list such as ``A10=23028,L4=23034``."""
+        form = re.fullmatch(r"([^:]*):([^:]*)(?::(?:(\d{1,3})|([^,=]+=\d+(?:,[^,=]+=\d+)*)))?", text)
+        if not form:
+            raise InputError(f"{text!r} is not NAME:ROLE, NAME:ROLE:COUNT or NAME:ROLE:MODEL=MIB,MODEL=MIB.")
+        name, role, count, listed = form.groups("")
+        cards = [CardSpec(model.strip(), int(mib)) for model, mib in re.findall(r"([^,=]+)=(\d+)", listed)]
+        return cls(name, role, (*cards, *[CardSpec()] * int(count or 0)))  # type: ignore[arg-type]
+
+
+DEFAULT_HOSTS = (
+    HostSpec("cp1", Role.CONTROL_PLANE),
+    HostSpec("gpu1", Role.WORKER, (CardSpec(), CardSpec())),
+    HostSpec("gpu2", Role.WORKER, (CardSpec(),)),
+)
+
+
+@dataclass(frozen=True)
+class LabSpec:
+    """The hosts, and the Kubernetes that runs on those that are not standalone."""
+
+    hosts: tuple[HostSpec, ...] = DEFAULT_HOSTS
+    kubernetes_version: str = KUBERNETES_VERSION
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hosts", tuple(self.hosts))
+        names = [host.name for host in self.hosts]
+        if not 0 < len(names) <= MAX_HOSTS:
+            raise InputError(f"A lab has from 1 to {MAX_HOSTS} hosts.")
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise InputError(f"Two hosts are named {repeated}.")
+        if self.nodes and not self.control_planes:
+            raise InputError("Workers need a control plane. Add one, or make them standalone.")
+        if not re.fullmatch(r"1\.\d+\.\d+", self.kubernetes_version) or self.kubernetes_minor < 21:
+            raise InputError(
+                f"{self.kubernetes_version!r} is not a full Kubernetes version from 1.21 on, "
+                f"such as {KUBERNETES_VERSION}."
+            )
+
+    @property
+    def kubernetes_minor(self) -> int:
+        return int(self.kubernetes_version.split(".")[1])
+
+    @property
+    def nodes(self) -> list[HostSpec]:
+        """The hosts that are in the cluster."""
+        return [host for host in self.hosts if host.role is not Role.STANDALONE]
+
+    @property
+    def control_planes(self) -> list[HostSpec]:
+        return [host for host in self.hosts if host.role is Role.CONTROL_PLANE]
+
+    def host(self, name: str) -> HostSpec:
+        """The host of that name."""
+        for host in self.hosts:
+            if host.name == name:
+                return host
+        raise InputError(f"The lab has no host {name!r}. It has {', '.join(h.name for h in self.hosts)}.")
