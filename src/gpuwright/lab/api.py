@@ -38,7 +38,7 @@ class Lab:
     def up(
         self, spec: LabSpec = _DEFAULT_SPEC, fresh: bool = False, progress: Progress = lambda message: None
     ) -> bool:
-        """Start an unprovisioned lab. One that is up is kept unless ``fresh``, and then this returns False."""
+        """Start an unprovisioned lab. Unless ``fresh``, one that is up is kept, and this returns False."""
         requirements.need_root()
         requirements.need_programs()
         with self._exclusive():

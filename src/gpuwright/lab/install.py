@@ -45,7 +45,7 @@ def _files(machine: Machine) -> dict[str, str]:
         "etc/machine-id": f"{uuid.uuid4().hex}\n",
         "etc/lab/boot.sh": render("host/boot.sh", address=state.address(host.name), router=ROUTER),
         "etc/lab/routes": "".join(f"route add {state.pod_subnet(p)} via {state.address(p)}\n" for p in peers),
-        "etc/ssh/sshd_config.d/lab.conf": "HostKey /etc/ssh/ssh_host_ed25519_key\nPasswordAuthentication no\n",
+        "etc/ssh/sshd_config.d/lab.conf": render("host/sshd.conf"),
         "etc/containerd/config.toml": render("host/containerd.toml", pause=PAUSE),
         f"etc/containerd/certs.d/{REGISTRY}/hosts.toml": from_lab_registry,
         "etc/containerd/certs.d/registry.k8s.io/hosts.toml": from_lab_registry,

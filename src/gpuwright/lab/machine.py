@@ -16,7 +16,7 @@ _CAPABILITIES = (
     *("KILL", "MKNOD", "NET_ADMIN", "NET_BIND_SERVICE", "NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID"),
     *("SYS_ADMIN", "SYS_CHROOT", "SYS_NICE", "SYS_PTRACE"),
 )
-_KERNEL_MOUNTS = (
+_KERNEL_MOUNTS: tuple[tuple[str, str, list[str]], ...] = (
     ("proc", "/proc", []),
     ("tmpfs", "/dev", ["mode=755"]),
     ("devpts", "/dev/pts", ["newinstance", "ptmxmode=0666", "mode=0620", "gid=5"]),
@@ -143,7 +143,7 @@ class Machine:
                 "cwd": "/",
                 "env": ["container=gpuwright-lab", "PATH=/usr/sbin:/usr/bin"],
                 "user": {"uid": 0, "gid": 0, "umask": 0o022},
-                "capabilities": {kind: capabilities for kind in ("bounding", "effective", "permitted")},
+                "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
             },
             "linux": {
                 # A relative path keeps the host within the limits of whoever started it.

@@ -59,7 +59,9 @@ def _mmdebstrap(root: Path, variant: str, packages: Iterable[str], *options: str
     run(
         *("unshare", "--mount", "mmdebstrap", "--mode=root", f"--variant={variant}"),
         *(f"--include={','.join(packages)}", "--dpkgopt=path-exclude=/usr/share/doc/*"),
-        *("--dpkgopt=path-exclude=/usr/share/locale/*", *options, SUITE, root),
+        *("--dpkgopt=path-exclude=/usr/share/locale/*", *options),
+        SUITE,
+        root,
     )
 
 

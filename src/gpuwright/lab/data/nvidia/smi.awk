@@ -107,7 +107,7 @@ function repeat(text, times,   all) {
   return all
 }
 
-function thirds(edge, text) { print edge repeat(text, 41) "+" repeat(text, 24) "+" repeat(text, 22) edge }
+function thirds(left, text, right) { print left repeat(text, 41) "+" repeat(text, 24) "+" repeat(text, 22) right }
 function cells(left, middle, right) { printf "| %-39s | %22s | %20s |\n", left, middle, right }
 function wide(text) { printf "| %-87s |\n", text }
 
@@ -115,17 +115,17 @@ function table(   i, border) {
   border = "+" repeat("-", 89) "+"
   print now repeat(" ", 7) "\n" border
   wide(sprintf("NVIDIA-SMI %-22s Driver Version: %-14s CUDA Version: %s", DRIVER, DRIVER, CUDA))
-  thirds("|", "-")
+  thirds("|", "-", "+")
   cells("GPU  Name                 Persistence-M", "Bus-Id          Disp.A", "Volatile Uncorr. ECC")
   cells("Fan  Temp   Perf          Pwr:Usage/Cap", "Memory-Usage", "GPU-Util  Compute M.")
   cells("", "", "MIG M.")
-  thirds("|", "=")
+  thirds("|", "=", "|")
   for (i = 0; i < count; i++) {
     if (!(i in shown)) continue
     cells(sprintf("%3d  %-30.30s On", i, model[i]), bus[i] " Off", "0")
     cells("N/A   30C    P0             12W /   70W", sprintf("0MiB / %6dMiB", mib[i]), "0%      Default")
     cells("", "", mig(i))
-    thirds("+", "-")
+    thirds("+", "-", "+")
   }
   print repeat(" ", 89) "\n" border
   wide("Processes:")

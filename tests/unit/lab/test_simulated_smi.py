@@ -1,0 +1,116 @@
+"""The simulated nvidia-smi, run by this machine's sh and awk on a directory that stands for a host."""
+
+import os
+import shutil
+import subprocess
+import xml.etree.ElementTree as ElementTree
+
+import pytest
+
+from gpuwright import smi
+from gpuwright.lab import CardSpec, HostSpec
+from gpuwright.lab.nvidia.cards import STATE, write_cards
+from gpuwright.lab.system import DATA, write
+
+HOST = HostSpec("gpu1", cards=(CardSpec(), CardSpec("NVIDIA H100 80GB HBM3", 81559)))
+
+
+@pytest.fixture
+def root(tmp_path):
+    write_cards(tmp_path, HOST)
+    for node in ("nvidiactl", "nvidia0", "nvidia1"):
+        write(tmp_path / "dev" / node, "")
+    shutil.copytree(DATA / "nvidia", tmp_path / "usr/lib/nvidia-simulated")
+    return tmp_path
+
+
+def ask(root, *arguments, timeout=10):
+    result = subprocess.run(
+        ["sh", DATA / "nvidia/nvidia-smi", *arguments],
+        env={**os.environ, "NVIDIA_SIMULATED_ROOT": str(root)},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert result.stderr == ""
+    return result.returncode, result.stdout
+
+
+def uuids(root):
+    return [line.split("\t")[1] for line in (root / STATE / "cards").read_text().splitlines()]
+
+
+def test_csv_has_a_header_and_units(root):
+    fields = "index,name,memory.total,utilization.gpu,compute_cap,pci.bus_id,mig.mode.current"
+    assert ask(root, f"--query-gpu={fields}", "--format=csv") == (
+        0,
+        "index, name, memory.total [MiB], utilization.gpu [%], compute_cap, pci.bus_id, mig.mode.current\n"
+        "0, Tesla T4, 15109 MiB, 0 %, 7.5, 00000000:3B:00.0, [N/A]\n"
+        "1, NVIDIA H100 80GB HBM3, 81559 MiB, 0 %, 9.0, 00000000:3C:00.0, Disabled\n",
+    )
+
+
+def test_a_card_is_chosen_by_index_uuid_or_bus(root):
+    for name in ("1", uuids(root)[1], "00000000:3C:00.0"):
+        answer = ask(root, "-i", name, "--query-gpu=index,memory.free", "--format=csv,noheader,nounits")
+        assert answer == (0, "1, 81559\n")
+
+
+def test_no_process_uses_a_card(root):
+    query = "--query-compute-apps=gpu_uuid,pid,process_name,used_memory"
+    assert ask(root, query, "--format=csv") == (0, "gpu_uuid, pid, process_name, used_gpu_memory [MiB]\n")
+    assert ask(root, query, "--format=csv,noheader,nounits") == (0, "")
+
+
+def test_the_table_is_aligned(root):
+    code, output = ask(root)
+    assert code == 0
+    assert {len(line) for line in output.splitlines()[1:] if line.strip()} == {91}
+    assert "|   1  NVIDIA H100 80GB HBM3          On  |   00000000:3C:00.0 Off |" in output
+    assert "0MiB /  81559MiB" in output
+
+
+def test_visible_cards_count_from_zero_and_keep_their_minor_number(root):
+    (root / "dev/nvidia0").unlink()
+    assert ask(root, "-L") == (0, f"GPU 0: NVIDIA H100 80GB HBM3 (UUID: {uuids(root)[1]})\n")
+    (card,) = ElementTree.fromstring(ask(root, "-q", "-x")[1]).findall("gpu")
+    assert (card.findtext("uuid"), card.findtext("minor_number")) == (uuids(root)[1], "1")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "text"),
+    [
+        (["--query-gpu=colour", "--format=csv"], 2, 'Field "colour" is not a valid field to query.'),
+        (["--query-compute-apps=index", "--format=csv"], 2, 'Field "index" is not a valid field'),
+        (["--query-gpu=index"], 2, '"--format=" switch is missing'),
+        (["--colour"], 2, "not recognized"),
+        (["-i", "2"], 6, "No devices were found"),
+    ],
+)
+def test_bad_arguments(root, arguments, code, text):
+    answer = ask(root, *arguments)
+    assert answer[0] == code
+    assert text in answer[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "code", "fault", "cards"),
+    [
+        ("", 0, None, 2),
+        ("no-driver", 9, smi.Fault.NO_DRIVER, 0),
+        ("no-library", 12, smi.Fault.NO_LIBRARY, 0),
+        ("lost-card", 15, smi.Fault.LOST_CARD, 1),
+        ("mismatch", 18, smi.Fault.MISMATCH, 0),
+    ],
+)
+def test_faults_read_as_the_real_ones_do(root, kind, code, fault, cards):
+    write(root / STATE / "fault", f"{kind}\n")
+    answer = ask(root, *smi.QUERY[1:])
+    reading = smi.parse(*answer)
+    assert (answer[0], reading.fault, len(reading.cards)) == (code, fault, cards)
+
+
+def test_a_hang_gives_no_answer(root):
+    write(root / STATE / "fault", "hang\n")
+    with pytest.raises(subprocess.TimeoutExpired):
+        ask(root, "-L", timeout=0.3)
