@@ -11,3 +11,7 @@ class InputError(GpuwrightError):
     """An inventory, a setting, a file or a host is not something gpuwright can work with."""
 
     exit_code = 2
+
+
+class UnreachableError(GpuwrightError):
+    """A host could not be reached."""

@@ -12,3 +12,5 @@ TENSORFLOW_IMAGE = f"docker.io/tensorflow/tensorflow:{TENSORFLOW_VERSION}-gpu"
 GATEWAY_VERSION = "3.3.0"
 GATEWAY_IMAGE = f"docker.io/elyra/enterprise-gateway:{GATEWAY_VERSION}"
 KERNEL_IMAGE = f"docker.io/elyra/kernel-tf-gpu-py:{GATEWAY_VERSION}"
+
+EXTENDER_PORT = 10276

@@ -15,7 +15,7 @@ from gpuwright.objects.common import (
 DEVICE_PLUGIN = "gpuwright-device-plugin"
 EXTENDER = "gpuwright-extender"
 
-_CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _PLUGIN_PROBE_PORT = 8080
 
 
@@ -98,7 +98,7 @@ def extender_objects(
         **_confinement(),
     }
     either_label = [
-        {"matchExpressions": [{"key": label, "operator": "Exists"}]} for label in _CONTROL_PLANE_LABELS
+        {"matchExpressions": [{"key": label, "operator": "Exists"}]} for label in CONTROL_PLANE_LABELS
     ]
     pod = {
         "hostNetwork": True,

@@ -1,0 +1,5 @@
+"""Roll out the device plugin."""
+
+from gpuwright.engine import deploys
+
+deploys.step("device_plugin")

@@ -1,0 +1,5 @@
+"""Label the GPU Nodes for sharing."""
+
+from gpuwright.engine import deploys
+
+deploys.step("labels")

@@ -1,0 +1,5 @@
+"""Add the nvidia runtime to Docker and containerd."""
+
+from gpuwright.engine import deploys
+
+deploys.step("runtime")

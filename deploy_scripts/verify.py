@@ -1,0 +1,5 @@
+"""Try every layer with real workloads."""
+
+from gpuwright.engine import deploys
+
+deploys.step("verify")

@@ -1,0 +1,5 @@
+"""`python -m gpuwright`."""
+
+from gpuwright.cli.main import main
+
+main()

@@ -1,0 +1,56 @@
+"""The entry point: gathers the commands and turns errors into messages and exit codes."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from gpuwright import __version__
+from gpuwright.cli import changing, lab, preview, reading, starting
+from gpuwright.errors import GpuwrightError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (
+    starting.init,
+    reading.inventory,
+    changing.plan,
+    changing.apply,
+    reading.verify,
+    reading.inspect,
+    reading.render,
+    starting.demo,
+):
+    app.command()(_command)
+app.add_typer(preview.app, name="preview")
+app.add_typer(lab.app, name="lab")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gpuwright {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn the GPU machines of a Kubernetes cluster into a shared GPU platform, over SSH."""
+
+
+def main() -> None:
+    """Run the command line."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
+    try:
+        app(prog_name="gpuwright")
+    except GpuwrightError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)

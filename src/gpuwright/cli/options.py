@@ -1,0 +1,66 @@
+"""The options that the commands share, and opening the inventory that they name."""
+
+import getpass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from gpuwright.engine.runner import Runner
+    from gpuwright.inventory.reader import Loaded
+
+Sources = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--inventory", "-i", metavar="PATH", help="An Ansible inventory. Default: $GPUWRIGHT_INVENTORY."
+    ),
+]
+Limit = Annotated[
+    str | None, typer.Option("--limit", "-l", metavar="PATTERN", help="Only these hosts or groups.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Only = Annotated[list[str] | None, typer.Option("--only", metavar="STEP", help="Only these steps.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before changing anything.")]
+VaultFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--vault-password-file", help="A file or script with the vault's password."),
+]
+AskVault = Annotated[bool, typer.Option("--ask-vault-pass", help="Ask for the vault's password.")]
+AskBecome = Annotated[bool, typer.Option("--ask-become-pass", "-K", help="Ask for sudo's password.")]
+
+
+@dataclass(frozen=True)
+class Hosts:
+    """Which hosts a command is for, and how to unlock them."""
+
+    sources: list[str] | None
+    limit: str | None
+    vault_files: list[Path] | None
+    ask_vault: bool
+    ask_become: bool = False
+
+    def load(self) -> "Loaded":
+        from gpuwright.inventory import reader
+
+        secrets = reader.Secrets(
+            self.vault_files or (),
+            getpass.getpass("Vault password: ") if self.ask_vault else None,
+            getpass.getpass("sudo password: ") if self.ask_become else None,
+        )
+        return reader.load(self.sources or (), self.limit, secrets)
+
+    @contextmanager
+    def connect(self) -> Iterator["Runner"]:
+        from gevent import monkey
+
+        monkey.patch_all()  # pyinfra's concurrency. It must come before anything imports ssl.
+        loaded = self.load()
+
+        from gpuwright.engine.runner import Runner
+
+        with Runner(loaded) as runner:
+            yield runner

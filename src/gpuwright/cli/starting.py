@@ -1,0 +1,108 @@
+"""A newcomer's first commands: `init` and `demo`."""
+
+import json
+import shlex
+import subprocess
+import sys
+from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuwright import names
+from gpuwright.errors import InputError
+
+_STARTER = ("hosts.ini", "group_vars/all.yml")
+_DEMO_NAMESPACE = "gpuwright-demo"
+# More pods than the lab has cards, so some must share.
+_DEMO_SHARES = {"train-a": 6, "train-b": 4, "notebook": 2, "serve-a": 3, "serve-b": 3}
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
+    """Write a starter inventory into DIR. Existing files are never overwritten."""
+    for name in _STARTER:
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} exists already. Nothing was written.")
+    try:
+        for name in _STARTER:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(
+                resources.files("gpuwright.inventory").joinpath("starter", name).read_bytes()
+            )
+    except OSError as error:
+        raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    hosts = shlex.quote(str(folder / _STARTER[0]))
+    print(f"Wrote {' and '.join(str(folder / name) for name in _STARTER)}.")
+    print(f"Put your hosts in, then run: gpuwright plan -i {hosts}")
+
+
+def demo() -> None:
+    """Start the lab, provision it, run a few pods that share cards, and show them."""
+    from gpuwright.inventory import reader
+    from gpuwright.lab import Lab
+
+    lab = Lab()
+    _gpuwright("lab", "up")
+    inventory = str(lab.inventory)
+    _gpuwright("apply", "-i", inventory, "--yes", "--only", _every_step())
+    image = reader.load([inventory]).inventory.settings.cuda_image
+    print(f"\nStarting {len(_DEMO_SHARES)} pods that ask for {names.GPU_MEM} ...", file=sys.stderr)
+    lab.kubectl("apply", "-f", "-", stdin=json.dumps(_demo_objects(image)).encode())
+    lab.kubectl(
+        "wait",
+        "--namespace",
+        _DEMO_NAMESPACE,
+        "--for=condition=Available",
+        "deployments",
+        "--all",
+        "--timeout=300s",
+    )
+    _gpuwright("inspect", "-i", inventory)
+    print(
+        f"\nThe lab is still up. Its inventory is {inventory}; `gpuwright lab down` removes it.",
+        file=sys.stderr,
+    )
+
+
+def _every_step() -> str:
+    """Naming verify makes apply run every check, also on a lab that has nothing to change."""
+    from gpuwright.plan import steps
+
+    return ",".join([*steps.STEPS, steps.VERIFY])
+
+
+def _gpuwright(*arguments: str) -> None:
+    print(f"\n$ gpuwright {shlex.join(arguments)}", file=sys.stderr, flush=True)
+    if code := subprocess.run([sys.executable, "-m", "gpuwright", *arguments]).returncode:
+        raise typer.Exit(code)
+
+
+def _demo_objects(image: str) -> dict[str, object]:
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": _DEMO_NAMESPACE}}
+    deployments = [
+        {
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {"name": name, "namespace": _DEMO_NAMESPACE},
+            "spec": {
+                "selector": {"matchLabels": {"app": name}},
+                "template": {
+                    "metadata": {"labels": {"app": name}},
+                    "spec": {
+                        "terminationGracePeriodSeconds": 1,
+                        "containers": [
+                            {
+                                "name": name,
+                                "image": image,
+                                "command": ["sleep", "2147483647"],
+                                "resources": {"limits": {names.GPU_MEM: share}},
+                            }
+                        ],
+                    },
+                },
+            },
+        }
+        for name, share in _DEMO_SHARES.items()
+    ]
+    return {"apiVersion": "v1", "kind": "List", "items": [namespace, *deployments]}

@@ -1,0 +1,151 @@
+"""One host's multiplexed OpenSSH connection.
+
+Ansible runs the same program with the same options, so every key, jump host and line of ~/.ssh/config
+that works there works here.
+"""
+
+import contextlib
+import os
+import shlex
+import shutil
+import tempfile
+from typing import IO
+
+from gevent import subprocess
+from gevent.lock import BoundedSemaphore, Semaphore
+
+from gpuwright.errors import UnreachableError
+from gpuwright.inventory.login import Login
+
+_SSH_FAILED = 255
+_SESSIONS = 9  # sshd's MaxSessions is 10.
+_ASKPASS = '#!/bin/sh\ncase $1 in *"(yes/no"*) exit 1;; esac\nprintf "%s\\n" "$GPUWRIGHT_SSH_PASSWORD"\n'
+_ADVICE = {
+    "Host key verification failed": "Check its key and add it to known_hosts, as by logging in once.",
+    "Permission denied": "Check ansible_user and the key or password.",
+}
+
+
+def as_root(command: str, sudo: tuple[str, ...], with_password: bool) -> str:
+    """Wrap a command in sudo. With a password, that is the first line of standard input.
+
+    sudo hands its prompt to the askpass program, so printenv prints the variable of that name. The
+    password thus reaches neither a command line, nor the command's own input or environment.
+    """
+    inner = shlex.join(["sh", "-c", command])
+    if not sudo:
+        return inner
+    ask = "-A -p GPUWRIGHT_SUDO" if with_password else "-n"
+    script = f'set -- {inner}; [ "$(id -u)" = 0 ] && exec "$@"; '
+    if with_password:
+        script = f'IFS= read -r secret; {script}export GPUWRIGHT_SUDO="$secret"; '
+        script += 'export SUDO_ASKPASS="$(command -v printenv)"; '
+    return shlex.join(["sh", "-c", f'{script}exec {shlex.join(sudo)} {ask} -- "$@"'])
+
+
+class Connection:
+    """Connects at the first command, so that a host with nothing to do costs one round trip."""
+
+    def __init__(self, name: str, login: Login) -> None:
+        self.name, self.login = name, login
+        self._folder: str | None = None
+        self._connected = False
+        self._connecting = Semaphore()
+        self._sessions = BoundedSemaphore(_SESSIONS)
+
+    def run(
+        self,
+        command: str,
+        stdin: bytes | IO[bytes] = b"",
+        *,
+        root: bool = False,
+        sudo_password: str | None = None,
+        timeout: float | None = None,
+    ) -> tuple[int, bytes, bytes]:
+        password = (sudo_password or self.login.sudo_password) if root and self.login.sudo else None
+        if root:
+            command = as_root(command, self.login.sudo, password is not None)
+        first_line = b"" if password is None else password.encode() + b"\n"
+        with self._sessions:
+            if not self._connected:
+                with self._connecting:  # Or two first commands would race to be the master.
+                    if not self._connected:
+                        return self._run(command, first_line, stdin, timeout)
+            return self._run(command, first_line, stdin, timeout)
+
+    def _run(
+        self, command: str, first_line: bytes, stdin: bytes | IO[bytes], timeout: float | None
+    ) -> tuple[int, bytes, bytes]:
+        argv = (
+            [*self._ssh(), "-T", "--", self.login.address, command]
+            if self.login.ssh
+            else ["sh", "-c", command]
+        )
+        # Files, since a master or a jump host's ssh that stays behind would hold pipes open.
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+            try:
+                process = subprocess.Popen(
+                    argv, stdin=subprocess.PIPE, stdout=out, stderr=err, env=self._environment()
+                )
+            except FileNotFoundError:
+                raise UnreachableError(
+                    f"{argv[0]} is not installed. gpuwright needs the OpenSSH client."
+                ) from None
+            try:
+                _feed(process.stdin, first_line, stdin)
+                code = process.wait(timeout)
+            except subprocess.TimeoutExpired:
+                raise TimeoutError from None
+            finally:
+                if process.poll() is None:
+                    process.kill()
+            out.seek(0)
+            err.seek(0)
+            result = code, out.read(), err.read()
+        if code == _SSH_FAILED and self.login.ssh:
+            raise self._unreachable(result[2].decode(errors="replace"))
+        self._connected = True
+        return result
+
+    def _unreachable(self, stderr: str) -> UnreachableError:
+        lines = [line.strip() for line in stderr.splitlines() if line.strip()]
+        advice = next((text for sign, text in _ADVICE.items() if sign in stderr), "")
+        return UnreachableError(
+            f"{self.name}: not reached: {' '.join(lines[-2:]) or 'the connection closed'} {advice}".strip()
+        )
+
+    def _ssh(self) -> list[str]:
+        if self._folder is None:
+            # A socket's path is limited to about 100 bytes, and TMPDIR can be longer.
+            self._folder = tempfile.mkdtemp(prefix="gpuwright-", dir="/tmp")
+            if self.login.password:
+                with open(os.open(f"{self._folder}/askpass", os.O_WRONLY | os.O_CREAT, 0o700), "w") as file:
+                    file.write(_ASKPASS)
+        program, *options = self.login.ssh
+        # ssh keeps an option's first value: ours for the shared connection, the operator's for the rest.
+        sharing = ["-oControlMaster=auto", f"-oControlPath={self._folder}/socket", "-oControlPersist=120"]
+        asking = "-oNumberOfPasswordPrompts=1" if self.login.password else "-oBatchMode=yes"
+        return [program, *sharing, *options, asking, "-oServerAliveInterval=10", "-oServerAliveCountMax=6"]
+
+    def _environment(self) -> dict[str, str] | None:
+        if not self.login.password:
+            return None
+        asking = {"SSH_ASKPASS": f"{self._folder}/askpass", "SSH_ASKPASS_REQUIRE": "force"}
+        return {**os.environ, **asking, "GPUWRIGHT_SSH_PASSWORD": self.login.password}
+
+    def close(self) -> None:
+        if self._folder is not None:
+            if os.path.exists(f"{self._folder}/socket"):
+                subprocess.run([*self._ssh(), "-O", "exit", "--", self.login.address], capture_output=True)
+            shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder, self._connected = None, False
+
+
+def _feed(pipe: IO[bytes], first_line: bytes, stdin: bytes | IO[bytes]) -> None:
+    # Where the other end has gone, its exit status and last words say why.
+    with contextlib.suppress(BrokenPipeError), pipe:
+        pipe.write(first_line)
+        if isinstance(stdin, bytes):
+            pipe.write(stdin)
+        else:
+            shutil.copyfileobj(stdin, pipe)

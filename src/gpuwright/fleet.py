@@ -1,0 +1,118 @@
+"""The hosts and the cluster of one run, with what has been surveyed of them so far."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+from gpuwright import images, parallel
+from gpuwright.cluster import Cluster
+from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.inventory.model import Inventory
+from gpuwright.plan import images as image_plan
+from gpuwright.plan import steps
+from gpuwright.plan.model import Note, Plan, World
+from gpuwright.remote import Remote, Shell
+from gpuwright.survey import HOST_REQUEST, ClusterSurvey, HostSurvey, Machine
+
+
+class Fleet:
+    """Each host and the cluster are surveyed once, and again only after a change has touched them."""
+
+    def __init__(
+        self,
+        inventory: Inventory,
+        shell_for: Callable[[str], Shell],
+        surveys: Mapping[str, HostSurvey] | None = None,
+        run: str | None = None,
+    ) -> None:
+        self.inventory = inventory
+        self.surveys = dict(surveys or {})
+        # Marks the journal entries of this run, and sorts by time.
+        self.run = run or f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:6]}"
+        self._shell_for = shell_for
+        self._cluster_survey: ClusterSurvey | None = None
+        self._cluster_lock = threading.Lock()
+
+    def remote(self, name: str) -> Remote:
+        return Remote(name, self._shell_for(name), self.inventory.targets[name].python)
+
+    def machine(self, name: str) -> Machine:
+        if name not in self.surveys:
+            self.surveys[name] = HostSurvey.model_validate(self.remote(name).call("survey", HOST_REQUEST))
+        return Machine(self.inventory.targets[name], self.surveys[name])
+
+    def machines(self) -> list[Machine]:
+        """The selected hosts. It is an error if any of them cannot be surveyed."""
+        parallel.all_of([name for name in self.inventory.selected if name not in self.surveys], self.machine)
+        return [self.machine(name) for name in self.inventory.selected]
+
+    def forget(self, name: str | None) -> None:
+        """Drop the survey of a host, or with None that of the cluster."""
+        if name is None:
+            self._cluster_survey = None
+        else:
+            self.surveys.pop(name, None)
+
+    @cached_property
+    def cluster(self) -> Cluster | None:
+        """The way into the cluster. There is none for an inventory of Docker hosts."""
+        settings = self.inventory.settings
+        if settings.kubeconfig and settings.kube_context:
+            return Cluster.through_kubeconfig(settings.kubeconfig, settings.kube_context)
+        names = sorted(self.inventory.control_planes, key=lambda name: name not in self.inventory.selected)
+        return Cluster.through_hosts([self.remote(name) for name in names]) if names else None
+
+    def required_cluster(self) -> Cluster:
+        if self.cluster is None:
+            raise InputError(NO_CLUSTER)
+        return self.cluster
+
+    def cluster_survey(self) -> ClusterSurvey:
+        with self._cluster_lock:
+            if self._cluster_survey is None:
+                survey, settings = self.required_cluster().survey(), self.inventory.settings
+                if settings.image_registry:
+                    reference, architectures = (
+                        image_plan.reference(settings),
+                        image_plan.architectures(survey.nodes),
+                    )
+                    survey = survey.model_copy(
+                        update={"image_pushed": images.image_exists(reference, architectures)}
+                    )
+                self._cluster_survey = survey
+            return self._cluster_survey
+
+    def plan_host(self, step: steps.Step, name: str) -> Plan:
+        return steps.plan_host(step, self.machine(name))
+
+    def plan_cluster(self, step: steps.Step) -> Plan:
+        if step.for_cluster is None or self.cluster is None:
+            return Plan()
+        return steps.plan_cluster(step, World(self.inventory, self.machines(), self.cluster_survey()))
+
+    def plan(self, wanted: Sequence[steps.Step]) -> Plan:
+        """The whole plan, or one error that lists everything in its way."""
+        machines, plan, errors = self.machines(), Plan(), list[GpuwrightError]()
+        if any(machine.survey.unfinished for machine in machines):
+            wanted = [steps.RECOVER]
+        for step in wanted:
+            for machine in machines:
+                try:
+                    plan.extend(steps.plan_host(step, machine))
+                except GpuwrightError as error:
+                    errors.append(error)
+            if not errors:  # The cluster's steps build on what the hosts' have checked.
+                plan.extend(self.plan_cluster(step))
+        parallel.raise_together(errors)
+        if self.cluster is None and any(machine.is_gpu_node for machine in machines):
+            plan.notes.append(Note(f"{NO_CLUSTER} Only the hosts themselves are set up."))
+        if not self.inventory.limited and not any(machine.is_gpu for machine in machines):
+            raise InputError("No GPU host: the gpu group is empty, or no host has an NVIDIA card.")
+        return plan
+
+
+NO_CLUSTER = (
+    "There is no way into a cluster: the inventory has no control_plane group and no gpuwright_kubeconfig."
+)

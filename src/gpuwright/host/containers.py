@@ -1,0 +1,57 @@
+"""Images and test containers, under containerd or Docker."""
+
+from __future__ import annotations
+
+import os
+import uuid
+
+from gpuwright.host import files, journal
+from gpuwright.host.system import Json, must, run
+
+_PIN = "io.cri-containerd.pinned"
+
+
+def _client(runtime: Json) -> list[str]:
+    if runtime["kind"] == "docker":
+        return ["docker", "-H", runtime["address"]]
+    return ["ctr", "--address", runtime["address"], "--namespace", "k8s.io"]
+
+
+def images(runtime: Json, repository: str) -> list[str]:
+    """The references under ``repository`` that the runtime holds."""
+    docker = runtime["kind"] == "docker"
+    listing = ["images", "--format", "{{.Repository}}:{{.Tag}}"] if docker else ["images", "ls", "-q"]
+    return [name for name in run(_client(runtime) + listing).out.split() if name.startswith(f"{repository}:")]
+
+
+def inbox(request: Json) -> Json:
+    """A path for an upload, where no other user can swap the file before it is loaded."""
+    return {"path": os.path.join(journal.folder("inbox"), "image.tar")}
+
+
+def load_image(request: Json) -> Json:
+    """Load an uploaded archive. containerd's garbage collection then spares it, and no earlier one."""
+    runtime, reference, path = request["runtime"], request["reference"], request["path"]
+    client = _client(runtime)
+    try:
+        if runtime["kind"] == "docker":
+            must([*client, "load", "--input", path], timeout=900)
+            return {}
+        must([*client, "images", "import", path], timeout=900)
+    finally:
+        files.discard(path)
+    for name in images(runtime, reference.rpartition(":")[0]):
+        must([*client, "images", "label", name, f"{_PIN}={'pinned' if name == reference else ''}"])
+    return {}
+
+
+def docker_run(request: Json) -> Json:
+    """Run one container to its end. It is removed whatever happens."""
+    client, name = _client(request["runtime"]), f"gpuwright-verify-{uuid.uuid4().hex[:8]}"
+    try:
+        result = run(
+            [*client, "run", "--rm", "--name", name, *request["arguments"]], timeout=request["timeout"]
+        )
+    finally:
+        run([*client, "rm", "--force", name])
+    return result._asdict()

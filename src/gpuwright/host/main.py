@@ -1,0 +1,33 @@
+"""The operations that the controller can ask of a host."""
+
+from __future__ import annotations
+
+import os
+
+from gpuwright.host import apt, containers, guard, kubectl, survey
+from gpuwright.host.system import Failure, Json
+
+OPERATIONS = {
+    "survey": survey.survey,
+    "change": guard.change,
+    "recover": guard.recover,
+    "download": apt.download,
+    "refresh": apt.refresh,
+    "inbox": containers.inbox,
+    "load_image": containers.load_image,
+    "docker_run": containers.docker_run,
+    "kubectl": kubectl.call,
+}
+
+
+def serve(operation: str, request: Json) -> Json:
+    if os.geteuid() != 0:
+        return {"error": "gpuwright needs root here. Log in as root, or as a user who may use sudo."}
+    # sudo's secure_path can lack the folders that kubespray and hand installs use.
+    os.environ["PATH"] = (
+        os.environ.get("PATH", "") + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    )
+    try:
+        return {"result": OPERATIONS[operation](request)}
+    except (Failure, OSError) as error:
+        return {"error": str(error)}

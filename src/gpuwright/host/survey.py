@@ -1,0 +1,234 @@
+"""Everything that planning needs to know about a host, read in one go and without changing it."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+import re
+import shutil
+import socket
+from typing import Iterable
+
+from gpuwright.host import apt, containers, files, journal
+from gpuwright.host.daemons import docker_info
+from gpuwright.host.system import Failure, Json, Process, flag, processes, read_text, run
+
+CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
+_GPU_CLASSES = ("0x030000", "0x030200")
+# Kubernetes distributions that run a containerd of their own, by the name of a process of theirs.
+_DISTRIBUTIONS = {
+    "k3s": "k3s",
+    "k3s-server": "k3s",
+    "k3s-agent": "k3s",
+    "rke2": "RKE2",
+    "kubelite": "MicroK8s",
+    "k0s": "k0s",
+}
+
+
+class Reader:
+    """Collects the files that the plan may edit. One that cannot be read is reported, not fatal."""
+
+    def __init__(self) -> None:
+        self.contents: dict[str, str | None] = {}
+        self.problems: dict[str, str] = {}
+
+    def add(self, path: str) -> bytes:
+        try:
+            content = files.read(path)
+        except (Failure, OSError) as error:
+            self.problems[path] = str(error)
+            return b""
+        if content is not None:
+            self.contents[path] = files.encode(content)
+        return content or b""
+
+
+def survey(request: Json) -> Json:
+    reader = Reader()
+    running = processes("kubelet", "dockerd", "containerd", "kube-scheduler", *_DISTRIBUTIONS)
+    named: dict[str, list[Process]] = {}
+    for process in running:
+        named.setdefault(read_text(f"/proc/{process.pid}/comm").strip(), []).append(process)
+    kubelet = _kubelet(named["kubelet"][0]) if "kubelet" in named else None
+    repository = request["image_repository"]
+    smi = run(request["smi"], timeout=request["smi_timeout"])
+    return {
+        "hostname": socket.gethostname(),
+        "machine_id": read_text("/etc/machine-id").strip(),
+        "system_uuid": read_text("/sys/class/dmi/id/product_uuid").strip().lower(),
+        "addresses": re.findall(r"inet6? ([^/ ]+)", run(["ip", "-o", "addr", "show", "scope", "global"]).out),
+        "architecture": os.uname().machine,
+        "os": dict(re.findall(r"""(?m)^(\w+)=["']?([^"'\n]*)""", read_text("/etc/os-release"))),
+        "distribution": next((_DISTRIBUTIONS[name] for name in named if name in _DISTRIBUTIONS), None),
+        "smi": {"code": smi.code, "output": smi.text},
+        "pci_cards": _pci_cards(),
+        "packages": apt.packages(request["packages"]),
+        "apt_sources": _apt_sources(reader, request["keyring"]),
+        "kubelet": kubelet,
+        "kubelet_stopped": kubelet is None and os.path.exists("/etc/kubernetes/kubelet.conf"),
+        "docker": _docker(named["dockerd"][0], reader, repository) if "dockerd" in named else None,
+        "docker_installed": shutil.which("dockerd") is not None,
+        "containerd": _containerd(named.get("containerd", []), kubelet, reader, repository),
+        "manifests": _manifests(kubelet, reader, request["scheduler_config"]) if kubelet else [],
+        "scheduler_running": "kube-scheduler" in named,
+        "unfinished": [entry["summary"] for entry in journal.entries() if entry["state"] == journal.STARTED],
+        "files": reader.contents,
+        "unreadable": reader.problems,
+    }
+
+
+def _pci_cards() -> int:
+    """The NVIDIA cards on the bus that a driver could see, so not those reserved for virtual machines."""
+    return sum(
+        read_text(f"{device}/vendor").strip() == "0x10de"
+        and read_text(f"{device}/class").strip() in _GPU_CLASSES
+        and not os.path.realpath(f"{device}/driver").endswith(("vfio-pci", "pci-stub"))
+        for device in glob.glob("/sys/bus/pci/devices/*")
+    )
+
+
+def _apt_sources(reader: Reader, keyring: str) -> list[str]:
+    """Read the source files that could name NVIDIA's repository; the rest may hold others' credentials."""
+    reader.add(keyring)
+    relevant = [
+        path
+        for path in apt.source_files()
+        if re.search(r"nvidia|stable/deb", path + read_text(path), re.IGNORECASE)
+    ]
+    for path in relevant:
+        for named in apt.keyrings(reader.add(path)):
+            reader.add(named)
+    return relevant
+
+
+def _kubelet(process: Process) -> Json:
+    config = read_text(flag(process.argv, "--config") or "")
+
+    def setting(flag_name: str, key: str) -> str | None:
+        match = re.search(rf"""(?m)(?:^{key}|"{key}")\s*:\s*["']?([^\s"',]+)""", config)
+        return flag(process.argv, flag_name) or (match.group(1) if match else None)
+
+    # Since 1.34 kubeadm keeps the endpoint in a file of its own, and merges that into --config.
+    endpoint = setting("--container-runtime-endpoint", "containerRuntimeEndpoint")
+    remote = flag(process.argv, "--container-runtime") == "remote"
+    version = re.search(r"v(\d+)\.(\d+)", run([process.program, "--version"]).out) if not endpoint else None
+    dockershim = version is not None and int(version.group(2)) < 24 and not remote
+    return {
+        "endpoint": "dockershim" if dockershim else (endpoint or CONTAINERD_SOCKET).replace("unix://", ""),
+        "cgroup_driver": setting("--cgroup-driver", "cgroupDriver") or "cgroupfs",
+        "manifest_folder": setting("--pod-manifest-path", "staticPodPath"),
+        "name_override": flag(process.argv, "--hostname-override"),
+        "root": flag(process.argv, "--root-dir") or "/var/lib/kubelet",
+    }
+
+
+def _unit(process: Process) -> str | None:
+    match = re.search(r"(?m)/([^/\n]+\.service)$", read_text(f"/proc/{process.pid}/cgroup"))
+    return match.group(1) if match else None
+
+
+def _docker(process: Process, reader: Reader, repository: str) -> Json:
+    config = flag(process.argv, "--config-file") or "/etc/docker/daemon.json"
+    named = re.search(
+        r"unix://[^\s\"]+", " ".join(process.argv) + " " + reader.add(config).decode(errors="replace")
+    )
+    address = named.group(0) if named else "unix:///var/run/docker.sock"
+    facts: Json = {
+        "argv": process.argv,
+        "program": process.program,
+        "unit": _unit(process),
+        "config": config,
+        "address": address,
+    }
+    try:
+        info = docker_info(address)
+    except Failure as error:
+        return {**facts, "error": str(error)}
+    return {
+        **facts,
+        "runtimes": sorted(info["Runtimes"]),
+        "default_runtime": info["DefaultRuntime"],
+        "live_restore": info["LiveRestoreEnabled"],
+        "running_containers": info["ContainersRunning"],
+        "images": containers.images({"kind": "docker", "address": address}, repository),
+    }
+
+
+def _containerd(
+    candidates: list[Process], kubelet: Json | None, reader: Reader, repository: str
+) -> Json | None:
+    """The containerd that the kubelet talks to. One that only serves Docker is none of our business."""
+    own = [process for process in candidates if "/docker/containerd/" not in " ".join(process.argv)]
+    if not own or kubelet is None or "containerd" not in kubelet["endpoint"]:
+        return None
+    process, address = own[0], kubelet["endpoint"]
+    config = flag(process.argv, "--config", "-c") or "/etc/containerd/config.toml"
+    _containerd_files([config], reader)
+    for folder in ("/etc/containerd/certs.d", *_registry_folders(reader.contents)):
+        reader.add(f"{folder}/docker.io/hosts.toml")
+    version = re.search(r"\bv?(\d+)\.(\d+)\.\d+", run([process.program, "--version"]).out)
+    return {
+        "program": process.program,
+        "unit": _unit(process),
+        "config": config,
+        "address": address,
+        "version": [int(number) for number in version.groups()] if version else None,
+        "default_runtime": _live_default_runtime(address),
+        "kill_mode": run(
+            ["systemctl", "show", "--value", "-p", "KillMode", _unit(process) or ""]
+        ).out.strip(),
+        "images": containers.images({"kind": "containerd", "address": address}, repository),
+    }
+
+
+def _containerd_files(paths: Iterable[str], reader: Reader) -> None:
+    """Read these and all that they may import. The controller's parser decides which of them count."""
+    for path in paths:
+        if path in reader.contents or path in reader.problems or len(reader.contents) > 200:
+            continue
+        text = reader.add(path).decode(errors="replace")
+        listed = re.search(r"(?ms)^\W*imports\W*=\s*\[(.*?)\]\s*(?:#.*?)?$", text)
+        patterns = re.findall(r"""["']([^"'\n]+)["']""", listed.group(1)) if listed else []
+        for pattern in [*patterns, "/etc/containerd/conf.d/*.toml"]:
+            full = os.path.normpath(os.path.join(os.path.dirname(path), pattern))
+            _containerd_files(sorted(glob.glob(full)), reader)
+
+
+def _registry_folders(contents: dict[str, str | None]) -> list[str]:
+    text = b"\n".join(files.decode(content) or b"" for content in contents.values()).decode(errors="replace")
+    lists = re.findall(r"""config_path\s*=\s*["']([^"'\n]+)""", text)
+    return [folder.rstrip("/") for listed in lists for folder in listed.split(":")]
+
+
+def _live_default_runtime(address: str) -> str | None:
+    """The default runtime of the running daemon, which a later edit of its file does not change."""
+    with contextlib.suppress(ValueError, KeyError):
+        info = json.loads(run(["crictl", "--runtime-endpoint", f"unix://{address}", "info"], timeout=15).out)
+        return str(info["config"]["containerd"]["defaultRuntimeName"])
+    return None
+
+
+def _manifests(kubelet: Json, reader: Reader, our_config: str) -> list[str]:
+    """The static pod files that mention the scheduler, with the configuration files that they may mount."""
+    folder = kubelet["manifest_folder"]
+    candidates = sorted(glob.glob(f"{glob.escape(folder)}/*")) if folder else []
+    found = [path for path in candidates if "kube-scheduler" in os.path.basename(path) + read_text(path)]
+    for path in found:
+        text = reader.add(path).decode(errors="replace")
+        reader.add(our_config)
+        for inside in re.findall(r"""--(?:policy-config-file|config)[=\s"',-]+(/[^\s"',\]]+)""", text):
+            for mounted in re.findall(r"""\bpath"?:\s*["']?(/[^\s"',}]+)""", text):
+                _mounted_config(inside, mounted, reader)
+    return found
+
+
+def _mounted_config(inside: str, mounted: str, reader: Reader) -> None:
+    """Read each host file that the volume ``mounted`` could show as ``inside``, but never a kubeconfig."""
+    parts = inside.strip("/").split("/")
+    for start in range(len(parts) + 1):
+        path = os.path.join(mounted, *parts[start:])
+        if os.path.isfile(path) and not re.search(r"client-key|current-context|PRIVATE KEY", read_text(path)):
+            reader.add(path)

@@ -1,0 +1,117 @@
+"""Running programs and finding processes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+from typing import Any, Dict, NamedTuple, Sequence
+
+Json = Dict[str, Any]
+
+NOT_FOUND = 127
+TIMED_OUT = 124
+
+
+class Failure(Exception):
+    """Something that the controller passes on to the operator as it is."""
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self) -> str:
+        return (self.out + self.err).strip()
+
+
+def run(argv: Sequence[str], stdin: bytes = b"", timeout: float = 60) -> Result:
+    """Run a program to its end. A missing or hanging program is a result too, with the shell's codes."""
+    try:
+        process = subprocess.Popen(
+            argv,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**os.environ, "LC_ALL": "C"},
+            start_new_session=True,
+        )
+    except OSError as error:
+        return Result(NOT_FOUND, "", f"{argv[0]}: {error.strerror}")
+    try:
+        out, err = process.communicate(stdin, timeout)
+    except subprocess.TimeoutExpired:
+        # No wait after the kill: a process stuck inside the GPU driver cannot be reaped.
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        return Result(TIMED_OUT, "", f"{argv[0]} did not finish within {timeout:g} s")
+    return Result(process.returncode, out.decode(errors="replace"), err.decode(errors="replace"))
+
+
+def must(argv: Sequence[str], stdin: bytes = b"", timeout: float = 60) -> str:
+    """Return a program's output, or fail with its last words."""
+    result = run(argv, stdin, timeout)
+    if result.code != 0:
+        raise Failure(f"`{' '.join(argv)}` failed: {tail(result.text)}")
+    return result.out
+
+
+def tail(text: str, lines: int = 12) -> str:
+    return "\n".join(line[:400] for line in text.strip().splitlines()[-lines:])
+
+
+def read_text(path: str) -> str:
+    """The file's text, or nothing where it cannot be read."""
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+class Process(NamedTuple):
+    pid: int
+    argv: list[str]
+
+    @property
+    def program(self) -> str:
+        """The running binary's path, or its name where a package upgrade has since replaced it."""
+        try:
+            path = os.readlink(f"/proc/{self.pid}/exe")
+        except OSError:
+            return self.argv[0]
+        return path.replace(" (deleted)", "")
+
+    def shares(self, namespace: str) -> bool:
+        """Whether it is in the host's own namespace of this kind."""
+        try:
+            return os.readlink(f"/proc/{self.pid}/ns/{namespace}") == os.readlink(f"/proc/1/ns/{namespace}")
+        except OSError:
+            return False
+
+
+def processes(*names: str) -> list[Process]:
+    """The processes with one of these names on the host's network, oldest first.
+
+    That leaves out daemons inside users' containers, such as Docker in Docker.
+    """
+    found = []
+    for pid in sorted(int(entry) for entry in os.listdir("/proc") if entry.isdigit()):
+        if read_text(f"/proc/{pid}/comm").strip() in names:
+            argv = read_text(f"/proc/{pid}/cmdline").split("\0")[:-1]
+            if argv and Process(pid, argv).shares("net"):
+                found.append(Process(pid, argv))
+    return found
+
+
+def flag(argv: Sequence[str], *names: str) -> str | None:
+    """The last value that a command line gives to a flag, as ``--name value`` or ``--name=value``."""
+    value = None
+    for position, word in enumerate(argv):
+        name, equals, rest = word.partition("=")
+        if name in names:
+            value = rest if equals else next(iter(argv[position + 1 :]), None)
+    return value

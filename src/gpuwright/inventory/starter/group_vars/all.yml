@@ -1,0 +1,18 @@
+---
+# No setting is required. These are the ones most often changed; docs/settings.md has them all.
+
+# The share that each notebook kernel books, in GiB, and the idle seconds after which it is stopped.
+# gpuwright_kernel_gpu_mem: 2
+# gpuwright_kernel_idle_timeout: 3600
+
+# Leave the Jupyter gateway out.
+# gpuwright_gateway: false
+
+# Mirrors of Docker Hub, for Docker and containerd.
+# gpuwright_registry_mirrors: [https://mirror.example.com]
+
+# Docker's log options. Changing them restarts Docker.
+# gpuwright_docker_log_options: {max-size: 100m, max-file: 3}
+
+# Push gpuwright's image to your registry, instead of loading it onto each node over SSH.
+# gpuwright_image_registry: registry.example.com/platform

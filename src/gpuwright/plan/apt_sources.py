@@ -1,0 +1,48 @@
+"""Finding a repository among a host's apt sources, in both of apt's formats."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpuwright.survey import Machine
+
+# Stands for a key written into a .sources file itself.
+INLINE = "an inline key"
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    url: str
+    signed_by: str | None
+
+
+def sources(machine: Machine) -> Iterator[Source]:
+    for path in machine.survey.apt_sources:
+        text = (machine.file(path) or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        yield from _stanzas(path, text) if path.endswith(".sources") else _lines(path, text)
+
+
+def _lines(path: str, text: str) -> Iterator[Source]:
+    for options, url in re.findall(r"(?m)^[ \t]*deb[ \t]+(?:\[([^\]\n]*)\][ \t]*)?(\S+)", text):
+        key = re.search(r"signed-by=(\S+)", options)
+        yield Source(path, url, key.group(1) if key else None)
+
+
+def _stanzas(path: str, text: str) -> Iterator[Source]:
+    for stanza in re.split(r"\n[ \t]*\n", re.sub(r"(?m)^#.*\n?", "", text)):
+        found = re.findall(r"(?m)^([\w-]+):(.*(?:\n[ \t].*)*)", stanza)
+        fields = {name.lower(): value.strip() for name, value in found}
+        if "deb" in fields.get("types", "").split() and fields.get("enabled", "yes").lower() != "no":
+            key = fields.get("signed-by")
+            for url in fields.get("uris", "").split():
+                yield Source(path, url, INLINE if key and "BEGIN PGP" in key else key)
+
+
+def same_repository(one: str, other: str, architecture: str) -> bool:
+    """apt tells repositories apart by neither scheme, credentials nor a last slash."""
+
+    def plain(url: str) -> str:
+        return re.sub(r"^\w+://([^/]*@)?", "", url).replace("$(ARCH)", architecture).rstrip("/")
+
+    return plain(one) == plain(other)

@@ -1,0 +1,204 @@
+"""What a plan is made of: changes for the operator to read, each with actions for an engine to carry out."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from gpuwright.inventory.model import Inventory
+from gpuwright.objects.common import KubeObject
+from gpuwright.redact import redact
+from gpuwright.survey import ClusterSurvey, Machine
+
+
+class Disruption(StrEnum):
+    NONE = "none"
+    RELOAD = "reload"
+    RESTART = "restart"
+    DRAIN = "drain"
+    REBOOT = "reboot"
+
+
+@dataclass(frozen=True)
+class SigningKey:
+    """A file's content that is fetched when it is written, and must have this fingerprint."""
+
+    url: str
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class FileEdit:
+    """None stands for no file. ``mode`` is for a new file; an existing one keeps its own."""
+
+    path: str
+    before: bytes | None
+    after: bytes | SigningKey | None
+    mode: int = 0o644
+
+    @property
+    def diff(self) -> str:
+        if isinstance(self.after, SigningKey):
+            return f"+++ {self.path}\n+(the key {self.after.fingerprint}, from {redact(self.after.url)})\n"
+        return diff(self.path, _text(self.before), _text(self.after))
+
+
+@dataclass(frozen=True)
+class GuardedEdit:
+    """``daemon`` describes the files' reader to :mod:`gpuwright.host.daemons`."""
+
+    files: Sequence[FileEdit]
+    daemon: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Recover:
+    """Restore what an interrupted change left behind."""
+
+
+@dataclass(frozen=True)
+class RefreshSource:
+    source: str
+    packages: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class InstallPackages:
+    """Versions by name. Each engine does this with its own package step."""
+
+    packages: Mapping[str, str]
+
+    @property
+    def pins(self) -> list[str]:
+        return [f"{name}={version}" for name, version in self.packages.items()]
+
+
+@dataclass(frozen=True)
+class LoadImage:
+    reference: str
+    architecture: str
+    runtime: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class PushImage:
+    reference: str
+    architectures: Sequence[str]
+
+
+@dataclass(frozen=True)
+class ApplyObjects:
+    objects: Sequence[KubeObject]
+
+
+@dataclass(frozen=True)
+class DeleteObjects:
+    objects: Sequence[KubeObject]
+
+
+@dataclass(frozen=True)
+class EnsureSecret:
+    """Give the Secret a random value under ``key``, unless it has one."""
+
+    secret: KubeObject
+    key: str
+
+
+@dataclass(frozen=True)
+class AwaitPods:
+    """Wait for a ready pod of the workload's present template: on each of ``nodes``, or anywhere."""
+
+    workload: KubeObject
+    nodes: Sequence[str] | None = None
+
+
+Action = (
+    GuardedEdit
+    | Recover
+    | RefreshSource
+    | InstallPackages
+    | LoadImage
+    | PushImage
+    | ApplyObjects
+    | DeleteObjects
+    | EnsureSecret
+    | AwaitPods
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    summary: str
+    diff: str
+    actions: Sequence[Action]
+    disruption: Disruption = Disruption.NONE
+    warnings: Sequence[str] = ()
+    # The host that it is about; None for the cluster as a whole.
+    host: str | None = None
+    step: str = ""
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "host": self.host,
+            "summary": self.summary,
+            "disruption": str(self.disruption),
+            "diff": self.diff,
+            "warnings": list(self.warnings),
+        }
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that the operator should know, though nothing changes for it."""
+
+    text: str
+    host: str | None = None
+    step: str = ""
+
+
+Planned = Iterator[Change | Note]
+
+
+@dataclass
+class Plan:
+    changes: list[Change] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+    def extend(self, other: "Plan") -> None:
+        self.changes += other.changes
+        self.notes += other.notes
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "changes": [change.as_json() for change in self.changes],
+            "notes": [{"step": note.step, "host": note.host, "text": note.text} for note in self.notes],
+        }
+
+
+@dataclass(frozen=True)
+class World:
+    """What a cluster-wide step plans from. ``machines`` are the selected hosts."""
+
+    inventory: Inventory
+    machines: Sequence[Machine]
+    cluster: ClusterSurvey
+
+
+def diff(name: str, before: str | None, after: str | None) -> str:
+    """A unified diff without secrets. None stands for something that does not exist."""
+    lines = difflib.unified_diff(
+        (before or "").splitlines(),
+        (after or "").splitlines(),
+        "/dev/null" if before is None else name,
+        "/dev/null" if after is None else name,
+        lineterm="",
+    )
+    return redact("".join(f"{line}\n" for line in lines))
+
+
+def _text(content: bytes | None) -> str | None:
+    if content is None:
+        return None
+    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")

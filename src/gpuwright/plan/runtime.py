@@ -1,0 +1,133 @@
+"""The nvidia runtime in Docker and in the kubelet's containerd."""
+
+from typing import Any
+
+from gpuwright.edits.containerd import ContainerdWanted, edit_containerd
+from gpuwright.edits.docker import DockerWanted, edit_daemon_json
+from gpuwright.errors import InputError
+from gpuwright.plan.model import Change, Disruption, FileEdit, GuardedEdit, Note, Planned
+from gpuwright.survey import Containerd, Docker, Machine
+
+NVIDIA = "nvidia"
+EXPOSURE = (
+    "With nvidia as the default runtime, a container whose image sets NVIDIA_VISIBLE_DEVICES=all, as CUDA "
+    "images do, sees every card of this host even if it booked none."
+)
+
+
+def plan(machine: Machine) -> Planned:
+    if not machine.is_gpu:
+        return
+    if machine.survey.containerd:
+        yield from _containerd(machine, machine.survey.containerd)
+    if machine.survey.docker:
+        yield from _docker(machine, machine.survey.docker)
+    elif machine.survey.docker_installed:
+        yield Note("Docker is installed but not running, so it is left as it is.")
+
+
+def missing(machine: Machine) -> list[str]:
+    """Where the nvidia runtime is not in effect, or would not be after the daemon's next start."""
+    faults = []
+    if containerd := machine.survey.containerd:
+        wanted = ContainerdWanted(replace_default_runtime=True)
+        if edit_containerd(containerd.config, machine.files, wanted, containerd.version).files:
+            faults.append(f"{containerd.config} does not make nvidia containerd's default runtime")
+        elif _containerd_lags(containerd):
+            faults.append(f"the running containerd has {containerd.default_runtime} as its default runtime")
+    if docker := machine.survey.docker:
+        before, is_default = machine.file(docker.config), machine.kubelet_runtime is docker
+        needed = DockerWanted(default_runtime=is_default, replace_default_runtime=True)
+        what = "default runtime" if is_default else "runtime"
+        if edit_daemon_json(docker.config, before, needed, docker.argv).content != (before or b""):
+            faults.append(f"{docker.config} has no nvidia {what}")
+        elif _docker_lags(docker, is_default):
+            faults.append(f"the running Docker has no nvidia {what}")
+    return faults
+
+
+def _containerd_lags(containerd: Containerd) -> bool:
+    return containerd.default_runtime not in (None, NVIDIA)
+
+
+def _docker_lags(docker: Docker, is_default: bool) -> bool:
+    return NVIDIA not in docker.runtimes or (is_default and docker.default_runtime != NVIDIA)
+
+
+def daemon(machine: Machine, runtime: Docker | Containerd, verb: str, **expected: Any) -> dict[str, Any]:
+    """How the host activates and probes a runtime."""
+    described = runtime.model_dump(include={"kind", "unit", "program", "address", "config"})
+    return {**described, "verb": verb, "timeout": machine.settings.health_timeout, **expected}
+
+
+def _containerd(machine: Machine, containerd: Containerd) -> Planned:
+    settings, kubelet = machine.settings, machine.survey.kubelet
+    for path in machine.survey.unreadable:
+        if path == containerd.config or path.endswith(".toml"):
+            machine.file(path)  # Raises, with the cause.
+    wanted = ContainerdWanted(
+        systemd_cgroup=kubelet is not None and kubelet.cgroup_driver == "systemd",
+        registry_mirrors=settings.registry_mirrors,
+        replace_default_runtime=settings.replace_default_runtime,
+    )
+    edit = edit_containerd(containerd.config, machine.files, wanted, containerd.version)
+    if not edit.files and not _containerd_lags(containerd):
+        return
+    edits = [FileEdit(path, machine.file(path), content) for path, content in edit.files.items()]
+    warnings = [*edit.notes, *[EXPOSURE] * (containerd.default_runtime != NVIDIA)]
+    if containerd.kill_mode not in ("process", "none"):
+        warnings.append(
+            _consent(
+                machine,
+                f"{containerd.unit} has KillMode={containerd.kill_mode}, so a restart stops every container",
+            )
+        )
+    yield Change(
+        "make nvidia containerd's default runtime"
+        if edits
+        else "restart containerd, which has not read its file",
+        "".join(one.diff for one in edits),
+        [GuardedEdit(edits, daemon(machine, containerd, "restart", default_runtime=NVIDIA))],
+        Disruption.RESTART,
+        warnings,
+    )
+
+
+def _docker(machine: Machine, docker: Docker) -> Planned:
+    settings, before = machine.settings, machine.file(docker.config)
+    is_default = machine.kubelet_runtime is docker
+    wanted = DockerWanted(
+        default_runtime=is_default,
+        registry_mirrors=settings.registry_mirrors,
+        log_driver=settings.docker_log_driver,
+        log_options=settings.docker_log_options,
+        replace_default_runtime=settings.replace_default_runtime,
+    )
+    edit = edit_daemon_json(docker.config, before, wanted, docker.argv)
+    edits = [FileEdit(docker.config, before, edit.content)] if edit.content != (before or b"") else []
+    if not edits and not _docker_lags(docker, is_default):
+        return
+    warnings = [*edit.notes, *[EXPOSURE] * (is_default and docker.default_runtime != NVIDIA)]
+    if edit.needs_restart and docker.running_containers and not docker.live_restore:
+        warnings.append(
+            _consent(
+                machine,
+                "Docker must restart without live-restore, which stops its "
+                f"{docker.running_containers} running container(s)",
+            )
+        )
+    disruption = Disruption.RESTART if edit.needs_restart else Disruption.RELOAD
+    expected = {"runtime": NVIDIA, "default_runtime": NVIDIA if is_default else None}
+    yield Change(
+        "configure Docker with the nvidia runtime" if edits else "reload Docker, which has not read its file",
+        "".join(one.diff for one in edits),
+        [GuardedEdit(edits, daemon(machine, docker, str(disruption), **expected))],
+        disruption,
+        warnings,
+    )
+
+
+def _consent(machine: Machine, harm: str) -> str:
+    if not machine.settings.allow_disruption:
+        raise InputError(f"{harm}. Set gpuwright_allow_disruption for this host to go ahead.")
+    return f"{harm}."

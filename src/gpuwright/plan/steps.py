@@ -1,0 +1,79 @@
+"""The steps in their order, and planning one of them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.plan import images, labels, runtime, scheduler, support, toolkit, workloads
+from gpuwright.plan.model import Change, Disruption, Note, Plan, Planned, Recover, World
+from gpuwright.survey import Machine
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step plans for each host, or once for the cluster, or both. ``serial`` hosts go one at a time."""
+
+    name: str
+    for_host: Callable[[Machine], Planned] | None = None
+    for_cluster: Callable[[World], Planned] | None = None
+    serial: bool = False
+
+
+def _plan_recovery(machine: Machine) -> Planned:
+    """A change that a crash cut short was never probed, so its host goes back before it goes on."""
+    if machine.survey.unfinished:
+        summary = f"restore the files of an interrupted change ({'; '.join(machine.survey.unfinished)})"
+        yield Change(summary, "", [Recover()], Disruption.RESTART, ["The rest is planned once this is done."])
+
+
+RECOVER = Step("recover", _plan_recovery)
+STEPS = {
+    step.name: step
+    for step in (
+        Step("toolkit", toolkit.plan),
+        Step("runtime", runtime.plan),
+        Step("images", images.plan, images.plan_push),
+        Step("labels", for_cluster=labels.plan),
+        Step("device_plugin", for_cluster=workloads.plan_device_plugin),
+        Step("extender", for_cluster=workloads.plan_extender),
+        Step("scheduler", scheduler.plan, serial=True),
+        Step("gateway", for_cluster=workloads.plan_gateway),
+    )
+}
+VERIFY = "verify"
+
+
+def names(only: Sequence[str]) -> set[str]:
+    """The steps named, each perhaps in a list with commas."""
+    found = {name.strip().replace("-", "_") for given in only for name in given.split(",")}
+    for name in sorted(found - {*STEPS, VERIFY}):
+        raise InputError(f"There is no step '{name}'. The steps are: {', '.join([*STEPS, VERIFY])}.")
+    return found
+
+
+def select(only: Sequence[str] = ()) -> list[Step]:
+    """The steps named, in their own order. None named means all."""
+    return [step for name, step in STEPS.items() if not only or name in names(only)]
+
+
+def plan_host(step: Step, machine: Machine) -> Plan:
+    try:
+        if step is not RECOVER:
+            support.check(machine)
+        return _gather(step.for_host(machine) if step.for_host else (), step.name, machine.name)
+    except GpuwrightError as error:
+        raise type(error)(f"{machine.name}: {error}") from None
+
+
+def plan_cluster(step: Step, world: World) -> Plan:
+    return _gather(step.for_cluster(world) if step.for_cluster else (), step.name, None)
+
+
+def _gather(planned: Iterable[Change | Note], step: str, host: str | None) -> Plan:
+    plan = Plan()
+    for item in planned:
+        if isinstance(item, Change):
+            plan.changes.append(replace(item, step=step, host=item.host or host))
+        else:
+            plan.notes.append(replace(item, step=step, host=item.host or host))
+    return plan

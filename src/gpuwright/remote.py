@@ -1,0 +1,122 @@
+"""Calling :mod:`gpuwright.host` on a host, through whichever engine holds the connection."""
+
+import base64
+import functools
+import json
+import shlex
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any, Protocol
+
+from gpuwright.errors import GpuwrightError, InputError, UnreachableError
+from gpuwright.redact import redact
+
+Json = dict[str, Any]
+
+# Ubuntu's needrestart would otherwise restart other people's services after an installation.
+APT_ENVIRONMENT = {"NEEDRESTART_SUSPEND": "1"}
+APT_LOCK_SECONDS = 300
+
+# In import order.
+_MODULES = (
+    "system",
+    "files",
+    "journal",
+    "apt",
+    "daemons",
+    "guard",
+    "containers",
+    "kubectl",
+    "survey",
+    "main",
+)
+_MARKER = "gpuwright-reply:"
+_OLD_PYTHON = "gpuwright-old-python:"
+
+# Any Python can parse this, so that an old one is named and not met with a syntax error.
+_LOADER = f"""\
+import base64, json, sys, types, zlib
+if sys.version_info < (3, 8):
+    sys.exit("{_OLD_PYTHON}" + sys.version.split()[0])
+message = json.loads(zlib.decompress(base64.b64decode(sys.stdin.readline())))
+for name, source in message["modules"]:
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__path__ = []
+    exec(compile(source, name, "exec"), module.__dict__)
+print("\\n{_MARKER}" + json.dumps(module.serve(message["operation"], message["request"])))
+"""
+
+
+@dataclass(frozen=True)
+class Output:
+    code: int
+    out: str
+    err: str
+
+
+class Shell(Protocol):
+    """What an engine provides for each host. All methods act as root."""
+
+    def run(self, command: str, stdin: bytes) -> Output:
+        """Run a shell command, or raise :class:`UnreachableError`."""
+
+    def upload(self, source: Path, destination: str) -> None:
+        """Copy a local file to the host."""
+
+    def install(self, pins: Sequence[str]) -> None:
+        """Install ``name=version`` packages with the engine's own step, under :data:`APT_ENVIRONMENT`."""
+
+
+@functools.cache
+def _sources() -> list[tuple[str, str]]:
+    package = resources.files("gpuwright.host")
+    modules = [(f"gpuwright.host.{name}", (package / f"{name}.py").read_text("utf-8")) for name in _MODULES]
+    return [("gpuwright", ""), ("gpuwright.host", ""), *modules]
+
+
+@dataclass(frozen=True)
+class Remote:
+    """One host. Requests travel on standard input, so no secret shows in its process list."""
+
+    name: str
+    shell: Shell
+    python: str = "python3"
+
+    def call(self, operation: str, request: Json) -> Json:
+        message = json.dumps({"modules": _sources(), "operation": operation, "request": request})
+        command = shlex.join([*shlex.split(self.python), "-I", "-S", "-B", "-c", _LOADER])
+        output = self.shell.run(command, base64.b64encode(zlib.compress(message.encode(), 1)) + b"\n")
+        _, marker, reply = output.out.rpartition(_MARKER)
+        if not marker:
+            raise self._explain(output)
+        try:
+            answer, _ = json.JSONDecoder().raw_decode(reply)
+        except ValueError:
+            raise UnreachableError(f"{self.name}: the connection broke in the middle of a reply.") from None
+        if "error" in answer:
+            raise GpuwrightError(f"{self.name}: {redact(answer['error'])}")
+        result: Json = answer["result"]
+        return result
+
+    def _explain(self, output: Output) -> GpuwrightError:
+        text = (output.err.strip() or output.out.strip())[-1500:]
+        if _OLD_PYTHON in text:
+            version = text.rpartition(_OLD_PYTHON)[2].split()[0]
+            return InputError(
+                f"{self.name}: its Python is {version}, and gpuwright needs 3.8 or later. "
+                "Install one, and name it in ansible_python_interpreter."
+            )
+        if output.code == 127 or "command not found" in text:
+            return InputError(
+                f"{self.name}: {text}. gpuwright needs sudo (unless it logs in as root) and Python 3.8 or "
+                "later, as python3 or named in ansible_python_interpreter."
+            )
+        if "sudo" in text and ("password" in text or "authentication" in text.lower()):
+            return GpuwrightError(
+                f"{self.name}: sudo wants a password, and got none or a wrong one. "
+                "Set ansible_become_password, or pass --ask-become-pass."
+            )
+        return GpuwrightError(f"{self.name}: the command ended with status {output.code}: {redact(text)}")

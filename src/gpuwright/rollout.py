@@ -1,0 +1,55 @@
+"""Waiting for a DaemonSet's or a Deployment's new pods, and saying why they do not come."""
+
+import time
+
+from gpuwright import pods
+from gpuwright.cluster import Cluster, poll
+from gpuwright.errors import GpuwrightError
+from gpuwright.objects.common import KubeObject
+from gpuwright.plan import drift
+from gpuwright.plan.model import AwaitPods
+from gpuwright.redact import redact
+
+# How long a pod may be missing, unschedulable or without its image before waiting is given up.
+_PATIENCE_SECONDS = 120
+_CRASHES = 3
+
+
+def workload_pods(cluster: Cluster, workload: KubeObject) -> list[KubeObject]:
+    selector = ",".join(
+        f"{key}={value}" for key, value in workload["spec"]["selector"]["matchLabels"].items()
+    )
+    return cluster.get("pods", "--namespace", workload["metadata"]["namespace"], "--selector", selector)
+
+
+def wait(cluster: Cluster, wanted: AwaitPods, timeout: float) -> None:
+    stamp, problem = drift.stamp_of(wanted.workload["spec"]["template"]), ""
+    last_progress, fewest = time.monotonic(), len(wanted.nodes or [None])
+
+    def done() -> bool | None:
+        nonlocal problem, last_progress, fewest
+        current = [pod for pod in workload_pods(cluster, wanted.workload) if drift.stamp_of(pod) == stamp]
+        by_place = {pod["spec"].get("nodeName") if wanted.nodes is not None else None: pod for pod in current}
+        places = wanted.nodes if wanted.nodes is not None else [None]
+        late = {place: by_place.get(place) for place in places if not _is_ready(by_place.get(place))}
+        if not late:
+            return True
+        if len(late) < fewest or any(pod and _is_starting(pod) for pod in late.values()):
+            last_progress, fewest = time.monotonic(), len(late)
+        problem = "\n".join(
+            f"  {place or 'its pod'}: {pods.why_not_running(pod) if pod else 'no pod was created'}"
+            for place, pod in list(late.items())[:5]
+        )
+        crashing = any(pod and pods.restarts(pod) >= _CRASHES for pod in late.values())
+        return False if crashing or time.monotonic() - last_progress > _PATIENCE_SECONDS else None
+
+    if not poll(done, timeout):
+        raise GpuwrightError(f"{drift.title(wanted.workload)} did not become ready:\n{redact(problem)}")
+
+
+def _is_ready(pod: KubeObject | None) -> bool:
+    return pod is not None and pods.is_ready(pod)
+
+
+def _is_starting(pod: KubeObject) -> bool:
+    return pods.container_state(pod, "waiting").get("reason") == "ContainerCreating"

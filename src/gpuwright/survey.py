@@ -1,0 +1,175 @@
+"""What is asked of hosts and of the cluster, and the typed answers that planning works from."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from gpuwright import smi
+from gpuwright.edits.scheduler import SCHEDULER_CONFIG
+from gpuwright.errors import InputError
+from gpuwright.inventory.model import Target
+from gpuwright.objects.common import KubeObject
+from gpuwright.settings import Settings
+
+TOOLKIT_PACKAGES = (
+    "libnvidia-container1",
+    "libnvidia-container-tools",
+    "nvidia-container-toolkit-base",
+    "nvidia-container-toolkit",
+)
+NVIDIA_DOCKER2 = "nvidia-docker2"
+KEYRING = "/usr/share/keyrings/nvidia-container-toolkit-keyring.gpg"
+# The name under which our image is loaded onto nodes. The domain is reserved, so nothing can be pulled.
+LOCAL_REPOSITORY = "gpuwright.invalid/gpuwright"
+
+HOST_REQUEST = {
+    "smi": smi.QUERY,
+    "smi_timeout": smi.TIMEOUT_SECONDS,
+    "packages": [*TOOLKIT_PACKAGES, NVIDIA_DOCKER2],
+    "keyring": KEYRING,
+    "scheduler_config": SCHEDULER_CONFIG,
+    "image_repository": LOCAL_REPOSITORY,
+}
+
+
+class _Facts(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Smi(_Facts):
+    code: int
+    output: str
+
+
+class Package(_Facts):
+    version: str
+    held: bool = False
+
+
+class Kubelet(_Facts):
+    endpoint: str
+    cgroup_driver: str
+    manifest_folder: str | None
+    name_override: str | None
+    root: str
+
+
+class Docker(_Facts):
+    kind: Literal["docker"] = "docker"
+    argv: list[str]
+    program: str
+    unit: str | None
+    config: str
+    address: str
+    error: str | None = None
+    runtimes: list[str] = []
+    default_runtime: str | None = None
+    live_restore: bool = False
+    running_containers: int = 0
+    images: list[str] = []
+
+
+class Containerd(_Facts):
+    kind: Literal["containerd"] = "containerd"
+    program: str
+    unit: str | None
+    config: str
+    address: str
+    version: tuple[int, int] | None
+    # That of the running daemon; None where the host has no crictl to ask with.
+    default_runtime: str | None
+    kill_mode: str
+    images: list[str]
+
+
+class HostSurvey(_Facts):
+    hostname: str
+    machine_id: str
+    system_uuid: str
+    addresses: list[str]
+    architecture: str
+    os: dict[str, str]
+    distribution: str | None
+    smi: Smi
+    pci_cards: int
+    packages: dict[str, Package]
+    apt_sources: list[str]
+    kubelet: Kubelet | None
+    kubelet_stopped: bool
+    docker: Docker | None
+    docker_installed: bool
+    containerd: Containerd | None
+    manifests: list[str]
+    scheduler_running: bool
+    unfinished: list[str]
+    # In base64, so that a survey can travel as JSON.
+    files: dict[str, str]
+    unreadable: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A host of the inventory, with what was found on it."""
+
+    target: Target
+    survey: HostSurvey
+
+    @property
+    def name(self) -> str:
+        return self.target.name
+
+    @property
+    def settings(self) -> Settings:
+        return self.target.settings
+
+    @cached_property
+    def reading(self) -> smi.Reading:
+        reading = smi.parse(self.survey.smi.code, self.survey.smi.output)
+        if reading.fault is None and len(reading.cards) < self.survey.pci_cards:
+            evidence = (
+                f"the PCI bus has {self.survey.pci_cards} cards, and nvidia-smi lists {len(reading.cards)}"
+            )
+            return smi.Reading(reading.cards, smi.Fault.LOST_CARD, evidence)
+        return reading
+
+    @property
+    def is_gpu(self) -> bool:
+        if self.target.gpu is not None:
+            return self.target.gpu
+        return bool(self.reading.cards or self.survey.pci_cards)
+
+    @property
+    def is_gpu_node(self) -> bool:
+        return self.is_gpu and self.survey.kubelet is not None
+
+    @property
+    def kubelet_runtime(self) -> Docker | Containerd | None:
+        """The runtime that the kubelet really uses, whatever else is installed."""
+        if self.survey.kubelet is None:
+            return None
+        return self.survey.docker if "docker" in self.survey.kubelet.endpoint else self.survey.containerd
+
+    @cached_property
+    def files(self) -> Mapping[str, bytes]:
+        return {path: base64.b64decode(content) for path, content in self.survey.files.items()}
+
+    def file(self, path: str) -> bytes | None:
+        """A surveyed file's bytes, or None where the host has none."""
+        if path in self.survey.unreadable:
+            raise InputError(self.survey.unreadable[path])
+        return self.files.get(path)
+
+
+class ClusterSurvey(_Facts):
+    nodes: list[KubeObject]
+    namespaces: list[str]
+    # Those with our ownership label.
+    objects: list[KubeObject]
+    # Every DaemonSet's namespace, name and images, to recognise another device plugin by.
+    daemon_sets: list[dict[str, Any]]
+    # Whether the operator's registry holds our image; None where images are loaded over SSH.
+    image_pushed: bool | None = None

@@ -1,0 +1,79 @@
+"""The kinds of value that settings have, checked so that each stays data in a file or a command."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
+
+
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"expected {expected}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a whole number, not yes or no")
+    return value
+
+
+def absolute_path(value: str) -> str:
+    if not value.startswith("/"):
+        raise ValueError("expected an absolute path")
+    return value.rstrip("/")
+
+
+def as_list(value: Any) -> Any:
+    """Take a list as an INI inventory or a person writes it: JSON, one item, or items with commas."""
+    if isinstance(value, str):
+        return [item for item in re.split(r"[\s,\[\]\"']+", value) if item]
+    return (
+        [item.strip() if isinstance(item, str) else item for item in value]
+        if isinstance(value, list)
+        else value
+    )
+
+
+def as_text_mapping(value: Any) -> Any:
+    """Docker takes only strings as option values, where YAML makes numbers and booleans."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except ValueError:
+            raise ValueError('expected a mapping, such as {"max-size": "100m"}') from None
+    if not isinstance(value, Mapping):
+        return value
+    return {key: json.dumps(item) if isinstance(item, int | float) else item for key, item in value.items()}
+
+
+_NO_SLASH = AfterValidator(lambda value: value.rstrip("/"))
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
+Number = Annotated[int, BeforeValidator(_not_boolean)]
+Url = Annotated[str, _NO_SLASH, _matching(r"https?://[\w.~%!&*+,;=:@/\[\]-]+", "an http or https URL")]
+Version = Annotated[
+    str,
+    BeforeValidator(lambda value: f"{value}-1" if re.fullmatch(r"\d+\.\d+\.\d+", str(value)) else str(value)),
+    _matching(r"\d[\w.~+:]*-[\w.~+]+", "a package version, such as 1.17.8-1"),
+]
+Fingerprint = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value).replace(" ", "").upper().removeprefix("0X")),
+    _matching(r"[0-9A-F]{40}", "40 hexadecimal digits"),
+]
+Image = Annotated[
+    str, _matching(r"[a-zA-Z0-9][\w.:/-]*(?<!/)(@sha256:[0-9a-f]{64})?", "an image, such as host/name:tag")
+]
+Registry = Annotated[
+    str,
+    _NO_SLASH,
+    _matching(r"[\w.-]+(:\d+)?(/[a-z0-9._-]+)*", "a registry and path, such as host:5000/team"),
+]
+Label = Annotated[str, _matching(_DNS_LABEL, "up to 63 lower-case letters, digits and inner hyphens")]
+NodeName = Annotated[str, _matching(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", "a Node's name, in lower case")]

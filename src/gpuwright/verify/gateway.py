@@ -1,0 +1,76 @@
+"""The gateway starts a kernel pod on a share, and runs a line in it."""
+
+import json
+import secrets
+import uuid
+from importlib import resources
+
+from gpuwright import pods, rollout, smi
+from gpuwright.host.system import tail
+from gpuwright.objects import gateway
+from gpuwright.settings import Settings
+from gpuwright.sharing.usage import cluster_usage
+from gpuwright.survey import ClusterSurvey
+from gpuwright.verify.hosts import SMI_COMMAND, expect_only
+from gpuwright.verify.model import Failed, Skipped
+from gpuwright.verify.trials import Trials
+
+
+def check(settings: Settings, survey: ClusterSurvey, trials: Trials) -> str:
+    cluster, space = trials.cluster, settings.namespace
+    deployments = [
+        item
+        for item in survey.objects
+        if (item["kind"], item["metadata"]["name"]) == ("Deployment", gateway.NAME)
+    ]
+    found = rollout.workload_pods(cluster, deployments[0]) if deployments else []
+    ready = [pod["metadata"]["name"] for pod in found if pods.is_ready(pod)]
+    if not ready:
+        raise Failed(
+            "gateway",
+            f"its pod: {pods.why_not_running(found[0])}" if found else "it has no pod. Run gpuwright apply.",
+        )
+    _require_room(settings.kernel_gpu_mem, trials)
+
+    kernel_id, number = str(uuid.uuid4()), secrets.randbelow(10**6)
+    line = (
+        f"import json, os, subprocess; print(json.dumps([{number} ** 2, "
+        f"os.environ.get('NVIDIA_VISIBLE_DEVICES'), *subprocess.getstatusoutput({SMI_COMMAND[-1]!r})]))"
+    )
+    arguments = [
+        f"{gateway.NAME}.{space}.svc:{gateway.PORT}",
+        gateway.KERNEL,
+        kernel_id,
+        line,
+        str(trials.timeout),
+    ]
+    script = (resources.files("gpuwright.gateway") / "probe.py").read_text("utf-8")
+    with trials.owning(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"kernel-{kernel_id}", "namespace": space}}
+    ):
+        command = ["exec", "--stdin", "--namespace", space, ready[0], "--", "python", "-", *arguments]
+        output = cluster.run(*command, stdin=script, timeout=trials.timeout + 240)
+    if output.code != 0:
+        raise Failed("gateway", f"cannot run a client in its pod: {tail(output.err, 4)}")
+    report = json.loads(output.out.splitlines()[-1])
+    if "error" in report:
+        raise Failed("gateway", report["error"])
+    try:
+        square, card, code, listing = json.loads(report["printed"])
+    except ValueError:
+        square = None
+    if square != number**2:
+        raise Failed("gateway", f"the kernel gave a wrong answer: {report['printed'][:200]!r}")
+    expect_only(card, smi.parse(code, listing), "device_plugin")
+    return f"a kernel pod on {settings.kernel_gpu_mem} GiB of one card ran a line; the token is required"
+
+
+def _require_room(units: int, trials: Trials) -> None:
+    nodes, residents = trials.cluster.nodes_and_pods()
+    cordoned = {node["metadata"]["name"] for node in nodes if node["spec"].get("unschedulable")}
+    usages = cluster_usage(nodes, residents)
+    if not any(card.total >= units for usage in usages for card in usage.cards):
+        raise Failed("gateway", f"no shared card has the {units} GiB that gpuwright_kernel_gpu_mem asks for")
+    cards = [card for usage in usages if usage.name not in cordoned for card in usage.cards]
+    if not any(card.healthy and card.free >= units for card in cards):
+        raise Skipped(f"the cluster is full: no card has {units} GiB free for a kernel")

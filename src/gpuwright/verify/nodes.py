@@ -1,0 +1,154 @@
+"""The checks that run pods on one GPU node."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import resources
+
+from gpuwright import names, pods, smi
+from gpuwright.cluster import poll
+from gpuwright.errors import InputError
+from gpuwright.host.system import tail
+from gpuwright.objects import sharing, verify
+from gpuwright.objects.common import NAME_LABEL, KubeObject
+from gpuwright.plan import labels
+from gpuwright.plan.nodes import name_of
+from gpuwright.sharing.usage import NodeUsage, cluster_usage
+from gpuwright.survey import ClusterSurvey, Machine
+from gpuwright.verify.hosts import SMI_COMMAND, expect_only
+from gpuwright.verify.model import Failed, Report, Skipped
+from gpuwright.verify.trials import SCHEDULING_SECONDS, Trials, layer_of_refusal, require_booking
+
+_UNITS = 1
+_PLUGIN_SECONDS = 90
+_REPORT = "gpuwright-report:"
+
+
+@dataclass
+class NodeChecks:
+    machine: Machine
+    cluster: ClusterSurvey
+    trials: Trials
+
+    def run(self, report: Report) -> None:
+        host, settings = self.machine.name, self.machine.settings
+        report.run("shared_pod", host, settings.simulated, self.shared_pod, after="driver")
+        blocker = "driver" if report.failed("driver", host) else "shared_pod"
+        report.run("oversized_pod", host, settings.simulated, self.oversized_pod, after=blocker)
+        report.run("ordinary_pod", host, False, self.ordinary_pod)
+        simulated = settings.simulated or settings.tensorflow_device != "GPU"
+        report.run("tensorflow", host, simulated, self.tensorflow, after=blocker)
+
+    @cached_property
+    def node(self) -> str:
+        try:
+            return name_of(self.machine, self.cluster.nodes)
+        except InputError as error:
+            raise Failed("labels", str(error)) from None
+
+    def shared_pod(self) -> str:
+        self._require_room()
+        done = self.trials.run(self.node, self.machine.settings.cuda_image, SMI_COMMAND, _UNITS)
+        booked = done.pod["metadata"]["annotations"][names.BOOKED_CARD]
+        expect_only(booked, smi.parse(done.code, done.log), "device_plugin")
+        index = done.pod["metadata"]["annotations"][names.CARD_INDEX]
+        return f"a pod that the extender booked on card {index} sees that card alone"
+
+    def oversized_pod(self) -> str:
+        """One unit more than any card has, which a node with several cards does have in total."""
+        units = max(card.total for card in self._usage().cards) + 1
+        with self.trials.pod(self.node, self.machine.settings.cuda_image, ["true"], units) as name:
+
+            def judged() -> KubeObject | None:
+                pod = self.trials.read(name)
+                return pod if pods.condition(pod, "PodScheduled") else None
+
+            pod = poll(judged, SCHEDULING_SECONDS)
+        if pod is None:
+            raise Failed("scheduler", f"no scheduler looked at the pod in {SCHEDULING_SECONDS} s")
+        if pod["spec"].get("nodeName"):
+            require_booking(pod)
+            raise Failed("extender", f"a pod of {units} GiB was placed, though no card is that large")
+        if layer_of_refusal(pod) == "extender":
+            raise Failed("extender", pods.why_not_running(pod))
+        return f"a pod of {units} GiB, more than any one card, stays Pending"
+
+    def ordinary_pod(self) -> str:
+        self._require_schedulable(self.trials.cluster.get("node", self.node)[0])
+        done = self.trials.run(self.node, self.machine.settings.cuda_image, ["true"], 0)
+        if done.code != 0:
+            raise Failed(
+                "runtime", f"a pod without a share ended with status {done.code}: {tail(done.log, 3)}"
+            )
+        return "a pod without a share is placed and runs"
+
+    def tensorflow(self) -> str:
+        self._require_room()
+        settings = self.machine.settings
+        kind = settings.tensorflow_device
+        script = (resources.files("gpuwright.verify") / "tensorflow_trial.py").read_text("utf-8")
+        done = self.trials.run(self.node, settings.tensorflow_image, ["python3", "-c", script, kind], _UNITS)
+        return judge_tensorflow(kind, done.code, done.log)
+
+    def _require_schedulable(self, node: KubeObject) -> None:
+        if not pods.is_ready(node):
+            raise Failed("kubelet", f"the Node {self.node} is not Ready")
+        if node["spec"].get("unschedulable"):
+            raise Skipped(f"the Node {self.node} is cordoned")
+
+    def _require_room(self) -> None:
+        usage = self._usage()
+        if not any(card.healthy for card in usage.cards):
+            raise Failed("device_plugin", "the device plugin reports every card as unhealthy")
+        if not any(card.healthy and card.free >= _UNITS for card in usage.cards):
+            raise Skipped(f"the node is full: {usage.booked} of {usage.total} GiB are booked")
+
+    def _usage(self) -> NodeUsage:
+        """Who holds the node's cards, once a device plugin that has just started offers them."""
+        if not labels.shareable(self.machine):
+            raise Skipped("no card of this host reports its memory, so none is shared")
+        cluster, on_node = self.trials.cluster, f"--field-selector=spec.nodeName={self.node}"
+
+        def offered() -> NodeUsage | None:
+            nodes, residents = cluster.get_each(("node", self.node), ("pods", "--all-namespaces", on_node))
+            self._require_schedulable(nodes[0])
+            if nodes[0]["metadata"]["labels"].get(names.SHARE_LABEL) != "true":
+                raise Failed(
+                    "labels", f"the Node lacks the label {names.SHARE_LABEL}=true. Run gpuwright apply."
+                )
+            if not any(item["metadata"]["name"] == sharing.DEVICE_PLUGIN for item in self.cluster.objects):
+                raise Failed("device_plugin", "the device plugin is not rolled out. Run gpuwright apply.")
+            usages = cluster_usage(nodes, residents)
+            return (
+                usages[0]
+                if usages and nodes[0]["status"]["allocatable"].get(names.GPU_MEM, "0") != "0"
+                else None
+            )
+
+        if (usage := poll(offered, _PLUGIN_SECONDS)) is None:
+            selector = f"--selector={NAME_LABEL}={sharing.DEVICE_PLUGIN}"
+            plugins = cluster.get("pods", "--namespace", verify.NAMESPACE, selector, on_node)
+            why = f"its pod: {pods.why_not_running(plugins[0])}" if plugins else "it has no pod there"
+            raise Failed("device_plugin", f"the Node offers no {names.GPU_MEM}; {why}")
+        return usage
+
+
+def judge_tensorflow(kind: str, code: int, log: str) -> str:
+    """Read the outcome of :mod:`gpuwright.verify.tensorflow_trial`."""
+    lines = [line.removeprefix(_REPORT) for line in log.splitlines() if line.startswith(_REPORT)]
+    if code != 0 or not lines:
+        raise Failed("tensorflow", f"TensorFlow ended with status {code}:\n{tail(log, 6)}")
+    report = json.loads(lines[-1])
+    devices = ", ".join(name.rpartition("device:")[2] for name in report["devices"])
+    if "ran_on" not in report:
+        said = [line for line in log.splitlines() if "cuda" in line.lower()][-2:]
+        raise Failed(
+            "tensorflow",
+            f"TensorFlow {report['version']} finds no {kind}; its devices are: {devices}. The image may lack "
+            "CUDA libraries, or need a newer driver." + "".join(f"\n{line[:300]}" for line in said),
+        )
+    if f"device:{kind}:" not in report["ran_on"]:
+        raise Failed("tensorflow", f"the product was computed on {report['ran_on']}, not on the {kind}")
+    if report["wrong"]:
+        raise Failed("tensorflow", f"{report['wrong']} elements of a matrix product on the {kind} are wrong")
+    return f"TensorFlow {report['version']} lists {devices}, and multiplies matrices right on the {kind}"

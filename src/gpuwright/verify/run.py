@@ -1,0 +1,77 @@
+"""Which checks run where, and in what order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuwright import parallel
+from gpuwright.fleet import NO_CLUSTER, Fleet
+from gpuwright.objects import verify as objects
+from gpuwright.plan import drift, steps
+from gpuwright.plan.model import Change
+from gpuwright.verify import gateway
+from gpuwright.verify.hosts import verify_host
+from gpuwright.verify.model import ALL_CHECKS, HOST_CHECKS, POD_CHECKS, Report, Skipped
+from gpuwright.verify.nodes import NodeChecks
+from gpuwright.verify.trials import Trials
+
+# Nodes tried at once. All their kubectl calls share one SSH connection, and sshd allows ten sessions.
+_NODES_AT_ONCE = 8
+# With only some steps run, a check is due when the last step that it needs is among them.
+_COMPLETED_BY = {"runtime": HOST_CHECKS, "scheduler": POD_CHECKS, "gateway": ("gateway",)}
+
+
+@dataclass(frozen=True)
+class Scope:
+    hosts: Sequence[str]
+    checks: tuple[str, ...] = ALL_CHECKS
+
+
+def scope_of(fleet: Fleet, changes: Sequence[Change], ran: Sequence[steps.Step]) -> Scope:
+    """What to verify after these changes."""
+    inventory = fleet.inventory
+    touched = {change.host for change in changes}
+    wide = any(host is None or inventory.targets[host].control_plane for host in touched)
+    checks = {"driver", *(check for step in ran for check in _COMPLETED_BY.get(step.name, ()))}
+    if not wide:
+        checks.discard("gateway")
+    if fleet.cluster and not drift.owned_by("extender", fleet.cluster_survey().objects):
+        checks &= set(HOST_CHECKS)  # A first run under --limit, which has not reached the control plane.
+    hosts = [name for name in inventory.selected if wide or name in touched]
+    return Scope(hosts, tuple(check for check in ALL_CHECKS if check in checks))
+
+
+def verify(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
+    parallel.all_of(hosts, lambda name: verify_host(fleet, name, report))
+    verify_cluster(fleet, hosts, report)
+
+
+def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
+    """The checks with pods. ``report`` already holds those of the hosts."""
+    if set(report.wanted) <= set(HOST_CHECKS):
+        return
+    machines = [fleet.machine(name) for name in hosts if name in fleet.surveys]
+    nodes = {machine.name: machine for machine in machines if machine.is_gpu_node}
+    if fleet.cluster is None:
+        for name, machine in nodes.items():
+            report.run("shared_pod", name, machine.settings.simulated, _no_cluster)
+        return
+    inventory, survey = fleet.inventory, fleet.cluster_survey()
+    has_class = any(drift.title(item) == drift.title(objects.priority_class()) for item in survey.objects)
+    with Trials(fleet.cluster, inventory.settings.pod_timeout, has_class) as trials:
+        parallel.all_of(
+            nodes, lambda name: NodeChecks(nodes[name], survey, trials).run(report), _NODES_AT_ONCE
+        )
+
+        def try_gateway() -> str:
+            for check in report.checks:  # A kernel could land on that node, and fail for the same cause.
+                if check.status == "failed" and check.name in ("driver", "shared_pod"):
+                    raise Skipped(f"{check.name} failed on {check.host}")
+            return gateway.check(inventory.settings, survey, trials)
+
+        if inventory.settings.gateway and inventory.covers_cluster:
+            simulated = any(target.settings.simulated for target in inventory.targets.values())
+            report.run("gateway", None, simulated, try_gateway)
+
+
+def _no_cluster() -> str:
+    raise Skipped(NO_CLUSTER)

@@ -1,0 +1,145 @@
+"""Running test pods, and taking them away again."""
+
+import contextlib
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from gpuwright import names, pods
+from gpuwright.cluster import Cluster, poll
+from gpuwright.errors import GpuwrightError
+from gpuwright.objects import verify
+from gpuwright.objects.common import COMPONENT_LABEL, KubeObject
+from gpuwright.plan import drift
+from gpuwright.verify.model import Failed, Skipped
+
+# How long the scheduler may take, and how long it may keep refusing a pod that ought to fit.
+SCHEDULING_SECONDS = 90
+_REFUSAL_SECONDS = 30
+_FULL = ("Too many pods", "Insufficient cpu", "Insufficient memory")
+_OURS = f"{names.OWNER_LABEL}={names.OWNER},{COMPONENT_LABEL}=verify"
+
+
+@dataclass(frozen=True)
+class Finished:
+    pod: KubeObject
+    code: int
+    log: str
+
+
+class Trials:
+    """The test pods of one run. Leaving the ``with`` block deletes any that an interruption left."""
+
+    def __init__(self, cluster: Cluster, timeout: int, has_class: bool) -> None:
+        self.cluster, self.timeout, self.has_class = cluster, timeout, has_class
+        self.alive: dict[str, KubeObject] = {}
+
+    def __enter__(self) -> "Trials":
+        # Those of a run that was killed. Younger ones may belong to a run that is going on.
+        found = self.cluster.get("pods", "--namespace", verify.NAMESPACE, "--selector", _OURS)
+        if expired := [
+            drift.reference(pod) for pod in found if _age(pod) > pod["spec"]["activeDeadlineSeconds"]
+        ]:
+            self.cluster.delete(expired)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.alive:
+            self.cluster.delete(list(self.alive.values()))
+
+    @contextlib.contextmanager
+    def owning(self, pod: KubeObject) -> Iterator[None]:
+        """Delete this pod afterwards, and wait until it is gone and its share is free."""
+        name = pod["metadata"]["name"]
+        self.alive[name] = drift.reference(pod)
+        try:
+            yield
+        finally:
+            self.cluster.delete([self.alive[name]])
+            del self.alive[name]
+
+    @contextlib.contextmanager
+    def pod(self, node: str, image: str, command: Sequence[str], units: int) -> Iterator[str]:
+        name = f"{verify.NAME}-{uuid.uuid4().hex[:8]}"
+        pod = verify.trial_pod(
+            name, node, image, command, units=units, deadline=self.timeout + 60, has_class=self.has_class
+        )
+        with self.owning(pod):
+            try:
+                self.cluster.create(pod)
+            except GpuwrightError as error:
+                raise Failed("admission", f"the cluster refused the test pod: {error}") from None
+            yield name
+
+    def read(self, name: str) -> KubeObject:
+        for pod in self.cluster.get("pod", name, "--namespace", verify.NAMESPACE):
+            return pod
+        raise Skipped("something deleted the test pod; a pod of higher priority may have needed its room")
+
+    def run(self, node: str, image: str, command: Sequence[str], units: int) -> Finished:
+        """Run a pod to its end."""
+        with self.pod(node, image, command, units) as name:
+            start = time.monotonic()
+            pod = poll(lambda: _ended(self.read(name), time.monotonic() - start), self.timeout)
+            if pod is None:
+                raise Failed(
+                    "kubelet",
+                    f"the pod did not end in {self.timeout} s: {pods.why_not_running(self.read(name))}",
+                )
+            code = pods.container_state(pod, "terminated")["exitCode"]
+            return Finished(
+                pod, code, self.cluster.must("logs", "--namespace", verify.NAMESPACE, "--tail=200", name)
+            )
+
+
+def _age(pod: KubeObject) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])).total_seconds()
+
+
+def _ended(pod: KubeObject, waited: float) -> KubeObject | None:
+    """The pod once its container has run; None while there is hope."""
+    why = pods.why_not_running(pod)
+    if not pod["spec"].get("nodeName"):
+        _judge_wait(pod, why, waited)
+        return None
+    if names.GPU_MEM in pod["spec"]["containers"][0]["resources"].get("limits", {}):
+        require_booking(pod)
+    waiting, ended = pods.container_state(pod, "waiting"), pods.container_state(pod, "terminated")
+    if waiting.get("reason") in pods.IMAGE_FAULTS:
+        raise Failed("registry", why)
+    if waiting.get("reason") in ("CreateContainerError", "RunContainerError"):
+        raise Failed("runtime", why)
+    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+        raise Failed("runtime", why)
+    if pod["status"].get("reason") == "UnexpectedAdmissionError":
+        raise Failed("device_plugin", why)
+    if pod["status"]["phase"] == "Failed" and not ended:
+        raise Failed("kubelet", why)
+    return pod if ended else None
+
+
+def require_booking(pod: KubeObject) -> None:
+    if names.BOOKED_CARD not in pod["metadata"].get("annotations", {}):
+        raise Failed(
+            "scheduler",
+            "the scheduler placed a sharing pod without asking the extender, so cards can be overbooked. "
+            "Run gpuwright apply.",
+        )
+
+
+def _judge_wait(pod: KubeObject, why: str, waited: float) -> None:
+    refused = pods.condition(pod, "PodScheduled").get("status") == "False"
+    if refused and any(reason in why for reason in _FULL):
+        raise Skipped(f"the node is full: {why}")
+    if waited > (_REFUSAL_SECONDS if refused else SCHEDULING_SECONDS):
+        raise Failed(layer_of_refusal(pod), f"the pod was not placed: {why}")
+
+
+def layer_of_refusal(pod: KubeObject) -> str:
+    scheduled = pods.condition(pod, "PodScheduled")
+    broken = scheduled.get("reason") == "SchedulerError" or names.EXTENDER_PATH in scheduled.get(
+        "message", ""
+    )
+    return "extender" if broken else "scheduler"
