@@ -52,9 +52,9 @@ def edit_containerd(
     hosts: dict[str, TomlDocument] = {}
     for config in views:
         notes += config.notes()
-        notes += _add_runtime(config, wanted.systemd_cgroup)
         if wanted.default_runtime:
             notes += _make_default(config, wanted.replace_default_runtime)
+        notes += _add_runtime(config, wanted.systemd_cgroup)
         if wanted.registry_mirrors:
             notes += _add_mirrors(config, wanted.registry_mirrors, files, hosts)
 

@@ -15,7 +15,7 @@ _SLIPS = {
     "/": "JSON has no comments",
     "'": "JSON takes double quotes, not single ones",
     **dict.fromkeys("\u201c\u201d\u2018\u2019", "typographic quotes in place of plain double quotes"),
-    **dict.fromkeys("\u00a0\u3000\u200b\ufeff", "an invisible character in place of a plain space"),
+    "`": "a Markdown code fence",
     **dict.fromkeys("\uff0c\uff1a", "full-width punctuation"),
     "": "the file ends too early",
 }
@@ -36,14 +36,16 @@ def _skip(source: Source, offset: int) -> int:
 
 
 def _unexpected(source: Source, offset: int, cause: str) -> InputError:
-    return source.error(offset, _SLIPS.get(source.text[offset : offset + 1], cause))
+    return source.syntax_error(offset, _SLIPS.get(source.text[offset : offset + 1], cause))
 
 
 def _value(source: Source, start: int, depth: int) -> Node:
     if source.text.startswith(("{", "["), start):
         return _container(source, start, depth)
     if not _SCALAR_START.match(source.text, start):
-        raise _unexpected(source, start, "expected a JSON value")
+        raise _unexpected(
+            source, start, "expected a JSON value, such as text in double quotes or a finite number"
+        )
     try:
         value, end = _DECODER.raw_decode(source.text, start)
     except json.JSONDecodeError as error:

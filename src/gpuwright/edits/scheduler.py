@@ -159,7 +159,7 @@ def _edit_configuration(
     blank = not config.data
     notes = set_version(config, version, ours)
     if ours or blank:
-        carry_flags(pod, config, version)
+        notes += carry_flags(pod, config, version)
     else:
         notes += carry_kubeconfig(pod, config)
 

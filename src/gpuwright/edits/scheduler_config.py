@@ -11,6 +11,7 @@ _GROUP = "kubescheduler.config.k8s.io"
 # The first and last minor release of Kubernetes 1 that reads each version, oldest first.
 _VERSIONS = {"v1beta1": (19, 22), "v1beta2": (22, 27), "v1beta3": (23, 28), "v1": (25, 999)}
 _INSECURE_SERVING = ("healthzBindAddress", "metricsBindAddress")
+_INSECURE_PORT = 10251
 _LAST_INSECURE_SERVING = (1, 22)
 
 
@@ -77,18 +78,17 @@ def set_version(config: Document, version: tuple[int, int], ours: bool) -> list[
     return [f"{config.source.path} moves to {best}."]
 
 
-def carry_flags(pod: SchedulerPod, config: Document, version: tuple[int, int]) -> None:
+def carry_flags(pod: SchedulerPod, config: Document, version: tuple[int, int]) -> list[str]:
     """Write into the file what the flags say, since --config makes the scheduler ignore them."""
     for flag, (keys, convert) in _CARRIED.items():
         if (value := _converted(pod, flag, convert)) is not None:
             config.set(keys, value)
 
-    port, address = _converted(pod, "port", int), _converted(pod, "address", str)
-    if version <= _LAST_INSECURE_SERVING and (port is not None or address):
-        # Left out, these would open the unauthenticated port that --port=0 had closed.
-        host = f"[{address}]" if ":" in (address or "") else address or "0.0.0.0"
+    notes = []
+    if version <= _LAST_INSECURE_SERVING and (address := _insecure_address(pod)):
         for key in _INSECURE_SERVING:
-            config.set([key], f"{host}:{10251 if port is None else port}")
+            config.set([key], address)
+        notes.append(f"With --config, this scheduler serves health and metrics without TLS on {address}.")
 
     profile: dict[str, Any] = {}
     if name := _converted(pod, "scheduler-name", str):
@@ -103,6 +103,18 @@ def carry_flags(pod: SchedulerPod, config: Document, version: tuple[int, int]) -
             "--algorithm-provider has no equivalent in a configuration file",
             "Express it as a profile in a file given by --config, and remove the flag.",
         )
+    return notes
+
+
+def _insecure_address(pod: SchedulerPod) -> str | None:
+    port, host = _converted(pod, "port", int), _converted(pod, "address", str)
+    if port == 0:
+        # A file cannot keep the unauthenticated port closed, and by default opens it on every interface.
+        return f"127.0.0.1:{_INSECURE_PORT}"
+    if not port and not host:
+        return None
+    host = f"[{host}]" if ":" in (host or "") else host or "0.0.0.0"
+    return f"{host}:{port or _INSECURE_PORT}"
 
 
 def carry_kubeconfig(pod: SchedulerPod, config: Document) -> list[str]:

@@ -12,6 +12,7 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
 
 LINE_END = re.compile(r"\r\n|\n|\r")
+_INVISIBLE = re.compile(r"[\u00a0\u200b\u3000\ufeff]")
 FIX_SYNTAX = "Fix the file before its daemon restarts and reads it again."
 
 # Start, end, and the text to put between them.
@@ -30,6 +31,13 @@ class Source:
         """An error at a position. Callers quote no values in it, since these files hold passwords."""
         lines = LINE_END.split(self.text[:offset])
         return InputError(f"{self.path} line {len(lines)}, column {len(lines[-1]) + 1}: {cause}. {advice}")
+
+    def syntax_error(self, offset: int, cause: str) -> InputError:
+        """A parser's complaint, unless a character that cannot be seen is the likelier cause."""
+        previous_line = self.line_start(max(self.line_start(offset) - 2, 0))
+        if found := _INVISIBLE.search(self.text, previous_line, offset + 1):
+            return self.error(found.start(), "an invisible character in place of a plain space")
+        return self.error(offset, cause)
 
     def too_deep(self, offset: int) -> InputError:
         return self.error(offset, f"nested over {MAX_DEPTH} deep", "Check that this is the right file.")

@@ -45,7 +45,9 @@ def read_toml(source: Source) -> dict[str, Any]:
         if cause.startswith(("Cannot ", "Duplicate ")):
             start = source.line_start(offset) + len(source.margin(offset))
             raise source.error(start, "duplicate key or table", "Merge the two entries into one.") from None
-        raise source.error(offset, f"not valid TOML: {cause[:1].lower()}{cause[1:]}") from None
+        if source.text.startswith("\r", offset) and source.newline == "\r":
+            raise source.error(offset, "lines end in a bare CR", "Save the file with LF line ends.") from None
+        raise source.syntax_error(offset, f"not valid TOML: {cause[:1].lower()}{cause[1:]}") from None
     except ValueError:
         raise source.error(0, "a number is too long") from None
 

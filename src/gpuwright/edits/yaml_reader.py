@@ -55,7 +55,7 @@ def read_yaml(source: Source) -> Node:
         offset = mark.index if mark else 0
         tab = source.text.startswith("\t", offset)
         cause = "a tab where YAML needs spaces" if tab else f"not valid YAML: {error.problem}"
-        raise source.error(offset, cause) from None
+        raise source.syntax_error(offset, cause) from None
     except ReaderError as error:
         raise source.error(error.position, "a control character") from None
     except (AssertionError, OverflowError, ValueError):

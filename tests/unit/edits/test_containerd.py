@@ -178,6 +178,8 @@ def test_encodings_and_line_ends():
         ("version = 2\npassword = hunter2", "line 2, column 12: not valid TOML"),
         ("version = 2\n[plugins.cri.containerd.runtimes.nvidia]", "line 2, column 1: .*version 1 name"),
         (f"[{CRI}]", "line 1, column 1: .*version = 2"),
+        ("version =\u00a02", "line 1, column 10: an invisible character"),
+        ("version = 2\r[debug]\r", "bare CR"),
         ("version = 3", "containerd 1.7 cannot read"),
         ("version = 9", "version 9"),
         ('version = "hunter2"', "version must be a whole number"),

@@ -56,6 +56,7 @@ def test_refuses_an_edit_that_an_alias_would_spread():
         ("a: &a [*a]", "an alias"),
         ("a: hunter2\x01", "line 1, column 11: a control character"),
         ("a: 1\n---\nb: 1", "line 3, column 1: a second YAML document"),
+        ("a:\u00a0x\nb: 1", "line 1, column 3: an invisible character"),
         ("? [a]\n: b", "not plain text"),
         ("hunter2", "expected a mapping"),
         pytest.param("a: " + "[" * 200, "nested over 64 deep", id="deep"),

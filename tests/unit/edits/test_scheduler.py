@@ -125,7 +125,7 @@ def test_carries_the_flags_that_config_silences():
     assert config["clientConnection"] == {"kubeconfig": "/k", "qps": 75.5}
     assert (config["enableProfiling"], config["leaderElection"]) == (False, {"leaderElect": False})
     assert config["profiles"] == [{"schedulerName": "s"}]
-    assert config["healthzBindAddress"] == config["metricsBindAddress"] == "0.0.0.0:0"
+    assert config["healthzBindAddress"] == config["metricsBindAddress"] == "127.0.0.1:10251"
 
 
 def test_our_file_follows_an_upgrade():
