@@ -31,7 +31,9 @@ def form(state: State, progress: Progress) -> None:
     admin = first.execute("cat /etc/kubernetes/admin.conf").stdout
     inside = f"{state.address(first.spec.name)}:{API_PORT}"
     write(state.run / "kubeconfig", admin.replace(inside, f"127.0.0.1:{state.api_port}"), 0o600)
-    kubectl(state, "replace", "-f", "-", stdin=render("coredns.yaml").encode())
+    kubectl(state, "apply", "-f", "-", stdin=render("coredns.yaml").encode())
+    # A pod that has already mounted kubeadm's Corefile would crash on it for a minute.
+    kubectl(state, "delete", "pods", "--namespace=kube-system", "--selector=k8s-app=kube-dns", "--wait=false")
 
     progress("Joining the nodes")
     join = first.execute("kubeadm token create --print-join-command").stdout.strip().removeprefix("kubeadm ")

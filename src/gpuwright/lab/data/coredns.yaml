@@ -14,3 +14,26 @@ data:
             pods insecure
         }
     }
+---
+# Early releases of kubeadm 1.21 do not grant this.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: lab-coredns
+rules:
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: lab-coredns
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: lab-coredns
+subjects:
+  - kind: ServiceAccount
+    name: coredns
+    namespace: kube-system
