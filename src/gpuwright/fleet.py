@@ -16,6 +16,15 @@ from gpuwright.plan.model import Note, Plan, World
 from gpuwright.remote import Remote, Shell
 from gpuwright.survey import HOST_REQUEST, ClusterSurvey, HostSurvey, Machine
 
+NO_CLUSTER = (
+    "There is no way into a cluster: the inventory has no control_plane group and no gpuwright_kubeconfig."
+)
+
+
+def new_run_id() -> str:
+    """Marks the journal entries of one run, and sorts by time."""
+    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:6]}"
+
 
 class Fleet:
     """Each host and the cluster are surveyed once, and again only after a change has touched them."""
@@ -26,11 +35,12 @@ class Fleet:
         shell_for: Callable[[str], Shell],
         surveys: Mapping[str, HostSurvey] | None = None,
         run: str | None = None,
+        ways_in: Sequence[str] | None = None,
     ) -> None:
         self.inventory = inventory
         self.surveys = dict(surveys or {})
-        # Marks the journal entries of this run, and sorts by time.
-        self.run = run or f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:6]}"
+        self.run = run or new_run_id()
+        self._ways_in = ways_in or inventory.ways_in
         self._shell_for = shell_for
         self._cluster_survey: ClusterSurvey | None = None
         self._cluster_lock = threading.Lock()
@@ -61,8 +71,9 @@ class Fleet:
         settings = self.inventory.settings
         if settings.kubeconfig and settings.kube_context:
             return Cluster.through_kubeconfig(settings.kubeconfig, settings.kube_context)
-        names = sorted(self.inventory.control_planes, key=lambda name: name not in self.inventory.selected)
-        return Cluster.through_hosts([self.remote(name) for name in names]) if names else None
+        if not self.inventory.control_planes:
+            return None
+        return Cluster.through_hosts([self.remote(name) for name in self._ways_in])
 
     def required_cluster(self) -> Cluster:
         if self.cluster is None:
@@ -111,8 +122,3 @@ class Fleet:
         if not self.inventory.limited and not any(machine.is_gpu for machine in machines):
             raise InputError("No GPU host: the gpu group is empty, or no host has an NVIDIA card.")
         return plan
-
-
-NO_CLUSTER = (
-    "There is no way into a cluster: the inventory has no control_plane group and no gpuwright_kubeconfig."
-)

@@ -73,11 +73,10 @@ def apply(
                     {"changes": [change.as_json() for change in done], "checks": [], "error": str(error)}
                 )
             raise
-        scope = verification.Scope([], ())
         if steps.VERIFY in steps.names(only or ()):
             scope = verification.Scope(runner.fleet.inventory.selected)
-        elif done:
-            scope = verification.scope_of(runner.fleet, done, wanted)
+        else:
+            scope = verification.scope_of(runner.fleet, {change.host for change in done}, wanted)
         with output.Activity() as activity:
             report = Report(scope.checks, activity.check)
             verification.verify(runner.fleet, scope.hosts, report)

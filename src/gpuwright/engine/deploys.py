@@ -31,8 +31,8 @@ def site() -> None:
     session = _queue(wanted)
 
     def verify_changes() -> None:
-        if session.done:
-            _verify(session, verification.scope_of(session.converger.fleet, session.done, wanted))
+        touched = {change.host for change in session.done}
+        _verify(session, verification.scope_of(session.converger.fleet, touched, wanted))
 
     _call(operations.once, session, verify_changes, name=steps.VERIFY, _if=lambda: bool(session.done))
 

@@ -164,9 +164,9 @@ def _detached(work: Callable[[], Json]) -> Json:
     os.close(writer)
     with open(reader) as pipe:
         text = pipe.read()
-    answer = (
-        json.loads(text) if text else {"error": "the change was killed. The next run restores the original."}
-    )
+    if not text:
+        raise Failure("the change was killed. The next run restores the original.")
+    answer = json.loads(text)
     if "error" in answer:
         raise Failure(answer["error"])
     result: Json = answer["result"]

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,7 +44,8 @@ class Login:
 
 def variable_names() -> set[str]:
     """The inventory variables that bear on a login."""
-    connection_loader.get("ssh", class_only=True)  # Loading a plugin registers its options.
+    with warnings.catch_warnings(action="ignore"):  # The plugin imports ciphers that are deprecated.
+        connection_loader.get("ssh", class_only=True)  # Loading a plugin registers its options.
     become_loader.get("sudo", class_only=True)
     general = {"ansible_connection", "ansible_become", "ansible_become_method", "ansible_python_interpreter"}
     config = constants.config

@@ -12,6 +12,9 @@ GPU_GROUP = "gpu"
 CONTROL_PLANE_GROUPS = ("control_plane", "kube_control_plane", "kube-master", "kube_master")
 WORKER_GROUPS = ("kube_node", "kube-node")
 
+BYTE_ORDER_MARK = "starts with a byte order mark, which Ansible misreads. Save it as UTF-8 without one."
+NO_HOSTS = "The inventory has no host in the groups control_plane and gpu."
+
 
 @dataclass(frozen=True)
 class Target:
@@ -43,6 +46,11 @@ class Inventory:
     @property
     def control_planes(self) -> list[str]:
         return [name for name, target in self.targets.items() if target.control_plane]
+
+    @property
+    def ways_in(self) -> list[str]:
+        """The control planes to reach the cluster through, the selected ones first."""
+        return sorted(self.control_planes, key=lambda name: name not in self.selected)
 
     @property
     def limited(self) -> bool:
@@ -81,15 +89,15 @@ def build(
     """Check the settings of every host with a role. ``variables`` holds theirs, already templated."""
     for name in (*groups, *groups["all"]):
         if "\ufeff" in name or "\0" in name:
-            raise InputError("The inventory starts with a byte order mark. Save it as UTF-8 without one.")
+            raise InputError(f"The inventory {BYTE_ORDER_MARK}")
     by_host = roles(groups)
     if not by_host:
-        raise InputError("The inventory has no host in the groups control_plane and gpu.")
+        raise InputError(NO_HOSTS)
     settings = share_cluster_settings(
         {name: Settings.from_variables(name, variables[name]) for name in by_host}
     )
     targets = {
-        name: Target(name, control_plane, gpu, settings[name], _python(variables[name]))
+        name: Target(name, control_plane, gpu, settings[name], python_of(variables[name]))
         for name, (control_plane, gpu) in by_host.items()
     }
     selected = tuple(name for name in targets if limit is None or name in limit)
@@ -98,7 +106,7 @@ def build(
     return Inventory(targets, selected)
 
 
-def _python(variables: Mapping[str, Any]) -> str:
+def python_of(variables: Mapping[str, Any]) -> str:
     named = str(variables.get("ansible_python_interpreter") or "auto").strip()
     return "python3" if named.startswith("auto") else named
 

@@ -1,13 +1,12 @@
 """Which checks run where, and in what order."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from gpuwright import parallel
 from gpuwright.fleet import NO_CLUSTER, Fleet
 from gpuwright.objects import verify as objects
 from gpuwright.plan import drift, steps
-from gpuwright.plan.model import Change
 from gpuwright.verify import gateway
 from gpuwright.verify.hosts import verify_host
 from gpuwright.verify.model import ALL_CHECKS, HOST_CHECKS, POD_CHECKS, Report, Skipped
@@ -26,10 +25,11 @@ class Scope:
     checks: tuple[str, ...] = ALL_CHECKS
 
 
-def scope_of(fleet: Fleet, changes: Sequence[Change], ran: Sequence[steps.Step]) -> Scope:
-    """What to verify after these changes."""
+def scope_of(fleet: Fleet, touched: Collection[str | None], ran: Sequence[steps.Step]) -> Scope:
+    """What to verify after changes to these hosts, where None stands for the cluster."""
+    if not touched:
+        return Scope([], ())
     inventory = fleet.inventory
-    touched = {change.host for change in changes}
     wide = any(host is None or inventory.targets[host].control_plane for host in touched)
     checks = {"driver", *(check for step in ran for check in _COMPLETED_BY.get(step.name, ()))}
     if not wide:

@@ -1,0 +1,37 @@
+---
+namespace: gpuwright
+name: platform
+version: 0.1.0
+readme: README.md
+description: Turn the GPU machines of a Kubernetes cluster into a shared GPU platform.
+authors:
+  - The gpuwright maintainers
+license:
+  - Apache-2.0
+tags:
+  - infrastructure
+  - linux
+  - kubernetes
+  - gpu
+  - nvidia
+# Galaxy requires this key, and the project has no public home to name.
+repository: https://gpuwright.invalid
+# The collection is roles/, playbooks/ and plugins/, with the core in src/ and the manual.
+build_ignore:
+  - .*
+  - "*.tar.gz"
+  - "*/__pycache__"
+  - benchmarks
+  - build
+  - deploy_scripts
+  - dist
+  - molecule
+  - playbooks/roles
+  - pyproject.toml
+  - requirements.txt
+  - roles/survey/action_plugins
+  - scripts
+  - src/gpuwright/cli
+  - src/gpuwright/engine
+  - src/gpuwright/lab
+  - tests

@@ -1,0 +1,10 @@
+---
+- name: Check the inventory
+  hosts: localhost
+  gather_facts: false
+  tags: [always]
+  tasks:
+    - name: Stop if Ansible could not read it
+      ansible.builtin.import_role:
+        name: survey
+        tasks_from: inventory

@@ -1,0 +1,12 @@
+---
+- name: Check the inventory
+  ansible.builtin.import_playbook: check_inventory.yml
+
+- name: Roll out the device plugin
+  hosts: all
+  gather_facts: false
+  vars:
+    survey_preflight: true
+  roles:
+    - role: device_plugin
+      tags: [device_plugin]

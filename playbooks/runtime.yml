@@ -1,0 +1,12 @@
+---
+- name: Check the inventory
+  ansible.builtin.import_playbook: check_inventory.yml
+
+- name: Add the nvidia runtime to Docker and containerd
+  hosts: all
+  gather_facts: false
+  vars:
+    survey_preflight: true
+  roles:
+    - role: runtime
+      tags: [runtime]

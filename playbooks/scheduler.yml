@@ -1,0 +1,12 @@
+---
+- name: Check the inventory
+  ansible.builtin.import_playbook: check_inventory.yml
+
+- name: Point each kube-scheduler at the extender
+  hosts: all
+  gather_facts: false
+  vars:
+    survey_preflight: true
+  roles:
+    - role: scheduler
+      tags: [scheduler]

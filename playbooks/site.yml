@@ -1,0 +1,29 @@
+---
+- name: Check the inventory
+  ansible.builtin.import_playbook: check_inventory.yml
+
+- name: Make a shared GPU platform
+  hosts: all
+  gather_facts: false
+  vars:
+    survey_preflight: true
+    verify_only_changes: true
+  roles:
+    - role: toolkit
+      tags: [toolkit]
+    - role: runtime
+      tags: [runtime]
+    - role: images
+      tags: [images]
+    - role: labels
+      tags: [labels]
+    - role: device_plugin
+      tags: [device_plugin]
+    - role: extender
+      tags: [extender]
+    - role: scheduler
+      tags: [scheduler]
+    - role: gateway
+      tags: [gateway]
+    - role: verify
+      tags: [verify]

@@ -1,0 +1,12 @@
+---
+- name: Check the inventory
+  ansible.builtin.import_playbook: check_inventory.yml
+
+- name: Install NVIDIA's container toolkit on the GPU hosts
+  hosts: all
+  gather_facts: false
+  vars:
+    survey_preflight: true
+  roles:
+    - role: toolkit
+      tags: [toolkit]

@@ -1,0 +1,18 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+argument_specs:
+  main:
+    short_description: Roll out the device plugin.
+    options:
+      gpuwright_base_image:
+        description: The Python image that ours is built on. The controller fetches it.
+        type: str
+        default: docker.io/library/python:3.13.7-slim-trixie
+      gpuwright_image_registry:
+        description: A registry and path to push our image to, instead of loading it onto each node over
+          SSH.
+        type: str
+      gpuwright_kubelet_dir:
+        description: The kubelet's root folder on GPU nodes.
+        type: str
+        default: /var/lib/kubelet

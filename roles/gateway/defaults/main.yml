@@ -1,0 +1,8 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+gpuwright_gateway: true  # noqa: var-naming[no-role-prefix]
+gpuwright_namespace: gpuwright  # noqa: var-naming[no-role-prefix]
+gpuwright_gateway_image: docker.io/elyra/enterprise-gateway:3.3.0  # noqa: var-naming[no-role-prefix]
+gpuwright_kernel_image: docker.io/elyra/kernel-tf-gpu-py:3.3.0  # noqa: var-naming[no-role-prefix]
+gpuwright_kernel_gpu_mem: 2  # noqa: var-naming[no-role-prefix]
+gpuwright_kernel_idle_timeout: 3600  # noqa: var-naming[no-role-prefix]

@@ -1,0 +1,17 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+argument_specs:
+  main:
+    short_description: Build gpuwright's image and get it onto the nodes.
+    options:
+      gpuwright_base_image:
+        description: The Python image that ours is built on. The controller fetches it.
+        type: str
+        default: docker.io/library/python:3.13.7-slim-trixie
+      gpuwright_wheelhouse:
+        description: A folder on the controller with our image's wheels, instead of pip's index.
+        type: str
+      gpuwright_image_registry:
+        description: A registry and path to push our image to, instead of loading it onto each node over
+          SSH.
+        type: str

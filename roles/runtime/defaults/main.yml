@@ -1,0 +1,8 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+gpuwright_health_timeout: 120  # noqa: var-naming[no-role-prefix]
+gpuwright_replace_default_runtime: false  # noqa: var-naming[no-role-prefix]
+gpuwright_registry_mirrors: []  # noqa: var-naming[no-role-prefix]
+gpuwright_docker_log_driver: null  # noqa: var-naming[no-role-prefix]
+gpuwright_docker_log_options: {}  # noqa: var-naming[no-role-prefix]
+gpuwright_allow_disruption: false  # noqa: var-naming[no-role-prefix]

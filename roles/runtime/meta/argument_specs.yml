@@ -1,0 +1,30 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+argument_specs:
+  main:
+    short_description: Add the nvidia runtime to Docker and containerd.
+    options:
+      gpuwright_health_timeout:
+        description: Seconds for a daemon to be healthy after a change, before the original is restored.
+        type: int
+        default: 120
+      gpuwright_replace_default_runtime:
+        description: Make nvidia the default even where another runtime than runc is the default now.
+        type: bool
+        default: false
+      gpuwright_registry_mirrors:
+        description: Mirrors of Docker Hub to add, for Docker and for the kubelet's containerd.
+        type: list
+        elements: str
+        default: []
+      gpuwright_docker_log_driver:
+        description: Docker's log driver. A change restarts Docker.
+        type: str
+      gpuwright_docker_log_options:
+        description: Docker's log options, such as max-size. A change restarts Docker.
+        type: dict
+        default: {}
+      gpuwright_allow_disruption:
+        description: Consent to a change that stops running containers. Without it, such a change is refused.
+        type: bool
+        default: false

@@ -1,0 +1,4 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+gpuwright_health_timeout: 120  # noqa: var-naming[no-role-prefix]
+gpuwright_extender_port: 10276  # noqa: var-naming[no-role-prefix]

@@ -1,0 +1,4 @@
+---
+- name: Check that the inventory was read
+  gpuwright:  # noqa: fqcn[action]
+    do: check_inventory

@@ -1,0 +1,41 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+argument_specs:
+  main:
+    short_description: Try every layer with real workloads.
+    options:
+      gpuwright_node_name:
+        description: The host's Node, where its identity and addresses do not settle that.
+        type: str
+      gpuwright_gateway:
+        description: Run the Jupyter gateway.
+        type: bool
+        default: true
+      gpuwright_namespace:
+        description: The namespace of the gateway and its kernels.
+        type: str
+        default: gpuwright
+      gpuwright_kernel_gpu_mem:
+        description: The share that each kernel books, in GiB.
+        type: int
+        default: 2
+      gpuwright_cuda_image:
+        description: The image in which nvidia-smi is tried.
+        type: str
+        default: docker.io/nvidia/cuda:12.8.1-base-ubuntu22.04
+      gpuwright_tensorflow_image:
+        description: The image in which TensorFlow is tried.
+        type: str
+        default: docker.io/tensorflow/tensorflow:2.20.0-gpu
+      gpuwright_tensorflow_device:
+        description: Where TensorFlow must compute. With CPU the check is marked simulated.
+        type: str
+        default: GPU
+      gpuwright_simulated:
+        description: The host's cards are simulated, so its results are marked so.
+        type: bool
+        default: false
+      verify_only_changes:
+        description: Verify only what this run has changed, unless the tag verify is given.
+        type: bool
+        default: false

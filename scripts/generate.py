@@ -1,0 +1,126 @@
+"""Write the files that follow from the settings model and pyproject.toml. With --check, only compare.
+
+Run it with .venv/bin/python.
+"""
+
+import sys
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpuwright.plan import steps
+from gpuwright.settings import PREFIX, Settings, describe
+
+ROOT = Path(__file__).resolve().parents[1]
+HEADER = "Written by scripts/generate.py. Edit {}, not this file."
+FROM_SETTINGS = HEADER.format("src/gpuwright/settings.py")
+# The command's own dependencies, which the roles do not import.
+NOT_FOR_ANSIBLE = ("ansible-core", "gevent", "paramiko", "pyinfra", "rich", "typer")
+# Options of a role itself, which steer the play and not the hosts.
+ROLE_OPTIONS = {
+    "survey": {"survey_preflight": "Plan every step of the play first, and stop on bad input."},
+    "verify": {
+        "verify_only_changes": "Verify only what this run has changed, unless the tag verify is given."
+    },
+}
+
+
+class Dumper(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, indentless=False)
+
+
+def as_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=Dumper, sort_keys=False, width=100)
+
+
+def default(name: str) -> Any:
+    value = Settings.model_fields[name].default
+    return list(value) if isinstance(value, tuple) else value
+
+
+def option(name: str) -> dict[str, Any]:
+    value = default(name)
+    kind = "str" if value is None else type(value).__name__
+    return {
+        "description": Settings.model_fields[name].description,
+        "type": kind,
+        **({"elements": "str"} if kind == "list" else {}),
+        **({} if value is None else {"default": value}),
+    }
+
+
+def role_files(role: str) -> Iterator[tuple[str, str]]:
+    """Settings that every step reads belong to the role survey, which every other depends on."""
+    names = [name for name in Settings.model_fields if role in (describe(name)["steps"] or ["survey"])]
+    own = ROLE_OPTIONS.get(role, {})
+    summary = yaml.safe_load((ROOT / "roles" / role / "meta/main.yml").read_text())["galaxy_info"][
+        "description"
+    ]
+    options = {PREFIX + name: option(name) for name in names}
+    options |= {name: {"description": text, "type": "bool", "default": False} for name, text in own.items()}
+    spec = {"argument_specs": {"main": {"short_description": summary, "options": options}}}
+    yield f"roles/{role}/meta/argument_specs.yml", f"---\n# {FROM_SETTINGS}\n{as_yaml(spec)}"
+    # The names are shared with the other engine, so they cannot start with the role's.
+    lines = [
+        f"{as_yaml({PREFIX + name: default(name)}).strip()}  # noqa: var-naming[no-role-prefix]"
+        for name in names
+    ]
+    lines += [f"{name}: false" for name in own]
+    yield (
+        f"roles/{role}/defaults/main.yml",
+        f"---\n# {FROM_SETTINGS}\n" + "".join(f"{line}\n" for line in lines),
+    )
+
+
+def settings_page() -> str:
+    def rows(cluster: bool) -> str:
+        return "".join(
+            f"| `{PREFIX}{name}` | {'none' if default(name) is None else f'`{as_yaml(default(name)).splitlines()[0]}`'} "
+            f"| {field.description} |\n"
+            for name, field in Settings.model_fields.items()
+            if describe(name)["cluster"] == cluster
+        )
+
+    head = "| Setting | Default | Meaning |\n|---|---|---|\n"
+    return (
+        f"<!-- {FROM_SETTINGS} -->\n# Settings\n\n"
+        "Settings are inventory variables, and none is required. An empty one has its default, and an unknown\n"
+        f"`{PREFIX}*` name is an error.\n\n"
+        f"## For each host\n\nThese can differ by group or host.\n\n{head}{rows(False)}\n"
+        "## For the cluster\n\nThese have one value. It can stand in any group; two different ones are an error.\n\n"
+        f"{head}{rows(True)}"
+    )
+
+
+def collection_requirements() -> str:
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    lines = [line for line in needed if not line.startswith(NOT_FOR_ANSIBLE)]
+    return f"# {HEADER.format('pyproject.toml')}\n" + "".join(f"{line}\n" for line in lines)
+
+
+def files() -> Iterator[tuple[str, str]]:
+    yield "docs/settings.md", settings_page()
+    yield "meta/requirements.txt", collection_requirements()
+    for role in ("survey", *steps.STEPS, steps.VERIFY):
+        yield from role_files(role)
+
+
+def main() -> None:
+    stale = {
+        name: text
+        for name, text in files()
+        if not (ROOT / name).exists() or (ROOT / name).read_text() != text
+    }
+    if "--check" in sys.argv:
+        sys.exit(f"Stale: {', '.join(stale)}. Run .venv/bin/python scripts/generate.py." if stale else 0)
+    for name, text in stale.items():
+        (ROOT / name).parent.mkdir(parents=True, exist_ok=True)
+        (ROOT / name).write_text(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""The inventory and the fleet as one Ansible task sees them."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from ansible.errors import AnsibleError
+
+from gpuwright.ansible_engine.shell import AnsibleShell
+from gpuwright.ansible_engine.store import Shelf
+from gpuwright.errors import InputError, UnreachableError
+from gpuwright.fleet import Fleet, new_run_id
+from gpuwright.inventory import model
+from gpuwright.inventory.reader import plain
+from gpuwright.remote import Shell
+from gpuwright.settings import is_setting
+from gpuwright.survey import HostSurvey
+
+_INTERPRETER = "ansible_python_interpreter"
+
+
+class Context:
+    def __init__(self, action: Any, task_vars: dict[str, Any]) -> None:
+        self.action, self.task_vars = action, task_vars
+        self.host = str(task_vars["inventory_hostname"])
+        self.check_mode = bool(action._task.check_mode)
+        self.groups: dict[str, list[str]] = plain(task_vars["groups"])
+        self.roles = model.roles(self.groups)
+        self.batch = [name for name in plain(task_vars["ansible_play_batch"]) if name in self.roles]
+
+    def own_variables(self) -> dict[str, Any]:
+        """The host's settings with those of the play and the role, which hostvars does not show."""
+        found = {}
+        for name in [name for name in self.task_vars if is_setting(name)]:
+            try:
+                found[str(name)] = plain(self.action._templar.template(self.task_vars[name]))
+            except AnsibleError as error:
+                raise InputError(f"{self.host}: {name}: {error}") from None
+        return found
+
+    def inventory_variables(self, host: str, settings: bool = True) -> dict[str, Any]:
+        variables: Mapping[str, Any] = self.task_vars["hostvars"][host]
+        names = [name for name in variables if name == _INTERPRETER or (settings and is_setting(name))]
+        return {str(name): plain(variables[name]) for name in names}
+
+    def read_inventory(self) -> None:
+        """Keep every host's variables for the tasks to come. Those in the play have left their own."""
+        own = Shelf("variables")
+        variables = {name: own.get(name) or self.inventory_variables(name) for name in self.roles}
+        Shelf("run").put("variables", variables)
+        Shelf("run").put("id", Shelf("run").get("id") or new_run_id())
+
+    @cached_property
+    def inventory(self) -> model.Inventory:
+        variables = Shelf("run").get("variables")
+        if self.host in self.roles:
+            variables[self.host] |= self.own_variables()
+        return model.build(self.groups, variables, self.batch)
+
+    def delegate(self) -> str:
+        """Where the cluster's tasks run: on a control plane, even one outside --limit, or on the controller."""
+        ways_in = self.inventory.ways_in
+        return ways_in[0] if ways_in and not self.inventory.settings.kubeconfig else "localhost"
+
+    def shell_for(self, name: str) -> Shell:
+        if name != (self.action._task.delegate_to or self.host):
+            raise UnreachableError(f"{name}: it has not been surveyed in this play.")
+        return AnsibleShell(name, self.action, self.task_vars)
+
+    def host_fleet(self) -> Fleet:
+        """A fleet that surveys this host anew, since other roles may have run on it meanwhile."""
+        return Fleet(self.inventory, self.shell_for, run=Shelf("run").get("id"))
+
+    def cluster_fleet(self) -> Fleet:
+        """A fleet with the hosts' latest surveys, and the delegate as its way into the cluster."""
+        shelf = Shelf("surveys")
+        surveys = {name: HostSurvey.model_validate(kept) for name in self.batch if (kept := shelf.get(name))}
+        return Fleet(self.inventory, self.shell_for, surveys, Shelf("run").get("id"), [self.delegate()])

@@ -1,0 +1,49 @@
+"""The core's view of the host that an Ansible task is connected to."""
+
+import shlex
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ansible.errors import AnsibleConnectionFailure, AnsibleError
+
+from gpuwright.errors import GpuwrightError, UnreachableError
+from gpuwright.host.system import tail
+from gpuwright.redact import redact
+from gpuwright.remote import APT_ENVIRONMENT, APT_LOCK_SECONDS, Output
+
+
+class AnsibleShell:
+    """Ansible's own connection and become plugins do the work, so all their options apply."""
+
+    def __init__(self, name: str, action: Any, task_vars: dict[str, Any]) -> None:
+        self._name, self._action, self._task_vars = name, action, task_vars
+        self._lock = threading.Lock()  # A connection keeps the state of one command at a time.
+
+    def run(self, command: str, stdin: bytes) -> Output:
+        try:
+            with self._lock:
+                result = self._action._low_level_execute_command(command, sudoable=True, in_data=stdin)
+        except AnsibleConnectionFailure as error:
+            raise UnreachableError(f"{self._name}: not reached: {error}") from None
+        except AnsibleError as error:
+            raise GpuwrightError(f"{self._name}: {error}") from None
+        return Output(result["rc"], result["stdout"], result["stderr"])
+
+    def upload(self, source: Path, destination: str) -> None:
+        output = self.run(f"cat > {shlex.quote(destination)}", source.read_bytes())
+        if output.code != 0:
+            raise GpuwrightError(f"{self._name}: cannot write {destination}: {output.err.strip()}")
+
+    def install(self, pins: Sequence[str]) -> None:
+        self._apt(name=list(pins), install_recommends=False, allow_downgrade=True, fail_on_autoremove=True)
+
+    def _apt(self, **arguments: Any) -> None:
+        task = self._action._task
+        task.environment = [*(task.environment or ()), APT_ENVIRONMENT]
+        result = self._action._execute_module(
+            "ansible.builtin.apt", {**arguments, "lock_timeout": APT_LOCK_SECONDS}, task_vars=self._task_vars
+        )
+        if result.get("failed"):
+            raise GpuwrightError(f"{self._name}: apt failed:\n{redact(tail(str(result.get('msg'))))}")
