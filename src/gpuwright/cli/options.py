@@ -57,7 +57,8 @@ class Hosts:
     def connect(self) -> Iterator["Runner"]:
         from gevent import monkey
 
-        monkey.patch_all()  # pyinfra's concurrency. It must come before anything imports ssl.
+        # pyinfra's concurrency. It must come before anything imports ssl. Names are resolved by ssh.
+        monkey.patch_all(dns=False)
         loaded = self.load()
 
         from gpuwright.engine.runner import Runner

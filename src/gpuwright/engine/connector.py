@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+import gevent
 from pyinfra.api.exceptions import InventoryError
 from pyinfra.api.output import echo
 from pyinfra.api.util import get_file_io
@@ -48,7 +49,13 @@ class OpenSSHConnector(BaseConnector):
 
     @staticmethod
     def make_names_data(name: str | None) -> Iterator[tuple[str, dict[str, Any], list[str]]]:
-        from gpuwright.inventory import reader
+        # As it is imported, Ansible provokes a socket error on purpose, which gevent would print.
+        hub = gevent.get_hub()
+        stream, hub.exception_stream = hub.exception_stream, None
+        try:
+            from gpuwright.inventory import reader
+        finally:
+            hub.exception_stream = stream
 
         try:
             yield from hosts_of(reader.load([name] if name else []))

@@ -54,7 +54,7 @@ def _docker_lags(docker: Docker, is_default: bool) -> bool:
     return NVIDIA not in docker.runtimes or (is_default and docker.default_runtime != NVIDIA)
 
 
-def daemon(machine: Machine, runtime: Docker | Containerd, verb: str, **expected: Any) -> dict[str, Any]:
+def daemon(machine: Machine, runtime: Docker | Containerd, verb: str, /, **expected: Any) -> dict[str, Any]:
     """How the host activates and probes a runtime."""
     described = runtime.model_dump(include={"kind", "unit", "program", "address", "config"})
     return {**described, "verb": verb, "timeout": machine.settings.health_timeout, **expected}
