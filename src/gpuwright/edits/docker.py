@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gpuwright.edits.docker_reload import RELOADED, needs_restart, spell_out_defaults
 from gpuwright.edits.dockerd_flags import Flag, parse_flags
 from gpuwright.edits.document import Document
 from gpuwright.edits.nvidia import BINARY, REPLACE_DEFAULT, RUNTIME, missing_mirrors
 from gpuwright.edits.source import decode
 from gpuwright.errors import InputError
 
+__all__ = ["DockerEdit", "DockerWanted", "edit_daemon_json", "needs_restart", "spell_out_defaults"]
+
 _STOCK_RUNTIMES = ("", "runc", "io.containerd.runc.v2")
-_RELOADED = {"runtimes", "default-runtime", "registry-mirrors"}
 # dockerd merges these with their flags. Any other option given both ways stops it.
 _MERGED = {"runtimes", "features"}
 _FIND_FLAG = "`systemctl cat docker` shows the unit or drop-in that sets it."
@@ -49,9 +51,9 @@ def edit_daemon_json(
     notes += _set_logging(document, flags, wanted)
 
     changed = {key for key in before | document.data if before.get(key) != document.data.get(key)}
-    needs_restart = not changed <= _RELOADED
+    restart = not changed <= RELOADED.keys()
     if changed and "runtimes" in flags and "runtimes" in document.data:
-        needs_restart = True
+        restart = True
         notes.append("A reload would drop the runtimes that --add-runtime gives, so Docker must restart.")
     if changed and original is not None and not decode(path, original).text.strip():
         notes.append(f"{path} was empty, which may be the trace of a failed write; it is read as {{}}.")
@@ -60,7 +62,7 @@ def edit_daemon_json(
         live_restore = flags["live-restore"].values[-1].lower() in ("true", "t", "1")
     else:
         live_restore = document.get(["live-restore"], bool)
-    return DockerEdit(document.render(), needs_restart, live_restore, (*notes, *document.notes()))
+    return DockerEdit(document.render(), restart, live_restore, (*notes, *document.notes()))
 
 
 def _refuse_clashes(document: Document, flags: Mapping[str, Flag]) -> None:
