@@ -75,6 +75,9 @@ class Document:
     def append(self, keys: Keys, item: Any) -> None:
         self.set(keys, [*self.get(keys, list), item])
 
+    def become(self, data: dict[str, Any]) -> None:
+        self.data = data
+
     @property
     def changed(self) -> bool:
         return self.data != (self._root.value or {})

@@ -21,6 +21,8 @@ _OLDEST = (1, 16)
 _FIRST_WITH_EXTENDERS = (1, 19)
 _FIRST_WITHOUT_POLICY = (1, 23)
 _FIRST_WITHOUT_PORT = (1, 24)
+# The flags that we remove, and the first scheduler that each one stops.
+FATAL_FROM = {_POLICY: _FIRST_WITHOUT_POLICY, "port": _FIRST_WITHOUT_PORT, "address": _FIRST_WITHOUT_PORT}
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,10 @@ def edit_scheduler(
     content = config.render()
     # The kubelet restarts a static pod when its manifest changes, and never for a mounted file.
     stamp = f"sha256-{hashlib.sha256(content).hexdigest()[:16]}"
-    pod.document.set(["metadata", "annotations", STAMP_ANNOTATION], stamp)
+    keys = ["metadata", "annotations", STAMP_ANNOTATION]
+    # A manifest that kubeadm has rebuilt from its record has no stamp, and that alone is worth no restart.
+    if config.changed or pod.document.changed or pod.document.get(keys, str):
+        pod.document.set(keys, stamp)
     notes += config.notes() + pod.document.notes()
     return SchedulerEdit(pod.document.render(), config.source.path, content, version, stamp, tuple(notes))
 

@@ -10,7 +10,7 @@ KIND = "KubeSchedulerConfiguration"
 _GROUP = "kubescheduler.config.k8s.io"
 # The first and last minor release of Kubernetes 1 that reads each version, oldest first.
 _VERSIONS = {"v1beta1": (19, 22), "v1beta2": (22, 27), "v1beta3": (23, 28), "v1": (25, 999)}
-_INSECURE_SERVING = ("healthzBindAddress", "metricsBindAddress")
+INSECURE_SERVING = ("healthzBindAddress", "metricsBindAddress")
 _INSECURE_PORT = 10251
 _LAST_INSECURE_SERVING = (1, 22)
 
@@ -73,7 +73,7 @@ def set_version(config: Document, version: tuple[int, int], ours: bool) -> list[
         )
     config.set(["apiVersion"], best)
     if version > _LAST_INSECURE_SERVING:
-        for key in _INSECURE_SERVING:
+        for key in INSECURE_SERVING:
             config.data.pop(key, None)
     return [f"{config.source.path} moves to {best}."]
 
@@ -86,7 +86,7 @@ def carry_flags(pod: SchedulerPod, config: Document, version: tuple[int, int]) -
 
     notes = []
     if version <= _LAST_INSECURE_SERVING and (address := _insecure_address(pod)):
-        for key in _INSECURE_SERVING:
+        for key in INSECURE_SERVING:
             config.set([key], address)
         notes.append(f"With --config, this scheduler serves health and metrics without TLS on {address}.")
 

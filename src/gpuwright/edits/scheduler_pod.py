@@ -5,12 +5,14 @@ import posixpath
 import re
 import shlex
 from dataclasses import dataclass
+from typing import Any
 
 from gpuwright.edits.document import Document, Keys
 from gpuwright.errors import InputError
 
+VOLUME = "gpuwright-scheduler"
+
 _PROGRAM = "kube-scheduler"
-_VOLUME = "gpuwright-scheduler"
 _TAG = re.compile(r":v?(\d{1,3})\.(\d{1,3})(?!\d)[^/:]*$")
 _IN_SCRIPT = re.compile(rf"(?:^|[\s/]){_PROGRAM}(?=\s|$)")
 # The next word of a shell command. It does not match at a pipe, a redirection or the end of the command.
@@ -47,6 +49,25 @@ class SchedulerPod:
             self.document.get([*container, "name"], str) == _PROGRAM,
             posixpath.basename(image).startswith(_PROGRAM),
         )
+
+    @property
+    def container(self) -> dict[str, Any]:
+        return self.document.get(self._container, dict)
+
+    @property
+    def volumes(self) -> list[dict[str, Any]]:
+        count = len(self.document.get(["spec", "volumes"], list))
+        return [self.document.get(["spec", "volumes", index], dict) for index in range(count)]
+
+    def mounted_names(self) -> set[str]:
+        """The volumes that any container mounts."""
+        get = self.document.get
+        return {
+            get(["spec", group, index, "volumeMounts", at, "name"], str)
+            for group in ("initContainers", "containers")
+            for index in range(len(get(["spec", group], list)))
+            for at in range(len(get(["spec", group, index, "volumeMounts"], list)))
+        }
 
     def version(self) -> tuple[int, int]:
         keys = [*self._container, "image"]
@@ -144,12 +165,14 @@ class SchedulerPod:
         volumes = ["spec", "volumes"]
         count = len(self.document.get(volumes, list))
         taken = {self.document.get([*volumes, index, "name"], str) for index in range(count)}
-        names = (_VOLUME, *(f"{_VOLUME}-{number}" for number in range(2, count + 2)))
-        name = next(name for name in names if name not in taken)
+        names = (VOLUME, *(f"{VOLUME}-{number}" for number in range(2, count + 2)))
+        self.add_volume(next(name for name in names if name not in taken), path)
+
+    def add_volume(self, name: str, path: str) -> None:
         self.document.append(
             [*self._container, "volumeMounts"], {"mountPath": path, "name": name, "readOnly": True}
         )
-        self.document.append(volumes, {"hostPath": {"path": path, "type": "File"}, "name": name})
+        self.document.append(["spec", "volumes"], {"hostPath": {"path": path, "type": "File"}, "name": name})
 
 
 def _script_words(script: _Word, program: tuple[int, int]) -> list[_Word]:

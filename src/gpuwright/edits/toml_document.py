@@ -3,11 +3,15 @@
 import copy
 import itertools
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any, TypeVar
 
 import tomlkit
 
-from gpuwright.edits.source import FIX_SYNTAX, Splice, decode
+from gpuwright.edits.source import FIX_SYNTAX, Source, Splice, decode
 from gpuwright.edits.toml_layout import Keys, Statement, read_toml, statements
 from gpuwright.errors import InputError
 
@@ -71,6 +75,51 @@ class TomlDocument:
             )
         self._source, self.data = edited, expected
 
+    def become(self, data: dict[str, Any], table: Keys = ()) -> None:
+        """Set and remove whatever makes ``table`` hold ``data``."""
+        present = self.get(table, dict)
+        for key, value in data.items():
+            if isinstance(value, dict) and isinstance(present.get(key), dict):
+                self.become(value, (*table, key))
+            elif key not in present or _canonical(present[key]) != _canonical(value):
+                self.set((*table, key), value)
+        for key in present:
+            if key not in data:
+                self.remove((*table, key))
+
+    def remove(self, keys: Keys) -> None:
+        """Delete a value or a whole table. A table with no header of its own goes with its last key."""
+        expected = parent = copy.deepcopy(self.data)
+        for key in keys[:-1]:
+            parent = parent[key]
+        del parent[keys[-1]]
+        for edited in self._removals(keys, expected):
+            with suppress(InputError):
+                data = read_toml(edited)
+                if _canonical(_pruned(data, keys)) == _canonical(_pruned(expected, keys)):
+                    self._source, self.data = edited, data
+                    return
+        raise self.error(
+            keys, f"{_dotted(keys)} cannot be removed without changing other values", "Remove it by hand."
+        )
+
+    def _removals(self, keys: Keys, expected: dict[str, Any]) -> Iterator[Source]:
+        """The file without ``keys``, in the ways to try, the gentlest first."""
+        source = self._source
+        existing = statements(source)
+        for item in existing:
+            if not item.is_header and len(item.keys) < len(keys) and keys[: len(item.keys)] == item.keys:
+                old = source.text[item.value_start : item.end].replace("\r\n", "\n")
+                with suppress(KeyError, ValueError):
+                    parsed: Any = tomlkit.value(old)
+                    del reduce(getitem, keys[len(item.keys) : -1], parsed)[keys[-1]]
+                    yield source.spliced([(item.value_start, item.end, parsed.as_string())])
+                # tomlkit can leave a stray comma in an inline table that has dotted keys.
+                anew = _literal(reduce(getitem, item.keys, expected))
+                yield source.spliced([(item.value_start, item.end, anew)])
+                return
+        yield source.spliced(_erasure(source, item) for item in existing if item.keys[: len(keys)] == keys)
+
     def _splice(self, keys: Keys, value: Any) -> Splice:
         source, table = self._source, keys[:-1]
         existing = statements(source)
@@ -119,6 +168,25 @@ class TomlDocument:
             if header.is_header and not item.is_header:
                 return self._source.margin(item.start).removeprefix(self._source.margin(header.start))
         return "  "
+
+
+def _erasure(source: Source, item: Statement) -> Splice:
+    """Take out a statement's lines, and the blank one above a header. A comment after it stays."""
+    text, end = source.text, source.line_end(item.end)
+    if comment := text[item.end : end].lstrip():
+        return item.start, end - len(comment), ""
+    start = source.line_start(item.start)
+    if item.is_header and text.endswith("\n" + source.newline, 0, start):
+        start -= len(source.newline)
+    return start, text.find("\n", end) + 1 or len(text), ""
+
+
+def _pruned(data: dict[str, Any], keys: Keys) -> dict[str, Any]:
+    """Without the empty tables along ``keys``."""
+    if not keys or not isinstance(data.get(keys[0]), dict):
+        return data
+    inner = _pruned(data[keys[0]], keys[1:])
+    return data | {keys[0]: inner} if inner else {key: item for key, item in data.items() if key != keys[0]}
 
 
 def _shared(one: Keys, other: Keys) -> int:

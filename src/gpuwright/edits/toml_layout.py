@@ -9,6 +9,9 @@ from gpuwright.edits.source import MAX_DEPTH, Source
 
 Keys = tuple[str, ...]
 
+# Every edit parses the whole file again. containerd's full default configuration has about a thousand.
+MAX_WORDS = 10_000
+
 _TOKEN = re.compile(
     r'''"""(?:\\.|[^\\])*?(?:"{3,5}|\\?\Z)|"(?:\\.|[^"\\\n])*"?'''
     r"""|'''.*?(?:'{3,5}|\Z)|'[^'\n]*'?"""
@@ -33,7 +36,7 @@ class Statement:
 
 
 def read_toml(source: Source) -> dict[str, Any]:
-    _check_depth(source)
+    _check_limits(source)
     try:
         return tomllib.loads(source.text)
     except tomllib.TOMLDecodeError as error:
@@ -52,15 +55,19 @@ def read_toml(source: Source) -> dict[str, Any]:
         raise source.error(0, "a number is too long") from None
 
 
-def _check_depth(source: Source) -> None:
+def _check_limits(source: Source) -> None:
     """Before parsing, because the parser recurses on brackets and is quadratic in a key's dots."""
-    brackets = dots = 0
+    brackets = dots = words = 0
     for token in _TOKEN.finditer(source.text):
         text = token[0]
         brackets += (text in "[{") - (text in "]}")
         dots = 0 if text in "=,\n" else dots + (text == ".")
         if brackets + dots > MAX_DEPTH:
             raise source.too_deep(token.start())
+        words += text[0] not in "]}=.,\n#"
+        if words > MAX_WORDS:
+            cause = f"over {MAX_WORDS} keys and values"
+            raise source.error(token.start(), cause, "Check that this is the right file.")
 
 
 def statements(source: Source) -> list[Statement]:

@@ -1,7 +1,10 @@
 import difflib
 from pathlib import Path
 
+import yaml
 from hypothesis import HealthCheck, settings
+
+from gpuwright.edits.revert import revert
 
 DATA = Path(__file__).parent / "data"
 
@@ -13,3 +16,22 @@ seeded = settings(
 def changed_lines(before: bytes, after: bytes) -> list[str]:
     diff = difflib.unified_diff(before.decode().splitlines(), after.decode().splitlines(), n=0, lineterm="")
     return [line for line in list(diff)[2:] if not line.startswith("@@")]
+
+
+def regenerated(manifest: bytes, tag: str) -> bytes:
+    """A patched manifest as `kubeadm upgrade` writes it from the record."""
+    pod = yaml.safe_load(manifest)
+    del pod["metadata"]["annotations"]
+    container = pod["spec"]["containers"][0]
+    container["image"] = f"registry.k8s.io/kube-scheduler:{tag}"
+    container["command"][1:] = sorted(container["command"][1:])
+    for items in (container["volumeMounts"], pod["spec"]["volumes"]):
+        items.sort(key=lambda item: item["name"])
+    return yaml.safe_dump(pod).encode()
+
+
+def reverted(path: str, before: bytes | None, after: bytes, current: bytes) -> bytes | None:
+    """The reverted file, once a second run is seen to change nothing."""
+    once = revert(path, before, after, current)
+    assert revert(path, before, after, once) == once
+    return once

@@ -188,6 +188,7 @@ def test_encodings_and_line_ends():
         pytest.param("a = " + "[" * 5000, "nested over 64 deep", id="deep"),
         pytest.param("a." * 5000 + "a = 1", "nested over 64 deep", id="dotted"),
         pytest.param("#" * (1 << 20) + "\n", "larger than 1 MiB", id="large"),
+        pytest.param("".join(f"[t{n}]\n" for n in range(60_000)), "over 10000 keys and values", id="many"),
     ],
 )
 def test_refuses_with_a_place_and_no_secret(original, message):

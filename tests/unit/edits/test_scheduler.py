@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gpuwright.edits.scheduler import SCHEDULER_CONFIG, configuration_paths, edit_scheduler
 from gpuwright.errors import InputError
 from gpuwright.objects.sharing import extender_entry
-from tests.unit.edits.support import DATA, changed_lines, seeded
+from tests.unit.edits.support import DATA, changed_lines, regenerated, seeded
 
 KUBEADM = (DATA / "kube-scheduler.yaml").read_bytes()
 ENTRY = extender_entry(10276)
@@ -260,3 +260,14 @@ def test_any_shape_keeps_what_is_not_ours(metadata, split, sidecar, style, inden
     assert after["metadata"]["annotations"].pop("gpuwright.io/scheduler-config") == result.stamp
     pod["metadata"]["annotations"] = metadata.get("annotations") or {}
     assert after == pod
+
+
+def test_a_manifest_that_kubeadm_rebuilt_is_stamped_only_for_a_new_configuration():
+    first = edit(KUBEADM)
+    rebuilt, files = regenerated(first.manifest, "v1.35.0"), {SCHEDULER_CONFIG: first.config}
+    assert edit(rebuilt, files).manifest == rebuilt
+    moved = edit_scheduler("s.yaml", rebuilt, files, extender_entry(9))
+    assert moved.stamp.encode() in moved.manifest
+    # The configuration was written, and the manifest that restarts the scheduler was not.
+    resumed = edit_scheduler("s.yaml", first.manifest, {SCHEDULER_CONFIG: moved.config}, extender_entry(9))
+    assert moved.stamp.encode() in resumed.manifest
