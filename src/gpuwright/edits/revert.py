@@ -68,6 +68,10 @@ def _revert_data(
     only_ours = not old and all(key in frame and frame[key] == value for key, value in wanted.items())
     blank = not (before or b"").strip()
     document.become({} if only_ours and not blank else wanted)
+    if isinstance(document, TomlDocument):
+        document.drop_idle_headers(
+            TomlDocument(path, after).headers() - TomlDocument(path, before or b"").headers()
+        )
     content = document.render()
     # No boilerplate holds a "#", so one that is left opens somebody's comment.
     return before if only_ours and blank and b"#" not in content else content

@@ -103,6 +103,27 @@ class TomlDocument:
             keys, f"{_dotted(keys)} cannot be removed without changing other values", "Remove it by hand."
         )
 
+    def headers(self) -> frozenset[Keys]:
+        return frozenset(item.table for item in statements(self._source) if item.is_header)
+
+    def drop_idle_headers(self, tables: frozenset[Keys]) -> None:
+        """Delete those of these headers that say nothing: no key follows, and a subtable implies them."""
+        existing = statements(self._source)
+        idle = tables - {item.table for item in existing if not item.is_header}
+        splices = [
+            _erasure(self._source, item)
+            for item in existing
+            if item.table in idle and self._has_keys(item.table)
+        ]
+        if splices:
+            self._source = self._source.spliced(splices)
+
+    def _has_keys(self, table: Keys) -> bool:
+        value: Any = self.data
+        for key in table:
+            value = value.get(key) if isinstance(value, dict) else None
+        return isinstance(value, dict) and bool(value)
+
     def _removals(self, keys: Keys, expected: dict[str, Any]) -> Iterator[Source]:
         """The file without ``keys``, in the ways to try, the gentlest first."""
         source = self._source

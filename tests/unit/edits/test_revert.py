@@ -157,6 +157,12 @@ def test_config_toml_keeps_its_layout(newline):
     assert reverted(MAIN, before, after, foreign(after)) == foreign(before)
 
 
+def test_a_header_of_ours_goes_though_its_table_stays():
+    before = f"version = 2\n{SPELLINGS[0]}\n".encode()
+    after = containerd(before)
+    assert reverted(MAIN, before, after, b"# Theirs\n" + after) == b"# Theirs\n" + before
+
+
 def test_a_config_toml_of_ours_keeps_its_version_for_others():
     after = containerd(None)
     assert reverted(MAIN, None, after, after + b"[debug]\nlevel = 'warn'\n") == (
