@@ -29,7 +29,7 @@ build_ignore:
   - playbooks/roles
   - pyproject.toml
   - requirements.txt
-  - roles/survey/action_plugins
+  - roles/common/action_plugins
   - scripts
   - src/gpuwright/cli
   - src/gpuwright/engine

@@ -6,5 +6,5 @@
   tasks:
     - name: Stop if Ansible could not read it
       ansible.builtin.import_role:
-        name: survey
+        name: common
         tasks_from: inventory

@@ -6,7 +6,7 @@
   hosts: all
   gather_facts: false
   vars:
-    survey_preflight: true
+    common_preflight: true
   roles:
     - role: gateway
       tags: [gateway]

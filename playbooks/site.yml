@@ -6,7 +6,7 @@
   hosts: all
   gather_facts: false
   vars:
-    survey_preflight: true
+    common_preflight: true
     verify_only_changes: true
   roles:
     - role: toolkit

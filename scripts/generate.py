@@ -21,7 +21,8 @@ FROM_SETTINGS = HEADER.format("src/gpuwright/settings.py")
 NOT_FOR_ANSIBLE = ("ansible-core", "gevent", "paramiko", "pyinfra", "rich", "typer")
 # Options of a role itself, which steer the play and not the hosts.
 ROLE_OPTIONS = {
-    "survey": {"survey_preflight": "Plan every step of the play first, and stop on bad input."},
+    "common": {"common_preflight": "Plan every step of the play first, and stop on bad input."},
+    "undo": {"undo_everything": "Take everything of gpuwright's out, and not only the last run's changes."},
     "verify": {
         "verify_only_changes": "Verify only what this run has changed, unless the tag verify is given."
     },
@@ -54,8 +55,8 @@ def option(name: str) -> dict[str, Any]:
 
 
 def role_files(role: str) -> Iterator[tuple[str, str]]:
-    """Settings that every step reads belong to the role survey, which every other depends on."""
-    names = [name for name in Settings.model_fields if role in (describe(name)["steps"] or ["survey"])]
+    """Settings that every step reads belong to the role common, which every other depends on."""
+    names = [name for name in Settings.model_fields if role in (describe(name)["steps"] or ["common"])]
     own = ROLE_OPTIONS.get(role, {})
     summary = yaml.safe_load((ROOT / "roles" / role / "meta/main.yml").read_text())["galaxy_info"][
         "description"
@@ -70,30 +71,42 @@ def role_files(role: str) -> Iterator[tuple[str, str]]:
         for name in names
     ]
     lines += [f"{name}: false" for name in own]
+    lines = lines or ["{}"]
     yield (
         f"roles/{role}/defaults/main.yml",
         f"---\n# {FROM_SETTINGS}\n" + "".join(f"{line}\n" for line in lines),
     )
 
 
-def settings_page() -> str:
-    def rows(cluster: bool) -> str:
-        return "".join(
-            f"| `{PREFIX}{name}` | {'none' if default(name) is None else f'`{as_yaml(default(name)).splitlines()[0]}`'} "
-            f"| {field.description} |\n"
-            for name, field in Settings.model_fields.items()
-            if describe(name)["cluster"] == cluster
-        )
+def settings_table(cluster: bool) -> str:
+    rows = ["| Setting | Default | Meaning |", "|---|---|---|"]
+    for name, field in Settings.model_fields.items():
+        if describe(name)["cluster"] == cluster:
+            shown = "none" if default(name) is None else f"`{as_yaml(default(name)).splitlines()[0]}`"
+            rows.append(f"| `{PREFIX}{name}` | {shown} | {field.description} |")
+    return "\n".join(rows)
 
-    head = "| Setting | Default | Meaning |\n|---|---|---|\n"
-    return (
-        f"<!-- {FROM_SETTINGS} -->\n# Settings\n\n"
-        "Settings are inventory variables, and none is required. An empty one has its default, and an unknown\n"
-        f"`{PREFIX}*` name is an error.\n\n"
-        f"## For each host\n\nThese can differ by group or host.\n\n{head}{rows(False)}\n"
-        "## For the cluster\n\nThese have one value. It can stand in any group; two different ones are an error.\n\n"
-        f"{head}{rows(True)}"
-    )
+
+def settings_page() -> str:
+    return f"""\
+<!-- {FROM_SETTINGS} -->
+# Settings
+
+Settings are inventory variables, and none is required. An empty one has its default, and an unknown
+`{PREFIX}*` name is an error.
+
+## For each host
+
+These can differ by group or host.
+
+{settings_table(cluster=False)}
+
+## For the cluster
+
+These have one value. It can stand in any group; two different ones are an error.
+
+{settings_table(cluster=True)}
+"""
 
 
 def collection_requirements() -> str:
@@ -105,7 +118,7 @@ def collection_requirements() -> str:
 def files() -> Iterator[tuple[str, str]]:
     yield "docs/settings.md", settings_page()
     yield "meta/requirements.txt", collection_requirements()
-    for role in ("survey", *steps.STEPS, steps.VERIFY):
+    for role in ("common", *steps.STEPS, steps.VERIFY, "undo", "doctor"):
         yield from role_files(role)
 
 

@@ -12,16 +12,17 @@ from gpuwright.errors import GpuwrightError, InputError, UnreachableError
 from gpuwright.host import kubectl
 from gpuwright.host.system import Failure
 from gpuwright.objects.common import KubeObject
+from gpuwright.plan.drift import reference
 from gpuwright.redact import redact
 from gpuwright.remote import Json, Output, Remote
-from gpuwright.survey import ClusterSurvey
+from gpuwright.survey import GPUSHARE_EXTENDER, GPUSHARE_PLUGIN, KUBEADM_CONFIG, ClusterSurvey
 
 T = TypeVar("T")
 
 ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf"
 _OWNED_KINDS = (
     "serviceaccounts,clusterroles,clusterrolebindings,roles,rolebindings,"
-    "daemonsets,deployments,services,configmaps,secrets,priorityclasses"
+    "daemonsets,deployments,services,configmaps,secrets,priorityclasses,namespaces"
 )
 _DAEMON_SET_ROWS = (
     "jsonpath={range .items[*]}{.metadata.namespace} {.metadata.name} {.status.desiredNumberScheduled} "
@@ -118,21 +119,37 @@ class Cluster:
     def create(self, wanted: KubeObject) -> None:
         self.must("create", "-f", "-", stdin=json.dumps(wanted))
 
+    def patch(self, target: KubeObject, patch: KubeObject) -> None:
+        """A JSON merge patch. It travels as an argument, so it must hold no secret."""
+        named = json.dumps(reference(target))
+        self.must("patch", "-f", "-", "--type=merge", "--patch", json.dumps(patch), stdin=named)
+
     def delete(self, objects: Sequence[KubeObject]) -> None:
         listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
         self.must("delete", "--ignore-not-found", "-f", "-", stdin=listing, timeout=300)
 
     def survey(self) -> ClusterSurvey:
-        scoped, ours, daemon_sets = self._checked(
+        theirs = (
+            f"configmap/{KUBEADM_CONFIG}",
+            f"daemonset/{GPUSHARE_PLUGIN}",
+            f"deployment/{GPUSHARE_EXTENDER}",
+        )
+        scoped, ours, daemon_sets, foreign = self._checked(
             _get("nodes,namespaces"),
             _get(_OWNED_KINDS, "--all-namespaces", "-l", f"{names.OWNER_LABEL}={names.OWNER}"),
             _call("get", "daemonsets", "--all-namespaces", "-o", _DAEMON_SET_ROWS),
+            _get(*theirs, "--namespace", "kube-system"),
         )
-        found = json.loads(scoped)
+        found, others = json.loads(scoped), json.loads(foreign)
+        gpushare = any(
+            item["kind"] == "DaemonSet" and item["status"]["desiredNumberScheduled"] for item in others
+        )
         return ClusterSurvey(
             nodes=[item for item in found if item["kind"] == "Node"],
             namespaces=[item["metadata"]["name"] for item in found if item["kind"] == "Namespace"],
             objects=json.loads(ours),
+            foreign=others,
+            gpushare_pods=self.nodes_and_pods()[1] if gpushare else [],
             daemon_sets=[
                 {"namespace": namespace, "name": name, "pods": int(pods), "images": images}
                 for namespace, name, pods, *images in map(str.split, daemon_sets.splitlines())

@@ -1,26 +1,41 @@
 """Carrying out a step's changes, and checking that nothing is left to do. Both engines call this."""
 
-import base64
-import secrets
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 
-from gpuwright import images, openpgp, rollout
-from gpuwright.errors import GpuwrightError
+from gpuwright import actions, lock, parallel
+from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.fleet import Fleet
-from gpuwright.host import files
-from gpuwright.plan import drift, model
-from gpuwright.plan.model import Change, FileEdit, Plan, SigningKey
+from gpuwright.plan import history
+from gpuwright.plan.model import Change, Plan
 from gpuwright.plan.steps import Step
-from gpuwright.redact import redact
-from gpuwright.remote import Json, Remote
+
+# Beyond the longest that one change can wait.
+_LEASE_MARGIN_SECONDS = 300
 
 
-@contextmanager
+@contextlib.contextmanager
 def _unwatched(change: Change) -> Iterator[None]:
     yield
+
+
+def require_consent(fleet: Fleet, changes: Sequence[Change]) -> None:
+    """Refuse changes that would disturb running work, unless the operator has agreed to that."""
+    parallel.raise_together(
+        [
+            InputError(
+                f"{change.host}: {change.harm} "
+                "To consent, set gpuwright_allow_disruption, or give gpuwright --allow-disruption."
+            )
+            for change in changes
+            if change.harm
+            and change.host
+            and not fleet.inventory.targets[change.host].settings.allow_disruption
+        ]
+    )
 
 
 @dataclass
@@ -30,22 +45,56 @@ class Converger:
     fleet: Fleet
     watch: Callable[[Change], AbstractContextManager[object]] = _unwatched
     approved: Plan | None = None
+    # The process whose death frees the locks.
+    pid: int = field(default_factory=os.getpid)
+    done: list[Change] = field(default_factory=list)
+    locked: set[str | None] = field(default_factory=set)
 
-    def host(self, step: Step, name: str) -> list[Change]:
-        return self._converge(lambda: self.fleet.plan_host(step, name), name)
+    def host(self, step: Step, name: str) -> None:
+        self._converge(lambda: self.fleet.plan_host(step, name), name)
 
-    def cluster(self, step: Step) -> list[Change]:
-        return self._converge(lambda: self.fleet.plan_cluster(step), None)
+    def cluster(self, step: Step) -> None:
+        self._converge(lambda: self.fleet.plan_cluster(step), None)
 
-    def _converge(self, plan: Callable[[], Plan], host: str | None) -> list[Change]:
+    def lock(self, host: str | None) -> None:
+        """Take or renew the lock on a host, or with None on the cluster."""
+        settings, holder = self.fleet.inventory.settings, lock.Holder.of(self.fleet.run, self.pid)
+        seconds = max(settings.pod_timeout, settings.drain_timeout) + _LEASE_MARGIN_SECONDS
+        if host is not None:
+            lock.take_host(self.fleet.remote(host), holder, seconds)
+        elif self.fleet.cluster is not None:
+            lock.take_cluster(self.fleet.cluster, holder, seconds)
+        self.locked.add(host)
+
+    def unlock(self, host: str | None) -> None:
+        """A lock that cannot be reached now lapses by itself, and must not hide why the run ended."""
+        holder = lock.Holder.of(self.fleet.run, self.pid)
+        with contextlib.suppress(GpuwrightError):
+            if host is not None:
+                lock.release_host(self.fleet.remote(host), holder)
+            elif self.fleet.cluster is not None:
+                lock.release_cluster(self.fleet.cluster, holder)
+        self.locked.discard(host)
+
+    def unlock_all(self) -> None:
+        parallel.each(list(self.locked), self.unlock)
+
+    def _converge(self, plan: Callable[[], Plan], host: str | None) -> None:
         changes = plan().changes
-        for change in changes:
-            self._check_approved(change)
+        if not changes:
+            return
+        self.check(changes)
+        self.lock(host)
+        if entry := history.cluster_entry(self.fleet.run, changes):
+            self.fleet.required_cluster().apply([entry])
         for change in changes:
             with self.watch(change):
                 try:
                     for action in change.actions:
-                        self._on_cluster(action) if host is None else self._on_host(action, change, host)
+                        if host is None:
+                            actions.on_cluster(self.fleet, action)
+                        else:
+                            actions.on_host(self.fleet, host, change, action)
                 finally:
                     self.fleet.forget(host)
                 if change is changes[-1] and (left := plan().changes):
@@ -53,86 +102,16 @@ class Converger:
                         f"{host or 'cluster'}: the {change.step} step ran, but a new survey still wants to "
                         f"{left[0].summary}. Something else may be undoing it.\n{left[0].diff}"
                     )
-        return changes
+            self.done.append(change)
 
-    def _check_approved(self, change: Change) -> None:
-        if self.approved is not None and change.as_json() not in self.approved.as_json()["changes"]:
-            raise GpuwrightError(
-                f"{change.host or 'cluster'}: something changed since the plan was shown, so that "
-                f"'{change.summary}' is no longer what you saw. Run gpuwright again."
-            )
-
-    def _on_host(self, action: model.Action, change: Change, name: str) -> None:
-        remote = self.fleet.remote(name)
-        match action:
-            case model.GuardedEdit():
-                about = {"run": self.fleet.run, "step": change.step, "summary": change.summary}
-                edits = [_file(remote, edit) for edit in action.files]
-                remote.call("change", {**about, "files": edits, "daemon": action.daemon})
-            case model.Recover():
-                remote.call("recover", {})
-            case model.RefreshSource():
-                remote.call("refresh", {"source": action.source, "packages": action.packages})
-            case model.InstallPackages():
-                remote.shell.install(action.pins)
-            case model.LoadImage():
-                archive = images.write_archive(self._build(action.architecture), action.reference)
-                path = remote.call("inbox", {})["path"]
-                remote.shell.upload(archive, path)
-                remote.call(
-                    "load_image", {"path": path, "reference": action.reference, "runtime": action.runtime}
-                )
-            case _:
-                raise TypeError(f"{action} is not for a host")
-
-    def _on_cluster(self, action: model.Action) -> None:
-        cluster = self.fleet.required_cluster()
-        match action:
-            case model.PushImage():
-                images.push_image([self._build(one) for one in action.architectures], action.reference)
-            case model.ApplyObjects():
-                cluster.apply(action.objects)
-            case model.DeleteObjects():
-                cluster.delete(action.objects)
-            case model.EnsureSecret():
-                self._ensure_secret(action)
-            case model.AwaitPods():
-                rollout.wait(cluster, action, self.fleet.inventory.settings.pod_timeout)
-            case _:
-                raise TypeError(f"{action} is not for the cluster")
-
-    def _build(self, architecture: str) -> images.BuiltImage:
-        settings = self.fleet.inventory.settings
-        wheelhouse = Path(settings.wheelhouse).expanduser() if settings.wheelhouse else None
-        return images.build_image(settings.base_image, architecture, wheelhouse=wheelhouse)
-
-    def _ensure_secret(self, action: model.EnsureSecret) -> None:
-        """A Secret that the operator made beforehand keeps its value, and only gains our labels."""
-        cluster, metadata = self.fleet.required_cluster(), action.secret["metadata"]
-        where = ("secret", metadata["name"], "--namespace", metadata["namespace"])
-        if any(action.key in found["data"] for found in cluster.get(*where)):
-            cluster.must("label", "--overwrite", *where, *(f"{k}={v}" for k, v in metadata["labels"].items()))
+    def check(self, changes: Sequence[Change]) -> None:
+        require_consent(self.fleet, changes)
+        if self.approved is None:
             return
-        value = base64.b64encode(secrets.token_urlsafe(32).encode()).decode()
-        try:
-            cluster.apply([{**action.secret, "data": {action.key: value}}])
-        except GpuwrightError as error:
-            raise GpuwrightError(f"{drift.title(action.secret)}: {str(error).replace(value, '')}") from None
-
-
-def _file(remote: Remote, edit: FileEdit) -> Json:
-    content = _signing_key(remote, edit.after) if isinstance(edit.after, SigningKey) else edit.after
-    expect = files.digest(edit.before)
-    return {"path": edit.path, "expect": expect, "content": files.encode(content), "mode": edit.mode}
-
-
-def _signing_key(remote: Remote, key: SigningKey) -> bytes:
-    """apt would trust every key in the file, so it must hold the expected one and no other."""
-    content = files.decode(remote.call("download", {"url": key.url})["content"]) or b""
-    found = openpgp.fingerprints(content)
-    if set(found) != {key.fingerprint}:
-        raise GpuwrightError(
-            f"{remote.name}: {redact(key.url)} holds {' and '.join(found) or 'no key'}, where "
-            f"gpuwright_toolkit_key_fingerprint expects {key.fingerprint}. Nothing was changed."
-        )
-    return openpgp.dearmour(content)
+        shown = {(one.step, one.host, one.diff) for one in self.approved.changes}
+        for change in changes:
+            if change.diff and (change.step, change.host, change.diff) not in shown:
+                raise GpuwrightError(
+                    f"{change.host or 'cluster'}: something changed since the plan was shown, so that "
+                    f"'{change.summary}' is no longer what you saw. Run gpuwright again."
+                )

@@ -1,5 +1,6 @@
 """The hosts and the cluster of one run, with what has been surveyed of them so far."""
 
+import dataclasses
 import threading
 import time
 import uuid
@@ -11,8 +12,8 @@ from gpuwright.cluster import Cluster
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.inventory.model import Inventory
 from gpuwright.plan import images as image_plan
-from gpuwright.plan import steps
-from gpuwright.plan.model import Note, Plan, World
+from gpuwright.plan import steps, undo, waves
+from gpuwright.plan.model import Disruption, Note, Plan, World
 from gpuwright.remote import Remote, Shell
 from gpuwright.survey import HOST_REQUEST, ClusterSurvey, HostSurvey, Machine
 
@@ -40,6 +41,8 @@ class Fleet:
         self.inventory = inventory
         self.surveys = dict(surveys or {})
         self.run = run or new_run_id()
+        # The hosts that the run goes on without.
+        self.failed: dict[str, GpuwrightError] = {}
         self._ways_in = ways_in or inventory.ways_in
         self._shell_for = shell_for
         self._cluster_survey: ClusterSurvey | None = None
@@ -54,9 +57,39 @@ class Fleet:
         return Machine(self.inventory.targets[name], self.surveys[name])
 
     def machines(self) -> list[Machine]:
-        """The selected hosts. It is an error if any of them cannot be surveyed."""
-        parallel.all_of([name for name in self.inventory.selected if name not in self.surveys], self.machine)
+        """The selected hosts. Those that cannot be reached count against the failure budget."""
+        missing = [name for name in self.inventory.selected if name not in self.surveys]
+        errors = {
+            name: one
+            for name, one in parallel.each(missing, self.machine).items()
+            if isinstance(one, GpuwrightError)
+        }
+        if any(isinstance(error, InputError) for error in errors.values()):
+            parallel.raise_together(list(errors.values()))
+        for name, error in errors.items():
+            self.drop(name, error)
+        if errors:
+            self.require_budget()
         return [self.machine(name) for name in self.inventory.selected]
+
+    def drop(self, name: str, error: GpuwrightError | None = None) -> None:
+        """Go on without a host."""
+        self.failed[name] = error or GpuwrightError(f"{name}: it failed earlier in this run.")
+        selected = tuple(other for other in self.inventory.selected if other != name)
+        self.inventory = dataclasses.replace(self.inventory, selected=selected)
+
+    def require_budget(self, canary: bool = False) -> None:
+        if self.failed and (reason := waves.reason_to_stop(self.inventory, self.failed, canary)):
+            raise GpuwrightError(
+                "\n".join([*map(str, self.failed.values()), f"The run stops, because {reason}."])
+            )
+
+    def require_no_failure(self) -> None:
+        """However large the budget, a run that left a host out has not succeeded."""
+        if self.failed:
+            raise GpuwrightError(
+                "\n".join([*map(str, self.failed.values()), f"Left out: {', '.join(self.failed)}."])
+            )
 
     def forget(self, name: str | None) -> None:
         """Drop the survey of a host, or with None that of the cluster."""
@@ -109,16 +142,31 @@ class Fleet:
         if any(machine.survey.unfinished for machine in machines):
             wanted = [steps.RECOVER]
         for step in wanted:
+            on_hosts = Plan()
             for machine in machines:
                 try:
-                    plan.extend(steps.plan_host(step, machine))
+                    on_hosts.extend(steps.plan_host(step, machine))
                 except GpuwrightError as error:
                     errors.append(error)
-            if not errors:  # The cluster's steps build on what the hosts' have checked.
-                plan.extend(self.plan_cluster(step))
+            in_cluster = (
+                Plan() if errors else self.plan_cluster(step)
+            )  # It builds on what the hosts' have checked.
+            for part in (in_cluster, on_hosts) if step.backwards else (on_hosts, in_cluster):
+                plan.extend(part)
         parallel.raise_together(errors)
         if self.cluster is None and any(machine.is_gpu_node for machine in machines):
             plan.notes.append(Note(f"{NO_CLUSTER} Only the hosts themselves are set up."))
+            drained = [change.host for change in plan.changes if change.disruption == Disruption.DRAIN]
+            if drained:
+                raise InputError(f"{drained[0]} would have to be drained. {NO_CLUSTER}")
         if not self.inventory.limited and not any(machine.is_gpu for machine in machines):
             raise InputError("No GPU host: the gpu group is empty, or no host has an NVIDIA card.")
         return plan
+
+    def undo_scope(self, everything: bool) -> undo.Scope:
+        """That of `remove`, or of `rollback`. With nothing to roll back, it names no real run."""
+        machines = self.machines()
+        if everything:
+            return undo.Scope(None, self.inventory.limited)
+        last = undo.last_run(machines, self.cluster_survey() if self.cluster else None)
+        return undo.Scope(last or "", self.inventory.limited)

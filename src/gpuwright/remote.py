@@ -25,12 +25,15 @@ _MODULES = (
     "system",
     "files",
     "journal",
+    "lease",
+    "workloads",
     "apt",
     "daemons",
     "guard",
     "containers",
     "kubectl",
     "survey",
+    "examine",
     "main",
 )
 _MARKER = "gpuwright-reply:"
@@ -68,6 +71,9 @@ class Shell(Protocol):
 
     def install(self, pins: Sequence[str]) -> None:
         """Install ``name=version`` packages with the engine's own step, under :data:`APT_ENVIRONMENT`."""
+
+    def purge(self, packages: Sequence[str]) -> None:
+        """Remove packages and their configuration, in the same way."""
 
 
 @functools.cache

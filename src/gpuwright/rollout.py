@@ -7,7 +7,7 @@ from gpuwright.cluster import Cluster, poll
 from gpuwright.errors import GpuwrightError
 from gpuwright.objects.common import KubeObject
 from gpuwright.plan import drift
-from gpuwright.plan.model import AwaitPods
+from gpuwright.plan.model import AwaitNoPods, AwaitPods
 from gpuwright.redact import redact
 
 # How long a pod may be missing, unschedulable or without its image before waiting is given up.
@@ -53,3 +53,15 @@ def _is_ready(pod: KubeObject | None) -> bool:
 
 def _is_starting(pod: KubeObject) -> bool:
     return pods.container_state(pod, "waiting").get("reason") == "ContainerCreating"
+
+
+def wait_until_gone(cluster: Cluster, wanted: AwaitNoPods, timeout: float) -> None:
+    """Pods on a Node that is down never go, and do no harm there."""
+
+    def gone() -> bool | None:
+        up = {node["metadata"]["name"] for node in cluster.get("nodes") if pods.is_ready(node)}
+        places = {pod["spec"].get("nodeName") for pod in workload_pods(cluster, wanted.workload)} & up
+        return None if (wanted.node in places if wanted.node else places) else True
+
+    if not poll(gone, timeout):
+        raise GpuwrightError(f"The pods of {drift.title(wanted.workload)} did not go in {timeout:.0f} s.")

@@ -69,6 +69,18 @@ class Settings(BaseModel):
     pod_timeout: Number = _setting(
         900, "Seconds for a pod or a container to start, image pull included.", cluster=True, ge=10, le=86400
     )
+    batch_size: Number = _setting(
+        10, "How many hosts take a change at once, after the first has taken it alone.", cluster=True, ge=1
+    )
+    failure_budget: Number = _setting(
+        0,
+        "How many GPU workers may fail before the run stops. It still ends as a failure.",
+        cluster=True,
+        ge=0,
+    )
+    drain_timeout: Number = _setting(
+        600, "Seconds to wait for a Node's pods to be evicted.", cluster=True, ge=5, le=86400
+    )
 
     toolkit_repository: Url = _setting(
         pins.TOOLKIT_REPOSITORY, "NVIDIA's package repository, or a mirror with the same layout.", "toolkit"
@@ -99,8 +111,7 @@ class Settings(BaseModel):
     )
     allow_disruption: bool = _setting(
         False,
-        "Consent to a change that stops running containers. Without it, such a change is refused.",
-        "runtime",
+        "Consent to a change that disturbs running work, and to the drain before it.",
     )
 
     base_image: Image = _setting(

@@ -25,6 +25,9 @@ NVIDIA_DOCKER2 = "nvidia-docker2"
 KEYRING = "/usr/share/keyrings/nvidia-container-toolkit-keyring.gpg"
 # The name under which our image is loaded onto nodes. The domain is reserved, so nothing can be pulled.
 LOCAL_REPOSITORY = "gpuwright.invalid/gpuwright"
+KUBEADM_CONFIG = "kubeadm-config"
+GPUSHARE_PLUGIN = "gpushare-device-plugin-ds"
+GPUSHARE_EXTENDER = "gpushare-schd-extender"
 
 HOST_REQUEST = {
     "smi": smi.QUERY,
@@ -86,6 +89,38 @@ class Containerd(_Facts):
     images: list[str]
 
 
+class Container(_Facts):
+    # A pod's is namespace/name, and any other's has no slash.
+    name: str
+    nvidia_runtime: bool
+    has_cards: bool
+
+
+class FileRecord(_Facts):
+    path: str
+    # In base64; None stands for no file.
+    before: str | None
+    after: str | None
+    folders: list[str]
+
+
+class JournalEntry(_Facts):
+    """A change in effect: to files, to packages (their versions before), or by loading an image."""
+
+    number: int
+    run: str
+    step: str
+    summary: str
+    files: list[FileRecord]
+    daemon: dict[str, Any] = {}
+    packages: dict[str, str | None] = {}
+    image: str | None = None
+
+    @property
+    def daemon_kind(self) -> str | None:
+        return self.daemon.get("kind")
+
+
 class HostSurvey(_Facts):
     hostname: str
     machine_id: str
@@ -106,6 +141,9 @@ class HostSurvey(_Facts):
     manifests: list[str]
     scheduler_running: bool
     unfinished: list[str]
+    journal: list[JournalEntry] = []
+    has_journal: bool = False
+    containers: list[Container] = []
     # In base64, so that a survey can travel as JSON.
     files: dict[str, str]
     unreadable: dict[str, str]
@@ -171,5 +209,9 @@ class ClusterSurvey(_Facts):
     objects: list[KubeObject]
     # Every DaemonSet's namespace, name and images, to recognise another device plugin by.
     daemon_sets: list[dict[str, Any]]
+    # kubeadm's record and the two workloads of Alibaba's gpushare, where they exist.
+    foreign: list[KubeObject] = []
+    # Every unfinished pod, but only while Alibaba's plugin is running.
+    gpushare_pods: list[KubeObject] = []
     # Whether the operator's registry holds our image; None where images are loaded over SSH.
     image_pushed: bool | None = None

@@ -1,9 +1,5 @@
 ---
 - name: Roll out the scheduler extender
-  gpuwright:  # noqa: fqcn[action]
-    do: cluster
-    step: extender
-  become: true
-  run_once: true  # noqa: run-once[task]
-  delegate_to: "{{ survey_inventory.delegate }}"
-  any_errors_fatal: true
+  ansible.builtin.import_tasks: ../../common/tasks/cluster.yml
+  vars:
+    common_step: extender

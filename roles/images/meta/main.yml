@@ -5,4 +5,4 @@ galaxy_info:
   license: Apache-2.0
   min_ansible_version: "2.19"
 dependencies:
-  - role: survey
+  - role: common

@@ -24,7 +24,3 @@ argument_specs:
         description: Docker's log options, such as max-size. A change restarts Docker.
         type: dict
         default: {}
-      gpuwright_allow_disruption:
-        description: Consent to a change that stops running containers. Without it, such a change is refused.
-        type: bool
-        default: false

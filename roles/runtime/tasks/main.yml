@@ -1,7 +1,5 @@
 ---
 - name: Add the nvidia runtime to Docker and containerd
-  gpuwright:  # noqa: fqcn[action]
-    do: host
-    step: runtime
-  become: true
-  any_errors_fatal: true
+  ansible.builtin.import_tasks: ../../common/tasks/hosts.yml
+  vars:
+    common_step: runtime

@@ -1,8 +1,10 @@
 ---
-- name: Point kube-scheduler at the extender
-  gpuwright:  # noqa: fqcn[action]
-    do: host
-    step: scheduler
-  become: true
-  any_errors_fatal: true
-  throttle: 1
+- name: Point each kube-scheduler at the extender
+  ansible.builtin.import_tasks: ../../common/tasks/hosts.yml
+  vars:
+    common_step: scheduler
+
+- name: Record that with kubeadm
+  ansible.builtin.import_tasks: ../../common/tasks/cluster.yml
+  vars:
+    common_step: scheduler

@@ -1,7 +1,5 @@
 ---
 - name: Install NVIDIA's container toolkit
-  gpuwright:  # noqa: fqcn[action]
-    do: host
-    step: toolkit
-  become: true
-  any_errors_fatal: true
+  ansible.builtin.import_tasks: ../../common/tasks/hosts.yml
+  vars:
+    common_step: toolkit

@@ -1,19 +1,18 @@
 ---
 - name: Choose the checks
   gpuwright:  # noqa: fqcn[action]
-    do: scope
+    do: choose_checks
     only_changes: "{{ verify_only_changes | bool }}"
   become: true
   run_once: true  # noqa: run-once[task]
-  delegate_to: "{{ survey_inventory.delegate }}"
   any_errors_fatal: true
+  delegate_to: "{{ common_inventory.delegate }}"
   register: verify_scope
 
 - name: Try the driver and the runtime
   gpuwright:  # noqa: fqcn[action]
     do: verify_host
   become: true
-  any_errors_fatal: true
   when: verify_scope.due
 
 - name: Try pods, the gateway and TensorFlow
@@ -21,7 +20,7 @@
     do: verify_cluster
   become: true
   run_once: true  # noqa: run-once[task]
-  delegate_to: "{{ survey_inventory.delegate }}"
   any_errors_fatal: true
+  delegate_to: "{{ common_inventory.delegate }}"
   when: verify_scope.due
   register: verify_result

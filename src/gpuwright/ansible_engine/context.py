@@ -1,5 +1,6 @@
 """The inventory and the fleet as one Ansible task sees them."""
 
+import os
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -8,13 +9,17 @@ from ansible.errors import AnsibleError
 
 from gpuwright.ansible_engine.shell import AnsibleShell
 from gpuwright.ansible_engine.store import Shelf
+from gpuwright.converge import Converger
 from gpuwright.errors import InputError, UnreachableError
 from gpuwright.fleet import Fleet, new_run_id
 from gpuwright.inventory import model
 from gpuwright.inventory.reader import plain
+from gpuwright.plan import steps, undo
 from gpuwright.remote import Shell
 from gpuwright.settings import is_setting
 from gpuwright.survey import HostSurvey
+
+Result = dict[str, Any]
 
 _INTERPRETER = "ansible_python_interpreter"
 
@@ -26,7 +31,11 @@ class Context:
         self.check_mode = bool(action._task.check_mode)
         self.groups: dict[str, list[str]] = plain(task_vars["groups"])
         self.roles = model.roles(self.groups)
-        self.batch = [name for name in plain(task_vars["ansible_play_batch"]) if name in self.roles]
+        in_play, alive = plain(task_vars["ansible_play_hosts_all"]), set(task_vars["ansible_play_hosts"])
+        self.failed = [name for name in in_play if name in self.roles and name not in alive]
+        self.batch = [
+            name for name in plain(task_vars["ansible_play_batch"]) if name in alive & self.roles.keys()
+        ]
 
     def own_variables(self) -> dict[str, Any]:
         """The host's settings with those of the play and the role, which hostvars does not show."""
@@ -55,11 +64,11 @@ class Context:
         variables = Shelf("run").get("variables")
         if self.host in self.roles:
             variables[self.host] |= self.own_variables()
-        return model.build(self.groups, variables, self.batch)
+        return model.build(self.groups, variables, self.batch + self.failed)
 
     def delegate(self) -> str:
-        """Where the cluster's tasks run: on a control plane, even one outside --limit, or on the controller."""
-        ways_in = self.inventory.ways_in
+        """Where the cluster's tasks run: a control plane, even one outside --limit, or the controller."""
+        ways_in = sorted(self.inventory.ways_in, key=lambda name: name in self.failed)
         return ways_in[0] if ways_in and not self.inventory.settings.kubeconfig else "localhost"
 
     def shell_for(self, name: str) -> Shell:
@@ -75,4 +84,29 @@ class Context:
         """A fleet with the hosts' latest surveys, and the delegate as its way into the cluster."""
         shelf = Shelf("surveys")
         surveys = {name: HostSurvey.model_validate(kept) for name in self.batch if (kept := shelf.get(name))}
-        return Fleet(self.inventory, self.shell_for, surveys, Shelf("run").get("id"), [self.delegate()])
+        fleet = Fleet(self.inventory, self.shell_for, surveys, Shelf("run").get("id"), [self.delegate()])
+        for name in self.failed:
+            fleet.drop(name)
+        return fleet
+
+    def keep_survey(self, fleet: Fleet) -> None:
+        survey = fleet.surveys.get(self.host)
+        Shelf("surveys").put(self.host, survey and survey.model_dump(mode="json"))
+
+    def converger(self, fleet: Fleet) -> Converger:
+        return Converger(fleet, pid=os.getppid())  # This is a worker, and its parent is the playbook's run.
+
+    def step(self, name: str, undoing: bool) -> steps.Step:
+        table = undo.steps(undo.Scope(**Shelf("run").get("undo"))) if undoing else steps.select()
+        return next(step for step in table if step.name == name)
+
+    def steps_in_play(self) -> list[steps.Step]:
+        roles = {
+            name.rpartition(".")[2].rpartition("/")[2] for name in self.task_vars["ansible_play_role_names"]
+        }
+        tags, skipped = set(self.task_vars["ansible_run_tags"]), set(self.task_vars["ansible_skip_tags"])
+        return [
+            step
+            for step in steps.select()
+            if step.name in (roles if "all" in tags else roles & tags) - skipped
+        ]

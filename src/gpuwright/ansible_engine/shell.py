@@ -39,6 +39,9 @@ class AnsibleShell:
     def install(self, pins: Sequence[str]) -> None:
         self._apt(name=list(pins), install_recommends=False, allow_downgrade=True, fail_on_autoremove=True)
 
+    def purge(self, packages: Sequence[str]) -> None:
+        self._apt(name=list(packages), state="absent", purge=True)
+
     def _apt(self, **arguments: Any) -> None:
         task = self._action._task
         task.environment = [*(task.environment or ()), APT_ENVIRONMENT]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuwright import __version__
-from gpuwright.cli import changing, lab, preview, reading, starting
+from gpuwright.cli import changing, doctor, lab, preview, reading, starting
 from gpuwright.errors import GpuwrightError
 
 app = typer.Typer(
@@ -22,6 +22,9 @@ for _command in (
     changing.plan,
     changing.apply,
     reading.verify,
+    changing.rollback,
+    changing.remove,
+    doctor.doctor,
     reading.inspect,
     reading.render,
     starting.demo,

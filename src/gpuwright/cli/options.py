@@ -3,7 +3,7 @@
 import getpass
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,6 +25,9 @@ Limit = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Only = Annotated[list[str] | None, typer.Option("--only", metavar="STEP", help="Only these steps.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before changing anything.")]
+AllowDisruption = Annotated[
+    bool, typer.Option("--allow-disruption", help="Consent to drains and to restarts that stop containers.")
+]
 VaultFiles = Annotated[
     list[Path] | None,
     typer.Option("--vault-password-file", help="A file or script with the vault's password."),
@@ -42,6 +45,7 @@ class Hosts:
     vault_files: list[Path] | None
     ask_vault: bool
     ask_become: bool = False
+    allow_disruption: bool = False
 
     def load(self) -> "Loaded":
         from gpuwright.inventory import reader
@@ -51,7 +55,10 @@ class Hosts:
             getpass.getpass("Vault password: ") if self.ask_vault else None,
             getpass.getpass("sudo password: ") if self.ask_become else None,
         )
-        return reader.load(self.sources or (), self.limit, secrets)
+        loaded = reader.load(self.sources or (), self.limit, secrets)
+        if self.allow_disruption:
+            return replace(loaded, inventory=loaded.inventory.with_settings(allow_disruption=True))
+        return loaded
 
     @contextmanager
     def connect(self) -> Iterator["Runner"]:

@@ -10,47 +10,63 @@ from pyinfra.api import State
 from pyinfra.api.exceptions import DeployError
 from pyinfra.context import ctx_state
 
-from gpuwright.converge import Converger
+from gpuwright.converge import Converger, require_consent
 from gpuwright.engine import operations
 from gpuwright.engine.shell import PyinfraShell
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.inventory import model
-from gpuwright.plan import steps, text
+from gpuwright.plan import steps, text, undo
 from gpuwright.verify import run as verification
 from gpuwright.verify.model import Report
 
+Choice = Callable[[Fleet], list[steps.Step]]
+
 _sessions: WeakKeyDictionary[State, operations.Session] = WeakKeyDictionary()
-_shown: WeakKeyDictionary[State, dict[tuple[str, ...], GpuwrightError | None]] = WeakKeyDictionary()
+_chosen: WeakKeyDictionary[State, dict[str, list[steps.Step] | GpuwrightError]] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
 def site() -> None:
     """Every step, then the smoke tests of what changed."""
     wanted = steps.select()
-    session = _queue(wanted)
+    session = _queue("site", lambda fleet: wanted)
+    done = session.converger.done
 
     def verify_changes() -> None:
-        touched = {change.host for change in session.done}
-        _verify(session, verification.scope_of(session.converger.fleet, touched, wanted))
+        _verify(
+            session, verification.scope_of(session.converger.fleet, {change.host for change in done}, wanted)
+        )
 
-    _call(operations.once, session, verify_changes, name=steps.VERIFY, _if=lambda: bool(session.done))
+    _call(operations.once, session, verify_changes, name=steps.VERIFY, _if=lambda: bool(done))
 
 
 def step(name: str) -> None:
     """One step by its name, ``verify`` included."""
     if name != steps.VERIFY:
-        _queue(steps.select([name]))
+        _queue(name, lambda fleet: steps.select([name]))
         return
-    session = _prepared(None)
+    session, _ = _prepared(name, lambda fleet: [])
     scope = verification.Scope(session.converger.fleet.inventory.selected)
     _call(operations.once, session, lambda: _verify(session, scope), name=steps.VERIFY)
 
 
-def _queue(wanted: list[steps.Step]) -> operations.Session:
-    session = _prepared(wanted)
+def rollback() -> None:
+    """Undo the last run."""
+    _queue("rollback", lambda fleet: undo.steps(fleet.undo_scope(everything=False)))
+
+
+def remove() -> None:
+    """Take everything of gpuwright's out."""
+    _queue("remove", lambda fleet: undo.steps(fleet.undo_scope(everything=True)))
+
+
+def _queue(key: str, choose: Choice) -> operations.Session:
+    session, wanted = _prepared(key, choose)
     for one in (steps.RECOVER, *wanted):
         operations.queue(session, one, _call)
+    converger = session.converger
+    _call(operations.once, session, converger.unlock_all, name="unlock", _if=lambda: bool(converger.locked))
     return session
 
 
@@ -58,25 +74,32 @@ def _call(operation: Callable[..., object], *arguments: Any, **options: Any) -> 
     operation(*arguments, **options)
 
 
-def _prepared(wanted: list[steps.Step] | None) -> operations.Session:
+def _prepared(key: str, choose: Choice) -> tuple[operations.Session, list[steps.Step]]:
     """pyinfra runs a deploy once for each host. The first plans for all, and prints the diffs."""
     state: State = ctx_state.get()
-    key = tuple(one.name for one in wanted or ())
     with _lock:
-        outcomes = _shown.setdefault(state, {})
+        outcomes = _chosen.setdefault(state, {})
         if key not in outcomes:
             try:
                 if state not in _sessions:
                     _sessions[state] = operations.Session(Converger(_fleet(state)))
-                # Planned here and not in the operations, because pyinfra skips those under -y.
-                for line in text.lines(_sessions[state].converger.fleet.plan(wanted)) if wanted else ():
-                    logger.info(line)
-                outcomes[key] = None
+                outcomes[key] = _show(_sessions[state].converger.fleet, choose)
             except GpuwrightError as error:
                 outcomes[key] = error
-        if outcomes[key] is not None:
-            raise DeployError(str(outcomes[key]))
-    return _sessions[state]
+    if isinstance(outcome := outcomes[key], GpuwrightError):
+        raise DeployError(str(outcome))
+    return _sessions[state], outcome
+
+
+def _show(fleet: Fleet, choose: Choice) -> list[steps.Step]:
+    """Plan here and not in the operations, because under -y pyinfra runs those without a look ahead."""
+    wanted = choose(fleet)
+    if wanted:
+        plan = fleet.plan(wanted)
+        for line in text.lines(plan):
+            logger.info(line)
+        require_consent(fleet, plan.changes)
+    return wanted
 
 
 def _fleet(state: State) -> Fleet:

@@ -1,5 +1,6 @@
 """One pyinfra operation for each step. It plans from the run's own survey, which each change renews."""
 
+import threading
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 
@@ -7,9 +8,10 @@ from pyinfra import logger
 from pyinfra.api import FunctionCommand, Host, State, operation
 from pyinfra.context import ctx_host
 
+from gpuwright import rolling
 from gpuwright.converge import Converger
 from gpuwright.errors import GpuwrightError
-from gpuwright.plan.model import Change, Plan
+from gpuwright.plan.model import Plan
 from gpuwright.plan.steps import Step
 
 Commands = Generator[FunctionCommand, None, None]
@@ -17,62 +19,73 @@ Commands = Generator[FunctionCommand, None, None]
 
 @dataclass
 class Session:
-    """What the operations of one run share."""
+    """What the operations of one run share. After ``error``, nothing more is started anywhere."""
 
     converger: Converger
-    done: list[Change] = field(default_factory=list)
-    errors: list[GpuwrightError] = field(default_factory=list)
+    error: GpuwrightError | None = None
+    # For each step that has rolled, the hosts that it had changes for.
+    rolled: dict[Step, set[str]] = field(default_factory=dict)
+    _rolling: threading.Lock = field(default_factory=threading.Lock)
 
     def command(self, work: Callable[[], object]) -> FunctionCommand:
-        """After one failure, nothing more is started anywhere."""
-
         def run(state: State, host: Host) -> bool:
-            if self.errors:
-                logger.error(f"{host.print_prefix}Not started, because of an earlier failure.")
-                return False
-            try:
-                work()
-            except GpuwrightError as error:
-                self.errors.append(error)
-                logger.error(f"{host.print_prefix}{error}")
-                return False
-            return True
+            with self._rolling:
+                if self.error is None:
+                    try:
+                        work()
+                    except GpuwrightError as error:
+                        self.error = error
+                        self.converger.unlock_all()
+                        logger.error(str(error))
+            own = self.converger.fleet.failed.get(host.name)
+            if own and not self.error:
+                logger.error(str(own))
+            return not (own or self.error)
 
         return FunctionCommand(run, (), {})
 
-    def commands(self, plan: Callable[[], Plan], converge: Callable[[], list[Change]]) -> Commands:
+    def roll(self, step: Step) -> None:
+        """The first host to get here takes the step through all of them, in the core's order."""
+        if step not in self.rolled:
+            self.rolled[step] = {
+                name for wave in rolling.plan_waves(self.converger.fleet, step) for name in wave.hosts
+            }
+            rolling.roll(self.converger, step)
+
+    def has_changes(self, plan: Callable[[], Plan]) -> bool:
         try:
-            changes = bool(plan().changes)
+            return self.error is not None or bool(plan().changes)
         except GpuwrightError:
-            changes = True  # The command meets the same error, and can fail the host with it.
-        if changes:
-            yield self.command(lambda: self.done.extend(converge()))
+            return True  # The command meets the same error, and can fail the host with it.
 
     def is_runner(self, host: Host) -> bool:
         """Whether this host stands for the cluster in pyinfra's results."""
         inventory = self.converger.fleet.inventory
-        selected = sorted(inventory.selected, key=lambda name: not inventory.targets[name].control_plane)
-        return host.name == selected[0]
+        return [host.name] == sorted(
+            inventory.selected, key=lambda name: not inventory.targets[name].control_plane
+        )[:1]
 
 
 @operation()
 def on_host(session: Session, step: Step) -> Commands:
     """Carry out a step on the current host."""
-    name, converger = _current().name, session.converger
-    if name in converger.fleet.inventory.selected:
-        yield from session.commands(
-            lambda: converger.fleet.plan_host(step, name), lambda: converger.host(step, name)
-        )
+    name, fleet = _current().name, session.converger.fleet
+    if name in fleet.failed:
+        yield session.command(lambda: None)
+    elif name in fleet.inventory.selected and (
+        name in session.rolled[step]
+        if step in session.rolled
+        else session.has_changes(lambda: fleet.plan_host(step, name))
+    ):
+        yield session.command(lambda: session.roll(step))
 
 
 @operation()
 def on_cluster(session: Session, step: Step) -> Commands:
     """Carry out a step's part in the cluster, once."""
     converger = session.converger
-    if session.is_runner(_current()):
-        yield from session.commands(
-            lambda: converger.fleet.plan_cluster(step), lambda: converger.cluster(step)
-        )
+    if session.is_runner(_current()) and session.has_changes(lambda: converger.fleet.plan_cluster(step)):
+        yield session.command(lambda: converger.cluster(step))
 
 
 @operation(is_idempotent=False)
@@ -89,7 +102,7 @@ def _current() -> Host:
 
 def queue(session: Session, step: Step, add: Callable[..., object]) -> None:
     """Queue a step's operations, with ``add`` to call an operation in pyinfra's way of the moment."""
-    if step.for_host:
-        add(on_host, session, step, name=step.name, _serial=step.serial)
-    if step.for_cluster:
-        add(on_cluster, session, step, name=f"{step.name} (cluster)" if step.for_host else step.name)
+    parts = [(on_host, step.name, step.for_host), (on_cluster, f"{step.name} (cluster)", step.for_cluster)]
+    for part, name, planner in reversed(parts) if step.backwards else parts:
+        if planner:
+            add(part, session, step, name=name)

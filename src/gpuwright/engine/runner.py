@@ -38,7 +38,7 @@ class Runner:
 
     def _new_state(self) -> State:
         connectors = {host: host.connector for host in self._hosts if hasattr(host, "connector")}
-        config = Config(PARALLEL=parallel.WIDTH, FAIL_PERCENT=0)
+        config = Config(PARALLEL=parallel.WIDTH)
         state = State(self._hosts, config, check_for_changes=False, initial_limit=self._selected)
         for host, connector in connectors.items():  # A new state would otherwise connect anew.
             host.connector = connector
@@ -51,7 +51,7 @@ class Runner:
         parallel.each(self._hosts, lambda host: host.connector.disconnect())
 
     def run(self, session: operations.Session, steps: Sequence[Step]) -> None:
-        """Run the steps in order, and stop at the first that fails on any host."""
+        """Run the steps in order, until one fails on more hosts than the budget allows."""
         state = self._new_state()
         connect_all(state)
         for step in steps:
@@ -59,4 +59,8 @@ class Runner:
         try:
             run_ops(state)
         except PyinfraError as error:
-            parallel.raise_together(session.errors or [GpuwrightError(f"pyinfra stopped: {error}")])
+            session.error = session.error or GpuwrightError(f"pyinfra stopped: {error}")
+        finally:
+            session.converger.unlock_all()
+        if session.error:
+            raise session.error

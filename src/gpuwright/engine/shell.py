@@ -8,6 +8,7 @@ from typing import Any
 from paramiko import SSHException
 from pyinfra.api import Host
 from pyinfra.api.exceptions import ConnectError, PyinfraError
+from pyinfra.context import ctx_host, ctx_state
 from pyinfra.operations import apt
 
 from gpuwright.engine.connector import OpenSSHConnector
@@ -17,6 +18,7 @@ from gpuwright.host.system import tail
 from gpuwright.redact import redact
 from gpuwright.remote import APT_ENVIRONMENT, APT_LOCK_SECONDS, Output
 
+_WAIT_FOR_LOCK = f"-o DPkg::Lock::Timeout={APT_LOCK_SECONDS}"
 _STATUS = "gpuwright-status:"
 
 
@@ -53,23 +55,28 @@ class PyinfraShell:
             raise GpuwrightError(f"{self.host.name}: cannot upload to {destination}.")
 
     def install(self, pins: Sequence[str]) -> None:
-        commands = apt.packages._inner(
-            packages=list(pins),
-            no_recommends=True,
-            allow_downgrades=True,
-            extra_install_args=f"--no-remove -o DPkg::Lock::Timeout={APT_LOCK_SECONDS}",
-        )
+        options = f"--no-remove {_WAIT_FOR_LOCK}"
+        self._apt(packages=list(pins), no_recommends=True, allow_downgrades=True, extra_install_args=options)
+
+    def purge(self, packages: Sequence[str]) -> None:
+        self._apt(packages=list(packages), present=False, purge=True, extra_uninstall_args=_WAIT_FOR_LOCK)
+
+    def _apt(self, **arguments: Any) -> None:
+        """pyinfra's operation makes the commands. They run here, so that a failure comes with apt's words."""
         try:
-            for command in commands:
-                text = command if isinstance(command, str) else command.get_raw_value()
-                exports = "".join(f"export {name}={value}; " for name, value in APT_ENVIRONMENT.items())
-                output = self.run(exports + text, b"")
-                if output.code != 0:
-                    raise GpuwrightError(
-                        f"{self.host.name}: apt failed:\n{redact(tail(output.out + output.err))}"
-                    )
+            with ctx_state.use(self.host.state), ctx_host.use(self.host):
+                commands = list(apt.packages._inner(**arguments))
         except (PyinfraError, OSError) as error:
             raise GpuwrightError(f"{self.host.name}: cannot read its packages: {error}") from None
+        exports = "".join(f"export {name}={value}; " for name, value in APT_ENVIRONMENT.items())
+        for command in commands:
+            output = self.run(
+                exports + (command if isinstance(command, str) else command.get_raw_value()), b""
+            )
+            if output.code != 0:
+                raise GpuwrightError(
+                    f"{self.host.name}: apt failed:\n{redact(tail(output.out + output.err))}"
+                )
 
     @property
     def _sudo_password(self) -> str | None:

@@ -6,8 +6,9 @@ import glob
 import os
 import re
 import tempfile
+import time
 
-from gpuwright.host import files
+from gpuwright.host import files, workloads
 from gpuwright.host.system import Failure, Json, must, run, tail
 
 
@@ -63,4 +64,19 @@ def refresh(request: Json) -> Json:
         if [name, version] not in offered:
             others = ", ".join(row[1] for row in offered if row[0] == name)[:200] or "none"
             raise Failure(f"{request['source']} offers no {name} {version}. Its versions: {others}.")
+    return {}
+
+
+def check_purge(request: Json) -> Json:
+    """Fail if another package needs these, or if a container still runs on the runtime that is among them."""
+    must(["dpkg", "--dry-run", "--purge", *request["packages"]])
+    deadline = time.monotonic() + 60  # Pods that were just deleted take a moment to go.
+    while request["runtime"] and (
+        users := [one["name"] for one in workloads.containers() if one["nvidia_runtime"]]
+    ):
+        if time.monotonic() > deadline:
+            raise Failure(
+                f"the toolkit's packages stay, because the nvidia runtime started {', '.join(users[:5])}."
+            )
+        time.sleep(1)
     return {}

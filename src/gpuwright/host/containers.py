@@ -45,6 +45,22 @@ def load_image(request: Json) -> Json:
     return {}
 
 
+def unload_images(request: Json) -> Json:
+    """Delete images of ours. Those that stay are pinned again, since one of them is back in use."""
+    runtime, references = request["runtime"], request["references"]
+    client = _client(runtime)
+    if runtime["kind"] == "docker":
+        must([*client, "rmi", "--force", *references])
+        return {}
+    # The CRI plugin gives each image a second name, its id, which would keep the content alive.
+    rows = [line.split() for line in must([*client, "images", "ls"]).splitlines()]
+    digests = {row[2] for row in rows if row[0] in references}
+    must([*client, "images", "rm", *(row[0] for row in rows if row[2] in digests)])
+    for name in images(runtime, references[0].rpartition(":")[0]):
+        must([*client, "images", "label", name, f"{_PIN}=pinned"])
+    return {}
+
+
 def docker_run(request: Json) -> Json:
     """Run one container to its end. It is removed whatever happens."""
     client, name = _client(request["runtime"]), f"gpuwright-verify-{uuid.uuid4().hex[:8]}"

@@ -198,7 +198,14 @@ class AptSource(Daemon):
             apt.refresh(self.spec)
 
 
-KINDS = {"docker": Docker, "containerd": Containerd, "scheduler": Scheduler, "apt": AptSource}
+class Unread(Daemon):
+    """For files that nothing is reading now."""
+
+    def wait_until_well(self, changed: bool) -> None:
+        pass
+
+
+KINDS = {"none": Unread, "docker": Docker, "containerd": Containerd, "scheduler": Scheduler, "apt": AptSource}
 
 
 def from_spec(spec: Json) -> Daemon:

@@ -64,7 +64,7 @@ def _stage(request: Json, daemon: daemons.Daemon) -> Json:
             _write_twin(record, "new", wanted["content"])
             if wanted["content"] is not None:
                 daemon.validate(wanted["path"], files.hidden_twin(record["target"], "new"))
-        fields = {key: request[key] for key in ("run", "step", "summary", "daemon")}
+        fields = {key: request[key] for key in ("run", "step", "summary", "daemon", "undoes")}
         return journal.start({**fields, "files": records})
     except BaseException:
         _clean(records)
@@ -83,9 +83,9 @@ def _record(wanted: Json) -> Json:
         "path": wanted["path"],
         "target": target,
         "before": files.encode(before),
-        "after": files.digest(files.decode(wanted["content"])),
+        "after": wanted["content"],
         "owner": owner,
-        "folders": files.missing_parents(target),
+        "folders": files.missing_parents(target) + wanted["prune"],
     }
 
 
@@ -108,7 +108,7 @@ def _restore(entry: Json, daemon: daemons.Daemon) -> str:
     try:
         for record in reversed(entry["files"]):
             # Whatever is not our version is the original, or somebody's repair since a crash.
-            if files.digest(files.read(record["target"])) == record["after"]:
+            if files.encode(files.read(record["target"])) == record["after"]:
                 if not os.path.exists(files.hidden_twin(record["target"], "old")):
                     _write_twin(record, "old", record["before"])
                 _swap(record, "old", record["before"] is not None)

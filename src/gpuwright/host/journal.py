@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import json
 import os
+import shutil
 import time
 from typing import Iterator
 
@@ -63,11 +64,11 @@ def _load(path: str) -> Json:
     return entry
 
 
-def start(fields: Json) -> Json:
+def start(fields: Json, state: str = STARTED) -> Json:
     number = max((entry["number"] for entry in entries()), default=0) + 1
     when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     entry = {"format": FORMAT, "number": number, "time": when, **fields}
-    save(entry, STARTED)
+    save(entry, state)
     return entry
 
 
@@ -75,3 +76,35 @@ def save(entry: Json, state: str) -> None:
     entry["state"] = state
     path = os.path.join(folder("journal"), f"{entry['number']:06d}.json")
     files.replace(path, json.dumps(entry, indent=1).encode(), {**files.ownership(path), "mode": 0o600})
+
+
+def in_effect() -> list[Json]:
+    """The applied entries that no later one has undone. An undoing is not itself among them."""
+    applied = [entry for entry in entries() if entry["state"] == APPLIED]
+    undone = {number for entry in applied for number in entry.get("undoes") or ()}
+    return [entry for entry in applied if entry.get("undoes") is None and entry["number"] not in undone]
+
+
+def record(request: Json) -> Json:
+    """Journal a change that is not to a file, before it is made."""
+    with lock():
+        return {"entry": start({"files": [], **request}, APPLIED)["number"]}
+
+
+def forget(request: Json) -> Json:
+    with lock():
+        if in_effect():
+            raise Failure("its journal still has changes in effect, and is kept.")
+        for name in ("journal", "inbox"):
+            shutil.rmtree(os.path.join(ROOT, name), ignore_errors=True)
+    return {}
+
+
+def exists() -> bool:
+    return os.path.isdir(os.path.join(ROOT, "journal"))
+
+
+def remove_if_empty() -> None:
+    """Call it with the lock held."""
+    if os.listdir(ROOT) == ["lock"]:
+        shutil.rmtree(ROOT)

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import os
 
-from gpuwright.host import apt, containers, guard, kubectl, survey
+from gpuwright.host import apt, containers, examine, guard, journal, kubectl, lease, survey
 from gpuwright.host.system import Failure, Json
 
 OPERATIONS = {
     "survey": survey.survey,
     "change": guard.change,
     "recover": guard.recover,
+    "record": journal.record,
+    "forget": journal.forget,
+    "take_lease": lease.take,
+    "release_lease": lease.release,
+    "examine": examine.examine,
+    "check_purge": apt.check_purge,
+    "unload_images": containers.unload_images,
     "download": apt.download,
     "refresh": apt.refresh,
     "inbox": containers.inbox,

@@ -11,7 +11,7 @@ import shutil
 import socket
 from typing import Iterable
 
-from gpuwright.host import apt, containers, files, journal
+from gpuwright.host import apt, containers, files, journal, workloads
 from gpuwright.host.daemons import docker_info
 from gpuwright.host.system import Failure, Json, Process, flag, processes, read_text, run
 
@@ -75,9 +75,19 @@ def survey(request: Json) -> Json:
         "manifests": _manifests(kubelet, reader, request["scheduler_config"]) if kubelet else [],
         "scheduler_running": "kube-scheduler" in named,
         "unfinished": [entry["summary"] for entry in journal.entries() if entry["state"] == journal.STARTED],
+        "journal": _journal(reader),
+        "has_journal": journal.exists(),
+        "containers": workloads.containers(),
         "files": reader.contents,
         "unreadable": reader.problems,
     }
+
+
+def _journal(reader: Reader) -> list[Json]:
+    entries = journal.in_effect()
+    for record in (record for entry in entries for record in entry["files"]):
+        reader.add(record["path"])
+    return entries
 
 
 def _pci_cards() -> int:

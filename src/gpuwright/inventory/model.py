@@ -1,7 +1,7 @@
 """Hosts with roles and settings, whichever engine read them."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuwright.errors import InputError
@@ -42,6 +42,14 @@ class Inventory:
     def settings(self) -> Settings:
         """Good for the cluster-wide settings, which all hosts share."""
         return next(iter(self.targets.values())).settings
+
+    def with_settings(self, **values: Any) -> "Inventory":
+        """The same, with these settings on every host."""
+        targets = {
+            name: replace(one, settings=one.settings.model_copy(update=values))
+            for name, one in self.targets.items()
+        }
+        return replace(self, targets=targets)
 
     @property
     def control_planes(self) -> list[str]:

@@ -3,7 +3,7 @@
 from gpuwright.images import image_tag
 from gpuwright.objects.common import KubeObject
 from gpuwright.plan import support
-from gpuwright.plan.model import Change, LoadImage, Planned, PushImage, World, diff
+from gpuwright.plan.model import Change, LoadImage, Planned, PushImage, Record, World, diff
 from gpuwright.settings import Settings
 from gpuwright.survey import LOCAL_REPOSITORY, Machine
 
@@ -28,7 +28,11 @@ def plan(machine: Machine) -> Planned:
         load = LoadImage(
             wanted, support.architecture(machine), runtime.model_dump(include={"kind", "address"})
         )
-        yield Change(f"load gpuwright's image into {runtime.kind}", diff("images", "", wanted), [load])
+        yield Change(
+            f"load gpuwright's image into {runtime.kind}",
+            diff("images", "", wanted),
+            [Record({"image": wanted}), load],
+        )
 
 
 def plan_push(world: World) -> Planned:

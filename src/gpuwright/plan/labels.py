@@ -1,12 +1,12 @@
 """The labels that mark a Node for sharing and describe its cards."""
 
 import re
-from collections.abc import Sequence
 
 from gpuwright import names
 from gpuwright.errors import InputError
 from gpuwright.objects.common import KubeObject
-from gpuwright.plan.model import ApplyObjects, Change, Note, Planned, World, diff
+from gpuwright.plan import cordon, drift
+from gpuwright.plan.model import ApplyObjects, Change, Note, PatchObject, Planned, World, diff
 from gpuwright.plan.nodes import node_of
 from gpuwright.smi import Card
 from gpuwright.survey import Machine
@@ -63,14 +63,22 @@ def plan(world: World) -> Planned:
             metadata = {"name": name, "uid": node["metadata"]["uid"], "labels": labels}
             yield Change(
                 f"label the Node {name}",
-                diff(f"Node/{name}", _lines(present, ALL), _lines(labels, ALL)),
+                diff(f"Node/{name}", as_lines(present), as_lines(labels)),
                 [ApplyObjects([{"apiVersion": "v1", "kind": "Node", "metadata": metadata}])],
+                host=machine.name,
+                found={"labels": {name: {key: present.get(key) for key in labels}}},
+            )
+        if reopening := cordon.opening(node):
+            yield Change(
+                f"uncordon the Node {name}, which an earlier run left drained",
+                "",
+                [PatchObject(drift.reference(node), reopening)],
                 host=machine.name,
             )
 
 
-def _lines(labels: dict[str, str], keys: Sequence[str]) -> str:
-    return "\n".join(f"{key}={labels[key]}" for key in keys if key in labels)
+def as_lines(labels: dict[str, str]) -> str:
+    return "\n".join(f"{key}={labels[key]}" for key in ALL if key in labels)
 
 
 def _refuse_rival(machine: Machine, node: KubeObject) -> None:

@@ -36,11 +36,15 @@ class FileEdit:
     before: bytes | None
     after: bytes | SigningKey | None
     mode: int = 0o644
+    # Folders that were made for the file, to go with it if they are then empty.
+    prune: Sequence[str] = ()
 
     @property
     def diff(self) -> str:
         if isinstance(self.after, SigningKey):
             return f"+++ {self.path}\n+(the key {self.after.fingerprint}, from {redact(self.after.url)})\n"
+        if self.after is None and self.path.endswith(".gpg"):
+            return f"--- {self.path}\n-(a key)\n"
         return diff(self.path, _text(self.before), _text(self.after))
 
 
@@ -50,6 +54,20 @@ class GuardedEdit:
 
     files: Sequence[FileEdit]
     daemon: Mapping[str, Any]
+    # The journal entries that this takes back. None makes it a change that can itself be undone.
+    undoes: Sequence[int] | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    """A journal entry for a change that is not to a file."""
+
+    fields: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ForgetJournal:
+    """Delete a host's journal, once nothing in it is in effect."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +96,18 @@ class InstallPackages:
 class LoadImage:
     reference: str
     architecture: str
+    runtime: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class PurgePackages:
+    names: Sequence[str]
+    includes_runtime: bool
+
+
+@dataclass(frozen=True)
+class UnloadImages:
+    references: Sequence[str]
     runtime: Mapping[str, str]
 
 
@@ -113,8 +143,43 @@ class AwaitPods:
     nodes: Sequence[str] | None = None
 
 
+@dataclass(frozen=True)
+class AwaitNoPods:
+    workload: KubeObject
+    node: str | None = None
+
+
+@dataclass(frozen=True)
+class PatchObject:
+    """A merge patch, for an object that is not ours."""
+
+    target: KubeObject
+    patch: KubeObject
+
+
+@dataclass(frozen=True)
+class DropCapacity:
+    node: str
+    resources: Sequence[str]
+
+
+@dataclass(frozen=True)
+class ReleaseNamespace:
+    """Delete a namespace that is empty. One that is not only loses our labels."""
+
+    namespace: KubeObject
+
+
 Action = (
     GuardedEdit
+    | Record
+    | ForgetJournal
+    | PurgePackages
+    | UnloadImages
+    | AwaitNoPods
+    | PatchObject
+    | DropCapacity
+    | ReleaseNamespace
     | Recover
     | RefreshSource
     | InstallPackages
@@ -137,6 +202,14 @@ class Change:
     # The host that it is about; None for the cluster as a whole.
     host: str | None = None
     step: str = ""
+    # How it disturbs running work, if it does. It then needs the operator's consent.
+    harm: str = ""
+    # For the cluster's journal: what was there before, by kind of record and then by name.
+    found: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    @property
+    def cautions(self) -> list[str]:
+        return [*([f"Needs consent: {self.harm}"] if self.harm else []), *self.warnings]
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -145,7 +218,8 @@ class Change:
             "summary": self.summary,
             "disruption": str(self.disruption),
             "diff": self.diff,
-            "warnings": list(self.warnings),
+            "warnings": self.cautions,
+            "needs_consent": bool(self.harm),
         }
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from gpuwright.edits.containerd import ContainerdWanted, edit_containerd
 from gpuwright.edits.docker import DockerWanted, edit_daemon_json
-from gpuwright.errors import InputError
+from gpuwright.plan import harm
 from gpuwright.plan.model import Change, Disruption, FileEdit, GuardedEdit, Note, Planned
 from gpuwright.survey import Containerd, Docker, Machine
 
@@ -75,14 +75,7 @@ def _containerd(machine: Machine, containerd: Containerd) -> Planned:
         return
     edits = [FileEdit(path, machine.file(path), content) for path, content in edit.files.items()]
     warnings = [*edit.notes, *[EXPOSURE] * (containerd.default_runtime != NVIDIA)]
-    if containerd.kill_mode not in ("process", "none"):
-        warnings.append(
-            _consent(
-                machine,
-                f"{containerd.unit} has KillMode={containerd.kill_mode}, so a restart stops every container",
-            )
-        )
-    yield Change(
+    change = Change(
         "make nvidia containerd's default runtime"
         if edits
         else "restart containerd, which has not read its file",
@@ -91,6 +84,7 @@ def _containerd(machine: Machine, containerd: Containerd) -> Planned:
         Disruption.RESTART,
         warnings,
     )
+    yield harm.of_restart(machine, containerd, change)
 
 
 def _docker(machine: Machine, docker: Docker) -> Planned:
@@ -108,26 +102,13 @@ def _docker(machine: Machine, docker: Docker) -> Planned:
     if not edits and not _docker_lags(docker, is_default):
         return
     warnings = [*edit.notes, *[EXPOSURE] * (is_default and docker.default_runtime != NVIDIA)]
-    if edit.needs_restart and docker.running_containers and not docker.live_restore:
-        warnings.append(
-            _consent(
-                machine,
-                "Docker must restart without live-restore, which stops its "
-                f"{docker.running_containers} running container(s)",
-            )
-        )
     disruption = Disruption.RESTART if edit.needs_restart else Disruption.RELOAD
     expected = {"runtime": NVIDIA, "default_runtime": NVIDIA if is_default else None}
-    yield Change(
+    change = Change(
         "configure Docker with the nvidia runtime" if edits else "reload Docker, which has not read its file",
         "".join(one.diff for one in edits),
         [GuardedEdit(edits, daemon(machine, docker, str(disruption), **expected))],
         disruption,
         warnings,
     )
-
-
-def _consent(machine: Machine, harm: str) -> str:
-    if not machine.settings.allow_disruption:
-        raise InputError(f"{harm}. Set gpuwright_allow_disruption for this host to go ahead.")
-    return f"{harm}."
+    yield harm.of_restart(machine, docker, change) if edit.needs_restart else change

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from gpuwright.edits.scheduler import edit_scheduler
+from gpuwright.edits.scheduler import SchedulerEdit, edit_scheduler
 from gpuwright.errors import InputError
 from gpuwright.host.system import flag
 from gpuwright.objects.sharing import extender_entry
@@ -20,13 +20,8 @@ _BACK_OFF_SECONDS = 300
 def plan(machine: Machine) -> Planned:
     if not machine.target.control_plane:
         return
-    path, port = manifest_path(machine), machine.settings.extender_port
-    manifest = machine.file(path) or b""
-    edit = edit_scheduler(path, manifest, machine.files, extender_entry(port))
-    if edit.version < OLDEST:
-        raise InputError(
-            f"its scheduler is {'.'.join(map(str, edit.version))}; gpuwright supports 1.21 and later."
-        )
+    path, port, edit = manifest_path(machine), machine.settings.extender_port, edit_for(machine)
+    manifest = machine.file(path)
     # The configuration goes first, so that no manifest ever names a file that is not there.
     candidates = (
         FileEdit(edit.config_path, machine.file(edit.config_path), edit.config),
@@ -42,6 +37,16 @@ def plan(machine: Machine) -> Planned:
         )
 
 
+def edit_for(machine: Machine) -> SchedulerEdit:
+    path, entry = manifest_path(machine), extender_entry(machine.settings.extender_port)
+    edit = edit_scheduler(path, machine.file(path) or b"", machine.files, entry)
+    if edit.version < OLDEST:
+        raise InputError(
+            f"its scheduler is {edit.version[0]}.{edit.version[1]}; gpuwright supports 1.21 and later."
+        )
+    return edit
+
+
 def daemon(
     machine: Machine, edits: list[FileEdit], config: str | None, extender_url: str | None
 ) -> dict[str, Any]:
@@ -51,11 +56,13 @@ def daemon(
     argv = [str(word) for word in (*container.get("command", ()), *container.get("args", ()))]
     address = flag(argv, "--bind-address") or "0.0.0.0"
     address = "127.0.0.1" if address in ("0.0.0.0", "::") else f"[{address}]" if ":" in address else address
+    # From 1.31 kubeadm probes /readyz, which also shows that the scheduler has heard from the API server.
+    probe = container.get("readinessProbe", {}).get("httpGet", {}).get("path", "/healthz")
     return {
         "kind": "scheduler",
         "config": config,
         "extender_url": extender_url,
-        "health_url": f"https://{address}:{flag(argv, '--secure-port') or 10259}/healthz",
+        "health_url": f"https://{address}:{flag(argv, '--secure-port') or 10259}{probe}",
         "terminate": all(one.path != path for one in edits),
         "timeout": machine.settings.health_timeout
         + (0 if machine.survey.scheduler_running else _BACK_OFF_SECONDS),

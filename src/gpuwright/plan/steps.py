@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from gpuwright.errors import GpuwrightError, InputError
-from gpuwright.plan import images, labels, runtime, scheduler, support, toolkit, workloads
+from gpuwright.plan import images, kubeadm, labels, runtime, scheduler, support, toolkit, workloads
 from gpuwright.plan.model import Change, Disruption, Note, Plan, Planned, Recover, World
 from gpuwright.survey import Machine
 
@@ -17,6 +17,10 @@ class Step:
     for_host: Callable[[Machine], Planned] | None = None
     for_cluster: Callable[[World], Planned] | None = None
     serial: bool = False
+    # An undoing: its part in the cluster comes first, and it must work on a host that has broken since.
+    backwards: bool = False
+    # Recovery must work while the cluster does not.
+    needs_cluster: bool = True
 
 
 def _plan_recovery(machine: Machine) -> Planned:
@@ -26,7 +30,7 @@ def _plan_recovery(machine: Machine) -> Planned:
         yield Change(summary, "", [Recover()], Disruption.RESTART, ["The rest is planned once this is done."])
 
 
-RECOVER = Step("recover", _plan_recovery)
+RECOVER = Step("recover", _plan_recovery, backwards=True, needs_cluster=False)
 STEPS = {
     step.name: step
     for step in (
@@ -36,7 +40,7 @@ STEPS = {
         Step("labels", for_cluster=labels.plan),
         Step("device_plugin", for_cluster=workloads.plan_device_plugin),
         Step("extender", for_cluster=workloads.plan_extender),
-        Step("scheduler", scheduler.plan, serial=True),
+        Step("scheduler", scheduler.plan, kubeadm.plan, serial=True),
         Step("gateway", for_cluster=workloads.plan_gateway),
     )
 }
@@ -58,7 +62,7 @@ def select(only: Sequence[str] = ()) -> list[Step]:
 
 def plan_host(step: Step, machine: Machine) -> Plan:
     try:
-        if step is not RECOVER:
+        if not step.backwards:
             support.check(machine)
         return _gather(step.for_host(machine) if step.for_host else (), step.name, machine.name)
     except GpuwrightError as error:

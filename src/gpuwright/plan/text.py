@@ -8,7 +8,7 @@ from gpuwright.plan.model import Disruption, Plan
 def lines(plan: Plan) -> Iterator[str]:
     entries: dict[tuple[str, str, Disruption, str, tuple[str, ...]], list[str]] = {}
     for change in plan.changes:
-        key = (change.step, change.summary, change.disruption, change.diff, tuple(change.warnings))
+        key = (change.step, change.summary, change.disruption, change.diff, tuple(change.cautions))
         entries.setdefault(key, []).append(change.host or "cluster")
     for (step, summary, disruption, diff, warnings), hosts in entries.items():
         yield f"== {step} on {', '.join(hosts)}: {summary} (disruption: {disruption})"

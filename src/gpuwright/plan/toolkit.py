@@ -4,13 +4,15 @@ import re
 
 from gpuwright import openpgp
 from gpuwright.errors import InputError
-from gpuwright.plan import apt_sources, support
+from gpuwright.plan import apt_sources, harm, support
 from gpuwright.plan.model import (
+    Action,
     Change,
     FileEdit,
     GuardedEdit,
     InstallPackages,
     Planned,
+    Record,
     RefreshSource,
     SigningKey,
     diff,
@@ -34,12 +36,18 @@ def plan(machine: Machine) -> Planned:
     installed = machine.survey.packages
     before = "\n".join(f"{name} {installed[name].version}" for name in packages if name in installed)
     after = "\n".join(f"{name} {version}" for name, version in packages.items())
-    refresh = [] if edits else [RefreshSource(source, packages)]
-    yield Change(
+    actions: list[Action] = [] if edits else [RefreshSource(source, packages)]
+    actions.append(
+        Record(
+            {"packages": {name: installed[name].version if name in installed else None for name in packages}}
+        )
+    )
+    change = Change(
         "install NVIDIA's container toolkit",
         diff("packages", before, after),
-        [*refresh, InstallPackages(packages)],
+        [*actions, InstallPackages(packages)],
     )
+    yield harm.of_packages(machine, change) if set(packages) != {NVIDIA_DOCKER2} else change
 
 
 def _wanted(machine: Machine) -> dict[str, str]:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from gpuwright.errors import InputError
 from gpuwright.objects import gateway, sharing, verify
 from gpuwright.objects.common import KubeObject
-from gpuwright.plan import drift, images, labels, nodes
+from gpuwright.plan import drift, history, images, labels, nodes, takeover
 from gpuwright.plan.model import (
     Action,
     ApplyObjects,
+    AwaitNoPods,
     AwaitPods,
     Change,
     DeleteObjects,
@@ -21,7 +22,12 @@ from gpuwright.plan.model import (
 )
 from gpuwright.settings import Settings
 
-STEPS = ("device_plugin", "extender", "gateway")
+STEPS = {
+    "device_plugin": "the device plugin",
+    "extender": "the scheduler extender",
+    "gateway": "the Jupyter gateway",
+}
+_WHEN_STOPPED = {"gateway": ["Running kernels stop with the gateway that started them."]}
 _WORKLOAD_KINDS = ("DaemonSet", "Deployment")
 
 
@@ -50,17 +56,10 @@ def plan_device_plugin(world: World) -> Planned:
             raise InputError(
                 f"{machine.name}: its kubelet's root is {kubelet.root}. Set gpuwright_kubelet_dir to that."
             )
-    for found in world.cluster.daemon_sets:
-        if found["name"] == "gpushare-device-plugin-ds" or any(
-            "gpushare-plugin" in one for one in found["images"]
-        ):
-            raise InputError(
-                f"The DaemonSet {found['namespace']}/{found['name']} is Alibaba's gpushare plugin, "
-                "which serves the same resource as ours. Delete it first."
-            )
+    yield from takeover.plan_plugin(world)
     runs_on = [name for name, target in world.inventory.targets.items() if target.gpu is not False]
     _refuse_partial_upgrade(world, "device_plugin", runs_on)
-    yield from _converge(world, "device_plugin", "the device plugin", labels.sharing_nodes(world))
+    yield from _converge(world, "device_plugin", labels.sharing_nodes(world))
 
 
 def plan_extender(world: World) -> Planned:
@@ -81,7 +80,7 @@ def plan_extender(world: World) -> Planned:
                     f"The Node {name} is a control plane too, and its scheduler would place pods without "
                     "regard to cards whenever it leads. Add it to the control_plane group."
                 )
-    yield from _converge(world, "extender", "the scheduler extender", known)
+    yield from _converge(world, "extender", known)
 
 
 def plan_gateway(world: World) -> Planned:
@@ -90,13 +89,7 @@ def plan_gateway(world: World) -> Planned:
         return
     if settings.gateway:
         yield from _gateway_token(world)
-    yield from _converge(
-        world,
-        "gateway",
-        "the Jupyter gateway",
-        None,
-        "Running kernels stop with the gateway that started them.",
-    )
+    yield from _converge(world, "gateway", None)
 
 
 def _gateway_token(world: World) -> Planned:
@@ -107,6 +100,7 @@ def _gateway_token(world: World) -> Planned:
             f"create the namespace {settings.namespace}",
             drift.object_diff(namespace, None),
             [ApplyObjects([namespace])],
+            found={"objects": {drift.title(namespace): None}},
         )
     secret = gateway.token_secret(settings)
     live = drift.owned_by("gateway", world.cluster.objects).get(drift.title(secret), {})
@@ -115,6 +109,7 @@ def _gateway_token(world: World) -> Planned:
             "generate the gateway's token",
             diff(drift.title(secret), None, "(a random value, unless the Secret has one already)"),
             [EnsureSecret(secret, gateway.TOKEN_KEY)],
+            found={"objects": {drift.title(secret): None}},
         )
 
 
@@ -133,36 +128,68 @@ def _refuse_partial_upgrade(world: World, step: str, hosts: Sequence[str]) -> No
                 )
 
 
-def _converge(world: World, step: str, what: str, on_nodes: Sequence[str] | None, harm: str = "") -> Planned:
+def _converge(world: World, step: str, on_nodes: Sequence[str] | None) -> Planned:
     settings = world.inventory.settings
-    wanted = {drift.title(item): item for item in objects(step, settings)}
+    wanted = objects(step, settings)
+    yield from plan_objects(world, step, wanted, on_nodes)
+    kept = [*wanted, *([gateway.token_secret(settings)] if settings.gateway else [])]
     live = drift.owned_by(step, world.cluster.objects)
-    diffs = {name: text for name, item in wanted.items() if (text := drift.object_diff(item, live.get(name)))}
-    if diffs:
-        workloads = [name for name in diffs if wanted[name]["kind"] in _WORKLOAD_KINDS]
-        restarts = any(
-            drift.object_diff(
-                {**drift.reference(wanted[name]), "spec": {"template": wanted[name]["spec"]["template"]}},
-                live[name],
+    stale = [live[title] for title in sorted(live.keys() - set(map(drift.title, kept)))]
+    # A namespace may hold users' data by now.
+    yield from plan_deletion(step, [item for item in stale if item["kind"] != "Namespace"])
+
+
+def plan_objects(
+    world: World,
+    step: str,
+    items: Sequence[KubeObject],
+    on_nodes: Sequence[str] | None = None,
+    journalled: bool = True,
+) -> Planned:
+    """Apply those of ``items`` that differ from the cluster's, and wait for their pods."""
+    wanted, live = {drift.title(item): item for item in items}, drift.owned_by(step, world.cluster.objects)
+    diffs = {
+        title: text for title, item in wanted.items() if (text := drift.object_diff(item, live.get(title)))
+    }
+    for title in wanted.keys() - diffs.keys():
+        status = live[title].get("status", {})
+        if missing := status.get("numberUnavailable") or status.get("unavailableReplicas"):
+            yield Note(
+                f"{title} is as wanted, but {missing} of its pods are not ready. `gpuwright verify` says why."
             )
-            for name in workloads
-            if name in live
-        )
-        actions: list[Action] = [ApplyObjects([wanted[name] for name in diffs])]
-        actions += [AwaitPods(wanted[name], on_nodes) for name in workloads]
-        yield Change(
-            f"{'update' if live.keys() & wanted.keys() else 'roll out'} {what}",
-            "".join(diffs.values()),
-            actions,
-            Disruption.RESTART if restarts else Disruption.NONE,
-            [harm] if restarts and harm else [],
-        )
-    token = drift.title(gateway.token_secret(settings)) if settings.gateway else None
-    if stale := [item for name, item in live.items() if name not in wanted and name != token]:
-        stops = any(item["kind"] in _WORKLOAD_KINDS for item in stale)
-        yield Change(
-            f"delete what {what} no longer needs",
-            "".join(diff(drift.title(item), drift.as_yaml(drift.reference(item)), None) for item in stale),
-            [DeleteObjects([drift.reference(item) for item in stale])],
-            warnings=[harm] if stops and harm else [],
-        )
+    if not diffs:
+        return
+    workloads = [title for title in diffs if wanted[title]["kind"] in _WORKLOAD_KINDS]
+    restarts = any(_pods_differ(wanted[title], live[title]) for title in workloads if title in live)
+    actions: list[Action] = [ApplyObjects([wanted[title] for title in diffs])]
+    yield Change(
+        f"{'update' if live.keys() & wanted.keys() else 'roll out'} {STEPS[step]}",
+        "".join(diffs.values()),
+        actions + [AwaitPods(wanted[title], on_nodes) for title in workloads],
+        Disruption.RESTART if restarts else Disruption.NONE,
+        _WHEN_STOPPED.get(step, []) if restarts else [],
+        found={"objects": {title: history.restorable(live.get(title)) for title in diffs}}
+        if journalled
+        else {},
+    )
+
+
+def _pods_differ(wanted: KubeObject, live: KubeObject) -> bool:
+    template = wanted["spec"]["template"]
+    return bool(drift.our_part(live["spec"]["template"], template) != template)
+
+
+def plan_deletion(step: str, items: Sequence[KubeObject], journalled: bool = True) -> Planned:
+    if not items:
+        return
+    workloads = [item for item in items if item["kind"] in _WORKLOAD_KINDS]
+    actions: list[Action] = [DeleteObjects([drift.reference(item) for item in items])]
+    yield Change(
+        f"delete {STEPS[step]}" if workloads else f"delete what {STEPS[step]} no longer needs",
+        "".join(f"--- {drift.title(item)}\n" for item in items),
+        actions + [AwaitNoPods(item) for item in workloads],
+        warnings=_WHEN_STOPPED.get(step, []) if workloads else [],
+        found={"objects": {drift.title(item): history.restorable(item) for item in items}}
+        if journalled
+        else {},
+    )

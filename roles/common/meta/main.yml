@@ -1,7 +1,7 @@
 ---
 galaxy_info:
   author: The gpuwright maintainers
-  description: Survey the hosts and read the inventory, for the other roles.
+  description: The survey, and the tasks that the other roles share.
   license: Apache-2.0
   min_ansible_version: "2.19"
 dependencies: []

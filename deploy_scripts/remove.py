@@ -1,0 +1,5 @@
+"""Take everything of gpuwright's out."""
+
+from gpuwright.engine import deploys
+
+deploys.remove()

@@ -1,0 +1,10 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+gpuwright_kubeconfig: null  # noqa: var-naming[no-role-prefix]
+gpuwright_kube_context: null  # noqa: var-naming[no-role-prefix]
+gpuwright_pod_timeout: 900  # noqa: var-naming[no-role-prefix]
+gpuwright_batch_size: 10  # noqa: var-naming[no-role-prefix]
+gpuwright_failure_budget: 0  # noqa: var-naming[no-role-prefix]
+gpuwright_drain_timeout: 600  # noqa: var-naming[no-role-prefix]
+gpuwright_allow_disruption: false  # noqa: var-naming[no-role-prefix]
+common_preflight: false

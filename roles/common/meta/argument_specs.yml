@@ -1,0 +1,37 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+argument_specs:
+  main:
+    short_description: The survey, and the tasks that the other roles share.
+    options:
+      gpuwright_kubeconfig:
+        description: A kubeconfig on the controller to reach the cluster with, instead of a control-plane
+          host.
+        type: str
+      gpuwright_kube_context:
+        description: 'The context of that kubeconfig. It is required: the current one is never used.'
+        type: str
+      gpuwright_pod_timeout:
+        description: Seconds for a pod or a container to start, image pull included.
+        type: int
+        default: 900
+      gpuwright_batch_size:
+        description: How many hosts take a change at once, after the first has taken it alone.
+        type: int
+        default: 10
+      gpuwright_failure_budget:
+        description: How many GPU workers may fail before the run stops. It still ends as a failure.
+        type: int
+        default: 0
+      gpuwright_drain_timeout:
+        description: Seconds to wait for a Node's pods to be evicted.
+        type: int
+        default: 600
+      gpuwright_allow_disruption:
+        description: Consent to a change that disturbs running work, and to the drain before it.
+        type: bool
+        default: false
+      common_preflight:
+        description: Plan every step of the play first, and stop on bad input.
+        type: bool
+        default: false

@@ -1,0 +1,25 @@
+---
+# The part of the step common_step that runs on hosts.
+- name: Plan on each host for the step {{ common_step }}
+  gpuwright:  # noqa: fqcn[action]
+    do: plan_host
+    step: "{{ common_step }}"
+    undo: "{{ common_undo | default(false) }}"
+  become: true
+  notify: Release gpuwright's locks
+
+- name: Order the hosts that change into a canary and batches
+  gpuwright:  # noqa: fqcn[action]
+    do: waves
+    step: "{{ common_step }}"
+    undo: "{{ common_undo | default(false) }}"
+  run_once: true  # noqa: run-once[task]
+  any_errors_fatal: true
+  register: common_waves
+
+- name: Change them, one wave after another
+  ansible.builtin.include_tasks: wave.yml
+  loop: "{{ common_waves.waves }}"
+  loop_control:
+    loop_var: common_wave
+    label: "{{ common_wave.hosts | join(', ') }}"

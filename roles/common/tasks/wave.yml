@@ -1,0 +1,29 @@
+---
+- name: Take the lock, and drain the Nodes that need it
+  gpuwright:  # noqa: fqcn[action]
+    do: open_wave
+    step: "{{ common_step }}"
+    undo: "{{ common_undo | default(false) }}"
+    wave: "{{ common_wave }}"
+  become: true
+  run_once: true  # noqa: run-once[task]
+  any_errors_fatal: true
+  delegate_to: "{{ common_inventory.delegate }}"
+
+- name: Carry out the step {{ common_step }}
+  gpuwright:  # noqa: fqcn[action]
+    do: change_host
+    step: "{{ common_step }}"
+    undo: "{{ common_undo | default(false) }}"
+  become: true
+  when: inventory_hostname in common_wave.hosts
+  notify: Release gpuwright's locks
+
+- name: Uncordon them, and stop if too many hosts have failed
+  gpuwright:  # noqa: fqcn[action]
+    do: close_wave
+    wave: "{{ common_wave }}"
+  become: true
+  run_once: true  # noqa: run-once[task]
+  any_errors_fatal: true
+  delegate_to: "{{ common_inventory.delegate }}"

@@ -1,0 +1,6 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+argument_specs:
+  main:
+    short_description: Look for faults, and change nothing.
+    options: {}

@@ -1,0 +1,10 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+argument_specs:
+  main:
+    short_description: Undo the last run, or take everything of gpuwright's out.
+    options:
+      undo_everything:
+        description: Take everything of gpuwright's out, and not only the last run's changes.
+        type: bool
+        default: false

@@ -1,0 +1,150 @@
+"""Carrying out one action of a plan, on a host or in the cluster."""
+
+import base64
+import json
+import secrets
+from pathlib import Path
+
+from gpuwright import images, names, openpgp, rollout
+from gpuwright.cluster import Cluster, poll
+from gpuwright.errors import GpuwrightError
+from gpuwright.fleet import Fleet
+from gpuwright.host import files
+from gpuwright.objects.common import COMPONENT_LABEL, KubeObject
+from gpuwright.plan import drift, model
+from gpuwright.plan.model import Change, FileEdit, SigningKey
+from gpuwright.redact import redact
+from gpuwright.remote import Json, Remote
+
+# What Kubernetes itself puts into every namespace.
+_FURNITURE = ("serviceaccount/default", "configmap/kube-root-ca.crt", "secret/default-token-", "event")
+
+
+def on_host(fleet: Fleet, name: str, change: Change, action: model.Action) -> None:
+    remote = fleet.remote(name)
+    about = {"run": fleet.run, "step": change.step, "summary": change.summary}
+    match action:
+        case model.GuardedEdit():
+            edits = [_file(remote, edit) for edit in action.files]
+            remote.call("change", {**about, "files": edits, "daemon": action.daemon, "undoes": action.undoes})
+        case model.Record():
+            remote.call("record", {**about, **action.fields})
+        case model.Recover():
+            remote.call("recover", {})
+        case model.ForgetJournal():
+            remote.call("forget", {})
+        case model.RefreshSource():
+            remote.call("refresh", {"source": action.source, "packages": action.packages})
+        case model.InstallPackages():
+            remote.shell.install(action.pins)
+        case model.PurgePackages():
+            remote.call("check_purge", {"packages": action.names, "runtime": action.includes_runtime})
+            remote.shell.purge(action.names)
+        case model.LoadImage():
+            archive = images.write_archive(_build(fleet, action.architecture), action.reference)
+            path = remote.call("inbox", {})["path"]
+            remote.shell.upload(archive, path)
+            remote.call(
+                "load_image", {"path": path, "reference": action.reference, "runtime": action.runtime}
+            )
+        case model.UnloadImages():
+            remote.call("unload_images", {"references": action.references, "runtime": action.runtime})
+        case _:
+            raise TypeError(f"{action} is not for a host")
+
+
+def on_cluster(fleet: Fleet, action: model.Action) -> None:
+    cluster, timeout = fleet.required_cluster(), fleet.inventory.settings.pod_timeout
+    match action:
+        case model.PushImage():
+            images.push_image([_build(fleet, one) for one in action.architectures], action.reference)
+        case model.ApplyObjects():
+            cluster.apply(action.objects)
+        case model.DeleteObjects():
+            cluster.delete(action.objects)
+        case model.PatchObject():
+            cluster.patch(action.target, action.patch)
+        case model.EnsureSecret():
+            _ensure_secret(cluster, action)
+        case model.AwaitPods():
+            rollout.wait(cluster, action, timeout)
+        case model.AwaitNoPods():
+            rollout.wait_until_gone(cluster, action, timeout)
+        case model.DropCapacity():
+            _drop_capacity(cluster, action)
+        case model.ReleaseNamespace():
+            _release_namespace(cluster, action.namespace)
+        case _:
+            raise TypeError(f"{action} is not for the cluster")
+
+
+def _build(fleet: Fleet, architecture: str) -> images.BuiltImage:
+    settings = fleet.inventory.settings
+    wheelhouse = Path(settings.wheelhouse).expanduser() if settings.wheelhouse else None
+    return images.build_image(settings.base_image, architecture, wheelhouse=wheelhouse)
+
+
+def _file(remote: Remote, edit: FileEdit) -> Json:
+    content = _signing_key(remote, edit.after) if isinstance(edit.after, SigningKey) else edit.after
+    return {
+        "path": edit.path,
+        "expect": files.digest(edit.before),
+        "content": files.encode(content),
+        "mode": edit.mode,
+        "prune": edit.prune,
+    }
+
+
+def _signing_key(remote: Remote, key: SigningKey) -> bytes:
+    """apt would trust every key in the file, so it must hold the expected one and no other."""
+    content = files.decode(remote.call("download", {"url": key.url})["content"]) or b""
+    found = openpgp.fingerprints(content)
+    if set(found) != {key.fingerprint}:
+        raise GpuwrightError(
+            f"{remote.name}: {redact(key.url)} holds {' and '.join(found) or 'no key'}, where "
+            f"gpuwright_toolkit_key_fingerprint expects {key.fingerprint}. Nothing was changed."
+        )
+    return openpgp.dearmour(content)
+
+
+def _ensure_secret(cluster: Cluster, action: model.EnsureSecret) -> None:
+    """A Secret that the operator made beforehand keeps its value, and only gains our labels."""
+    metadata = action.secret["metadata"]
+    found = cluster.get("secret", metadata["name"], "--namespace", metadata["namespace"])
+    if any(action.key in secret["data"] for secret in found):
+        cluster.patch(action.secret, {"metadata": {"labels": metadata["labels"]}})
+        return
+    value = base64.b64encode(secrets.token_urlsafe(32).encode()).decode()
+    try:
+        cluster.apply([{**action.secret, "data": {action.key: value}}])
+    except GpuwrightError as error:
+        raise GpuwrightError(f"{drift.title(action.secret)}: {str(error).replace(value, '')}") from None
+
+
+def _drop_capacity(cluster: Cluster, action: model.DropCapacity) -> None:
+    """By replacing the status, since kubectl before 1.24 cannot patch one."""
+    path = f"/api/v1/nodes/{action.node}/status"
+
+    def attempt() -> bool | None:
+        node = json.loads(cluster.must("get", "--raw", path))
+        for amounts in ("capacity", "allocatable"):
+            for resource in action.resources:
+                node["status"][amounts].pop(resource, None)
+        return cluster.run("replace", "--raw", path, "-f", "-", stdin=json.dumps(node)).code == 0 or None
+
+    if not poll(attempt, 20):
+        raise GpuwrightError(f"Cannot take {', '.join(action.resources)} out of the Node {action.node}.")
+
+
+def _release_namespace(cluster: Cluster, namespace: KubeObject) -> None:
+    """Delete it only if it is certainly empty: deleting a namespace deletes the volume claims in it."""
+    name = namespace["metadata"]["name"]
+    kinds = cluster.run("api-resources", "--namespaced", "--verbs=list", "-o", "name")
+    listing = cluster.run("get", ",".join(kinds.out.split()), "--namespace", name, "-o", "name")
+    contents = [line for line in listing.out.split() if not line.startswith(_FURNITURE)]
+    if kinds.code == 0 and listing.code == 0 and not contents:
+        cluster.delete([drift.reference(namespace)])
+    else:
+        cluster.patch(
+            namespace, {"metadata": {"labels": dict.fromkeys((names.OWNER_LABEL, COMPONENT_LABEL))}}
+        )

@@ -1,0 +1,115 @@
+"""The tasks of a step: plan on each host, change them wave by wave, and change the cluster."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from ansible.utils.display import Display
+
+from gpuwright import rolling
+from gpuwright.ansible_engine.context import Context, Result
+from gpuwright.ansible_engine.store import Shelf
+from gpuwright.errors import GpuwrightError
+from gpuwright.plan import steps
+from gpuwright.plan.model import Change, Plan
+from gpuwright.plan.waves import Wave
+
+
+def plan_host(context: Context, step: str, undo: bool = False) -> Result:
+    """Survey anew, since other roles may have run. In check mode, this is where changes are reported."""
+    converger = context.converger(context.host_fleet())
+    fleet = converger.fleet
+    plan = fleet.plan_host(steps.RECOVER, context.host)
+    if context.check_mode and plan.changes:
+        return _report(context, plan.changes)
+    converger.host(steps.RECOVER, context.host)
+    plan = fleet.plan_host(context.step(step, undo), context.host)
+    context.keep_survey(fleet)
+    _warn(plan)
+    return _report(context, plan.changes if context.check_mode else converger.done)
+
+
+def waves(context: Context, step: str, undo: bool = False) -> Result:
+    fleet = context.cluster_fleet()
+    fleet.require_budget()
+    planned = [] if context.check_mode else rolling.plan_waves(fleet, context.step(step, undo))
+    return {"waves": [asdict(wave) for wave in planned]}
+
+
+def open_wave(context: Context, step: str, wave: Result, undo: bool = False) -> Result:
+    converger = context.converger(context.cluster_fleet())
+    failures = rolling.open_wave(converger, context.step(step, undo), Wave(**wave))
+    for name in wave["hosts"]:
+        Shelf("undrained").put(name, str(failures.get(name, "")))
+    return {"changed": len(failures) < len(wave["drains"])}
+
+
+def change_host(context: Context, step: str, undo: bool = False) -> Result:
+    if refusal := Shelf("undrained").get(context.host):
+        raise GpuwrightError(refusal)
+    converger = context.converger(context.host_fleet())
+    try:
+        converger.host(context.step(step, undo), context.host)
+    except GpuwrightError:
+        converger.unlock_all()  # Ansible runs no handler on a host that has failed.
+        raise
+    context.keep_survey(converger.fleet)
+    return _report(context, converger.done)
+
+
+def close_wave(context: Context, wave: Result) -> Result:
+    converger = context.converger(context.cluster_fleet())
+    failures = {name: error for name, error in converger.fleet.failed.items() if name in wave["hosts"]}
+    try:
+        rolling.close_wave(converger, Wave(**wave), failures)
+    except GpuwrightError:
+        converger.unlock(None)
+        raise
+    return {"changed": bool(set(wave["drains"]) - set(failures))}
+
+
+def change_cluster(context: Context, step: str, undo: bool = False) -> Result:
+    converger, wanted = context.converger(context.cluster_fleet()), context.step(step, undo)
+    converger.fleet.require_budget()
+    plan = converger.fleet.plan_cluster(wanted)
+    _warn(plan)
+    if not context.check_mode:
+        try:
+            converger.cluster(wanted)
+        except GpuwrightError:
+            converger.unlock_all()
+            raise
+    return _report(context, plan.changes)
+
+
+def unlock_host(context: Context) -> Result:
+    if Shelf("touched").get(context.host) and not context.check_mode:
+        context.converger(context.host_fleet()).unlock(context.host)
+    return {}
+
+
+def unlock_cluster(context: Context) -> Result:
+    if not context.check_mode:
+        context.converger(context.cluster_fleet()).unlock(None)
+    return {}
+
+
+def _warn(plan: Plan) -> None:
+    for change in plan.changes:
+        for caution in change.cautions:
+            Display().warning(f"{change.host or 'cluster'}: {caution}")
+    for note in plan.notes:
+        Display().warning(f"{note.host or 'cluster'}: {note.text}")
+
+
+def _report(context: Context, changes: Sequence[Change]) -> Result:
+    if not changes:
+        return {}
+    touched = Shelf("touched")
+    touched.put(context.host, [*touched.get(context.host, []), *(change.host for change in changes)])
+    headlines = [f"{one.host or 'cluster'}: {one.summary} (disruption: {one.disruption})" for one in changes]
+    result: Result = {"changed": True, "changes": headlines}
+    if context.action._task.diff:
+        result["diff"] = [
+            {"prepared": f"{line}\n{one.diff}"} for line, one in zip(headlines, changes, strict=True)
+        ]
+    return result

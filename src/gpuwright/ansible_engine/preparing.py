@@ -1,0 +1,74 @@
+"""The tasks that come before any change."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from ansible.utils.display import Display
+
+from gpuwright.ansible_engine.context import Context, Result
+from gpuwright.ansible_engine.store import Shelf
+from gpuwright.converge import require_consent
+from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.fleet import Fleet
+from gpuwright.inventory import model
+from gpuwright.plan import steps, text, undo
+from gpuwright.remote import Remote
+from gpuwright.survey import HOST_REQUEST
+
+
+def check_inventory(context: Context) -> Result:
+    """Ansible passes over an inventory that it cannot parse, and a play with no hosts then succeeds."""
+    for source in map(Path, context.task_vars["ansible_inventory_sources"]):
+        if source.is_file() and source.suffix not in (".yml", ".yaml", ".json"):
+            with source.open("rb") as file:
+                if file.read(3).startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                    raise InputError(f"{source} {model.BYTE_ORDER_MARK}")
+    if not context.roles:
+        raise InputError(f"{model.NO_HOSTS} Pass it with -i, and see any warning above.")
+    return {}
+
+
+def survey(context: Context) -> Result:
+    variables = context.inventory_variables(context.host, settings=False) | context.own_variables()
+    Shelf("variables").put(context.host, variables)
+    remote = Remote(context.host, context.shell_for(context.host), model.python_of(variables))
+    Shelf("surveys").put(context.host, remote.call("survey", HOST_REQUEST))
+    return {}
+
+
+def read_inventory(context: Context) -> Result:
+    context.read_inventory()
+    return {"delegate": context.delegate()}
+
+
+def preflight(context: Context) -> Result:
+    """Plan every step of the play, so that bad input stops it before anything is written."""
+    return _check_plan(context, context.cluster_fleet(), context.steps_in_play())
+
+
+def choose_undo(context: Context, everything: bool) -> Result:
+    """Fix what is undone before the first step, since each step shortens the journals."""
+    fleet = context.cluster_fleet()
+    scope = fleet.undo_scope(everything)
+    Shelf("run").put("undo", asdict(scope))
+    wanted = undo.steps(scope)
+    parts = [
+        {"name": one.name, "hosts": bool(one.for_host), "cluster": bool(one.for_cluster)} for one in wanted
+    ]
+    return {**_check_plan(context, fleet, wanted), "steps": parts}
+
+
+def _check_plan(context: Context, fleet: Fleet, wanted: Sequence[steps.Step]) -> Result:
+    try:
+        fleet.require_budget()
+        plan = fleet.plan(wanted)
+        if not context.check_mode:
+            require_consent(fleet, plan.changes)
+    except GpuwrightError as error:
+        raise type(error)(f"{error}\nNothing was changed.") from None
+    for note in plan.notes:
+        if not note.step:  # The steps' own are shown by their tasks.
+            Display().warning(note.text)
+    return {"msg": text.summary_of(plan)}

@@ -1,0 +1,142 @@
+"""What `doctor` needs beyond the survey: the kernel's side of the driver, and who can reach the cards."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import threading
+
+from gpuwright.host.system import Json, read_text, run
+
+_SECURE_BOOT = "SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+# Set by `mokutil --disable-validation`, after which the kernel takes unsigned modules.
+_VALIDATION_OFF = "MokSBStateRT-605dab50-e046-4300-abb6-3dd810dd8b23"
+# Debian renames the module, so that several branches can be installed.
+_MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open")
+_BRIDGE_CLASS = "0x068000"
+# NVIDIA's old chipsets have bridges of the same class, with lower device numbers.
+_FIRST_NVSWITCH = 0x1A00
+_SCAN_SECONDS = 20
+
+
+def examine(request: Json) -> Json:
+    facts = kernel("/sys")
+    return {
+        **facts,
+        "kernel": os.uname().release,
+        "module": module(),
+        "fabric_manager": fabric_manager("/proc") if facts["nvswitches"] else None,
+        "containers": _containers_in_time(),
+    }
+
+
+def kernel(sys: str) -> Json:
+    """What the sysfs at ``sys`` says of the driver, the bus and the firmware."""
+    devices = [
+        device
+        for device in sorted(glob.glob(f"{sys}/bus/pci/devices/*"))
+        if read_text(f"{device}/vendor").strip() == "0x10de"
+        and _driver(device) not in ("vfio-pci", "pci-stub")
+    ]
+    variables = f"{sys}/firmware/efi/efivars"
+    return {
+        "loaded_version": read_text(f"{sys}/module/nvidia/version").strip() or None,
+        "nouveau_cards": [os.path.basename(device) for device in devices if _driver(device) == "nouveau"],
+        "nvswitches": sum(map(_is_nvswitch, devices)),
+        "secure_boot": _is_on(f"{variables}/{_SECURE_BOOT}") and not _is_on(f"{variables}/{_VALIDATION_OFF}"),
+    }
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def _driver(device: str) -> str:
+    return os.path.basename(_link(f"{device}/driver"))
+
+
+def _is_nvswitch(device: str) -> bool:
+    number = int(read_text(f"{device}/device").strip() or "0", 16)
+    return read_text(f"{device}/class").strip() == _BRIDGE_CLASS and number >= _FIRST_NVSWITCH
+
+
+def _is_on(variable: str) -> bool:
+    """An EFI variable is four bytes of attributes, then its value."""
+    return read_text(variable)[4:] == "\x01"
+
+
+def module() -> Json | None:
+    """The module that the running kernel would load from disk."""
+    for name in _MODULE_NAMES:
+        fields = dict(re.findall(r"(?m)^(\w+):[ \t]*(.*)$", run(["modinfo", name]).out))
+        if "filename" in fields:
+            return {
+                "path": fields["filename"],
+                "version": fields.get("version"),
+                "signed": bool(fields.get("signer") or fields.get("sig_id")),
+            }
+    return None
+
+
+def fabric_manager(proc: str) -> Json:
+    """It is looked for among all processes, since a driver container can run it too."""
+    version = re.search(r"\d+\.\d+(?:\.\d+)?", run(["nv-fabricmanager", "--version"], timeout=10).out)
+    names = (read_text(f"{process}/comm").strip() for process in _processes(proc))
+    # The kernel cuts a process's name to 15 characters.
+    return {"version": version.group(0) if version else None, "running": "nv-fabricmanage" in names}
+
+
+def _processes(proc: str) -> list[str]:
+    return [f"{proc}/{pid}" for pid in sorted(int(entry) for entry in os.listdir(proc) if entry.isdigit())]
+
+
+def _containers_in_time() -> list[Json] | None:
+    """Reading the environment of a process that is stuck in the driver can block. That gives None."""
+    found: list[list[Json]] = []
+    scan = threading.Thread(target=lambda: found.append(containers("/proc")), daemon=True)
+    scan.start()
+    scan.join(_SCAN_SECONDS)
+    return found[0] if found else None
+
+
+def containers(proc: str) -> list[Json]:
+    """The running containers that have the driver's control device and name cards to see."""
+    own = _link(f"{proc}/1/ns/mnt")
+    members: dict[str, list[str]] = {}
+    for process in _processes(proc):
+        namespace = _link(f"{process}/ns/mnt")
+        if namespace not in ("", own) and os.path.exists(f"{process}/root/dev/nvidiactl"):
+            members.setdefault(namespace, []).append(process)
+    return [container for container in map(_container, members.values()) if container]
+
+
+def _container(processes: list[str]) -> Json | None:
+    """Of its environment, which holds users' secrets, only two values leave the host."""
+    for process in processes:
+        environment = dict(entry.partition("=")[::2] for entry in read_text(f"{process}/environ").split("\0"))
+        if "NVIDIA_VISIBLE_DEVICES" not in environment:
+            continue
+        cgroup = read_text(f"{process}/cgroup")
+        identifiers = re.findall(r"\b[0-9a-f]{64}\b", cgroup)
+        pod = re.search(r"pod([0-9a-f][0-9a-f_-]{31,35})", cgroup)
+        return {
+            "pid": int(os.path.basename(process)),
+            "id": identifiers[-1][:12] if identifiers else None,
+            "pod_uid": pod.group(1).replace("_", "-") if pod else None,
+            "hostname": _harmless(environment.get("HOSTNAME", "")),
+            "visible": _harmless(environment["NVIDIA_VISIBLE_DEVICES"]),
+            "booked": "ALIYUN_COM_GPU_MEM_IDX" in environment,
+            "ours": any(
+                "gpuwright.sharing.plugin" in read_text(f"{one}/cmdline").split("\0") for one in processes
+            ),
+        }
+    return None
+
+
+def _harmless(text: str) -> str:
+    """A pod's author chose this text, and it is bound for the operator's terminal."""
+    return re.sub(r"[^ -~]", "?", text.strip())[:200]

@@ -1,0 +1,50 @@
+"""The running containers that a change could disturb."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+
+from gpuwright.host.system import Json, read_text
+
+_BUNDLES = (
+    "/run/containerd/io.containerd.runtime.v2.task/*/*",
+    "/run/docker/containerd/daemon/io.containerd.runtime.v2.task/*/*",
+)
+
+
+def containers() -> list[Json]:
+    """Those that were started by the nvidia runtime, or that have cards. Both daemons keep such bundles."""
+    found = []
+    for bundle in (path for pattern in _BUNDLES for path in sorted(glob.glob(pattern))):
+        with contextlib.suppress(ValueError):  # It is starting, or has just ended.
+            spec = json.loads(read_text(f"{bundle}/config.json"))
+            pid = int(read_text(f"{bundle}/init.pid"))
+            if not os.path.exists(f"/proc/{pid}"):
+                continue
+            variables = dict(entry.partition("=")[::2] for entry in spec.get("process", {}).get("env", ()))
+            asked = variables.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void", "none")
+            facts = {
+                "name": _name(spec, os.path.basename(bundle)),
+                "nvidia_runtime": "nvidia" in read_text(f"{bundle}/runtime"),
+                "has_cards": asked and os.path.exists(f"/proc/{pid}/root/dev/nvidiactl"),
+            }
+            if facts["nvidia_runtime"] or facts["has_cards"]:
+                found.append(facts)
+    return found
+
+
+def _name(spec: Json, container_id: str) -> str:
+    """A pod's namespace and name, or else the container's short id."""
+    notes = spec.get("annotations") or {}
+    if "io.kubernetes.cri.sandbox-name" in notes:
+        return f"{notes.get('io.kubernetes.cri.sandbox-namespace')}/{notes['io.kubernetes.cri.sandbox-name']}"
+    variables = spec.get("process", {}).get("env", ())
+    if "kubepods" in spec.get("linux", {}).get("cgroupsPath", ""):  # A pod under Docker.
+        hostname = next(
+            (entry[9:] for entry in variables if entry.startswith("HOSTNAME=")), container_id[:12]
+        )
+        return f"pod/{hostname}"
+    return container_id[:12]

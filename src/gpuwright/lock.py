@@ -1,0 +1,109 @@
+"""Keeping two runs apart: a Lease in the cluster, and a lease file on each host that a run changes.
+
+A dead run's lease lapses. On the controller that it ran on, it is taken over at once.
+"""
+
+import getpass
+import json
+import os
+import socket
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from gpuwright.cluster import Cluster
+from gpuwright.errors import GpuwrightError
+from gpuwright.host.system import read_text
+from gpuwright.objects.common import KubeObject, metadata
+from gpuwright.remote import Remote
+
+_NAME, _NAMESPACE = "gpuwright", "kube-system"
+_WHERE = ("lease", _NAME, "--namespace", _NAMESPACE)
+
+
+def _process_table() -> str:
+    """Names the space in which this process's id means something."""
+    namespace = Path("/proc/self/ns/pid")
+    inode = namespace.stat().st_ino if namespace.exists() else ""
+    return f"{socket.gethostname()} {read_text('/proc/sys/kernel/random/boot_id').strip()} {inode}"
+
+
+@dataclass(frozen=True)
+class Holder:
+    run: str
+    operator: str
+    table: str
+    pid: int
+
+    @classmethod
+    def of(cls, run: str, pid: int) -> Self:
+        return cls(run, f"{getpass.getuser()}@{socket.gethostname()}", _process_table(), pid)
+
+    def is_dead(self) -> bool:
+        """True only where that can be known, which is on the holder's own controller."""
+        if self.table != _process_table():
+            return False
+        try:
+            os.kill(self.pid, 0)
+        except ProcessLookupError:
+            return True
+        except PermissionError:
+            return False
+        return read_text(f"/proc/{self.pid}/stat").rpartition(") ")[2].startswith("Z")
+
+    def refusal(self, place: str, seconds: float, remedy: str) -> GpuwrightError:
+        return GpuwrightError(
+            f"{place}: another run holds the lock ({self.run}, by {self.operator}, process {self.pid}). "
+            f"If it has died, the lock lapses in {seconds / 60:.0f} min; `{remedy}` frees it now."
+        )
+
+
+def take_host(remote: Remote, holder: Holder, seconds: int) -> None:
+    request: dict[str, Any] = {"holder": asdict(holder), "seconds": seconds, "dead": None}
+    answer = remote.call("take_lease", request)
+    if answer["holder"] and Holder(**answer["holder"]).is_dead():
+        answer = remote.call("take_lease", {**request, "dead": answer["holder"]["run"]})
+    if answer["holder"]:
+        raise Holder(**answer["holder"]).refusal(
+            remote.name, answer["seconds"], "sudo rm /var/lib/gpuwright/lease"
+        )
+
+
+def release_host(remote: Remote, holder: Holder) -> None:
+    remote.call("release_lease", {"run": holder.run})
+
+
+def take_cluster(cluster: Cluster, holder: Holder, seconds: int) -> None:
+    now = datetime.now(UTC)
+    spec = {
+        "holderIdentity": json.dumps(asdict(holder)),
+        "leaseDurationSeconds": seconds,
+        "renewTime": now.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+    }
+    own = metadata(_NAME, _NAMESPACE, component="lock")
+    found = cluster.get(*_WHERE)
+    if found:
+        other, held = _holder(found[0]), found[0]["spec"]
+        left = (
+            held["leaseDurationSeconds"] - (now - datetime.fromisoformat(held["renewTime"])).total_seconds()
+        )
+        if other.run != holder.run and left > 0 and not other.is_dead():
+            raise other.refusal("cluster", left, f"kubectl delete {' '.join(_WHERE)}")
+        own["resourceVersion"] = found[0]["metadata"]["resourceVersion"]
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": own, "spec": spec}
+    # Either call fails if another run got there since we looked.
+    output = cluster.run("replace" if found else "create", "-f", "-", stdin=json.dumps(lease))
+    if output.code != 0:
+        raise GpuwrightError(
+            f"cluster: cannot take the lock; another run may have: {output.err.strip()[-400:]}"
+        )
+
+
+def release_cluster(cluster: Cluster, holder: Holder) -> None:
+    if any(_holder(lease).run == holder.run for lease in cluster.get(*_WHERE)):
+        cluster.must("delete", "--ignore-not-found", *_WHERE)
+
+
+def _holder(lease: KubeObject) -> Holder:
+    return Holder(**json.loads(lease["spec"]["holderIdentity"]))

@@ -1,0 +1,38 @@
+"""Which changes disturb running work. Those need consent, and on a Node a drain."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuwright.objects.sharing import DEVICE_PLUGIN
+from gpuwright.plan.model import Change, Disruption
+from gpuwright.survey import Containerd, Docker, Machine
+
+
+def of_packages(machine: Machine, change: Change) -> Change:
+    """The toolkit's packages may run `systemctl daemon-reload`. Our plugin gets over that by itself."""
+    users = [one.name for one in machine.survey.containers if one.has_cards and DEVICE_PLUGIN not in one.name]
+    if not users:
+        return change
+    harm = f"The packages may run `systemctl daemon-reload`, which can take the cards from {listed(users)}."
+    return _harming(change, harm, drain=any("/" in name for name in users))
+
+
+def of_restart(machine: Machine, runtime: Docker | Containerd, change: Change) -> Change:
+    if isinstance(runtime, Docker) and runtime.running_containers and not runtime.live_restore:
+        harm = f"Docker has no live-restore, so its restart stops {runtime.running_containers} container(s)."
+    elif isinstance(runtime, Containerd) and runtime.kill_mode not in ("process", "none"):
+        harm = f"{runtime.unit} has KillMode={runtime.kill_mode}, so its restart stops every container."
+    else:
+        return change
+    return _harming(change, harm, drain=machine.kubelet_runtime is runtime)
+
+
+def _harming(change: Change, harm: str, drain: bool) -> Change:
+    if drain:
+        return replace(change, harm=f"{harm} The Node is drained first.", disruption=Disruption.DRAIN)
+    return replace(change, harm=harm, disruption=Disruption.RESTART)
+
+
+def listed(names: Sequence[str]) -> str:
+    distinct = sorted(set(names))
+    return ", ".join(distinct[:5]) + (f" and {len(distinct) - 5} more" if len(distinct) > 5 else "")

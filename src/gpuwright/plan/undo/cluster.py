@@ -1,0 +1,162 @@
+"""Undoing the steps that run in the cluster."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpuwright import names
+from gpuwright.errors import InputError
+from gpuwright.objects import gateway as gateway_objects
+from gpuwright.objects.common import KubeObject
+from gpuwright.plan import cordon, drift, history, kubeadm, takeover, workloads
+from gpuwright.plan import labels as label_plan
+from gpuwright.plan.model import (
+    Action,
+    AwaitNoPods,
+    Change,
+    DeleteObjects,
+    DropCapacity,
+    EnsureSecret,
+    PatchObject,
+    Planned,
+    ReleaseNamespace,
+    World,
+    diff,
+)
+from gpuwright.plan.nodes import node_of
+from gpuwright.plan.undo.scope import Scope
+from gpuwright.sharing.cards import CARDS_ANNOTATION
+from gpuwright.survey import GPUSHARE_EXTENDER, GPUSHARE_PLUGIN
+
+
+def _found(entries: Sequence[history.ClusterEntry], kind: str) -> dict[str, Any]:
+    """What was there before the oldest of these entries."""
+    return {name: was for entry in reversed(entries) for name, was in entry.found.get(kind, {}).items()}
+
+
+def _forgetting(entries: Sequence[history.ClusterEntry]) -> Planned:
+    if entries:
+        yield Change(
+            "delete the step's journal entries", "", [DeleteObjects([one.config_map for one in entries])]
+        )
+
+
+def gateway(scope: Scope, world: World) -> Planned:
+    """The first step of an undoing, so it is here that a --limit which cannot work is refused."""
+    if scope.limited:
+        _refuse_limit(scope, world)
+        return
+    yield from _workload(scope, world, "gateway")
+    created = _found(scope.in_cluster(world, "gateway"), "objects")
+    for title, item in drift.owned_by("gateway", world.cluster.objects).items():
+        if item["kind"] == "Namespace" and (scope.everything or title in created):
+            summary = (
+                f"delete the namespace {item['metadata']['name']} if it is empty, or else just unlabel it"
+            )
+            yield Change(
+                summary, diff(title, drift.as_yaml(drift.reference(item)), None), [ReleaseNamespace(item)]
+            )
+    yield from _forgetting(scope.in_cluster(world, "gateway"))
+
+
+def _refuse_limit(scope: Scope, world: World) -> None:
+    if any(machine.target.control_plane for machine in world.machines):
+        raise InputError(
+            "A control plane's part cannot be undone alone. Drop --limit, or limit to GPU workers."
+        )
+    if not scope.everything and any(one.run == scope.run for one in history.cluster_entries(world.cluster)):
+        raise InputError(
+            f"The last run ({scope.run}) changed the cluster too, so it cannot be undone under --limit."
+        )
+
+
+def scheduler(scope: Scope, world: World) -> Planned:
+    if scope.limited:
+        return
+    entries = scope.in_cluster(world, "scheduler")
+    if scope.everything or _found(entries, "kubeadm"):
+        yield from kubeadm.plan_undo(world)
+    if scope.everything or _found(entries, "parked"):
+        yield from takeover.plan_return(world, GPUSHARE_EXTENDER)
+    yield from _forgetting(entries)
+
+
+def extender(scope: Scope, world: World) -> Planned:
+    if scope.limited:
+        return
+    if (
+        scope.everything
+        and not world.inventory.control_planes
+        and drift.owned_by("extender", world.cluster.objects)
+    ):
+        raise InputError(
+            "The inventory has no control plane, so the schedulers cannot be unhooked from the extender."
+        )
+    yield from _workload(scope, world, "extender")
+    yield from _forgetting(scope.in_cluster(world, "extender"))
+
+
+def device_plugin(scope: Scope, world: World) -> Planned:
+    if scope.limited:
+        return
+    entries = scope.in_cluster(world, "device_plugin")
+    yield from _workload(scope, world, "device_plugin")
+    if scope.everything or _found(entries, "parked"):
+        yield from takeover.plan_return(world, GPUSHARE_PLUGIN)
+    yield from _forgetting(entries)
+
+
+def _workload(scope: Scope, world: World, step: str) -> Planned:
+    live = drift.owned_by(step, world.cluster.objects)
+    before = dict.fromkeys(live) if scope.everything else _found(scope.in_cluster(world, step), "objects")
+    before = {title: was for title, was in before.items() if not title.startswith("Namespace/")}
+    for title, was in before.items():
+        if was and was["kind"] == "Secret" and title not in live:
+            secret = {key: value for key, value in was.items() if key != "data"}
+            yield Change(
+                "generate the gateway's token anew", "", [EnsureSecret(secret, gateway_objects.TOKEN_KEY)]
+            )
+    wanted = [was for was in before.values() if was and was["kind"] != "Secret"]
+    yield from workloads.plan_objects(world, step, wanted, journalled=False)
+    yield from workloads.plan_deletion(
+        step, [live[title] for title, was in before.items() if not was and title in live], journalled=False
+    )
+
+
+def labels(scope: Scope, world: World) -> Planned:
+    entries = scope.in_cluster(world, "labels")
+    found = _found(entries, "labels")
+    hosts = {
+        node_of(one, world.cluster.nodes)["metadata"]["name"]: one.name
+        for one in world.machines
+        if one.is_gpu_node
+    }
+    for node in world.cluster.nodes:
+        name = node["metadata"]["name"]
+        if name in hosts or (name in found and not scope.limited):
+            yield from _node(world, node, found.get(name, {}), hosts.get(name))
+    if not scope.limited:
+        yield from _forgetting(entries)
+
+
+def _node(world: World, node: KubeObject, before: dict[str, str | None], host: str | None) -> Planned:
+    name, present = node["metadata"]["name"], node["metadata"].get("labels", {})
+    reference = drift.reference(node)
+    changed = {key: value for key, value in before.items() if present.get(key) != value}
+    actions: list[Action] = [PatchObject(reference, {"metadata": {"labels": changed}})] if changed else []
+    plugins = [
+        item
+        for item in drift.owned_by("device_plugin", world.cluster.objects).values()
+        if item["kind"] == "DaemonSet"
+    ]
+    stops_sharing = names.SHARE_LABEL in before and (before[names.SHARE_LABEL] != "true" or not plugins)
+    if stops_sharing and (changed or CARDS_ANNOTATION in node["metadata"].get("annotations", {})):
+        actions += [AwaitNoPods(plugin, name) for plugin in plugins]
+        actions.append(PatchObject(reference, {"metadata": {"annotations": {CARDS_ANNOTATION: None}}}))
+        if takeover.find(world, GPUSHARE_PLUGIN) is None:
+            actions.append(DropCapacity(name, [names.GPU_COUNT, names.GPU_MEM]))
+    if reopening := cordon.opening(node):
+        actions.append(PatchObject(reference, reopening))
+    if actions:
+        restored = {key: value for key, value in {**present, **before}.items() if value is not None}
+        text = diff(f"Node/{name}", label_plan.as_lines(present), label_plan.as_lines(restored))
+        yield Change(f"restore the Node {name}", text, actions, host=host)

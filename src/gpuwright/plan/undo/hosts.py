@@ -1,0 +1,201 @@
+"""Undoing the steps that run on hosts."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+import yaml
+
+from gpuwright import names
+from gpuwright.edits.docker import needs_restart, spell_out_defaults
+from gpuwright.edits.nvidia import BINARY
+from gpuwright.edits.scheduler import SCHEDULER_CONFIG
+from gpuwright.errors import GpuwrightError
+from gpuwright.objects import gateway, sharing
+from gpuwright.plan import harm
+from gpuwright.plan import runtime as runtime_plan
+from gpuwright.plan import scheduler as scheduler_plan
+from gpuwright.plan.model import (
+    Action,
+    Change,
+    Disruption,
+    FileEdit,
+    ForgetJournal,
+    GuardedEdit,
+    InstallPackages,
+    Note,
+    Planned,
+    PurgePackages,
+    Record,
+    UnloadImages,
+    diff,
+)
+from gpuwright.plan.undo.files import numbers, reverted
+from gpuwright.plan.undo.scope import Scope
+from gpuwright.survey import NVIDIA_DOCKER2, Docker, JournalEntry, Machine
+
+
+def _undone(entries: Sequence[JournalEntry]) -> Record:
+    return Record({"undoes": numbers(entries)})
+
+
+def _nothing_left(entries: Sequence[JournalEntry]) -> Change:
+    return Change(f"note that nothing is left of '{entries[-1].summary}'", "", [_undone(entries)])
+
+
+def _diffs(edits: Sequence[FileEdit]) -> str:
+    return "".join(edit.diff for edit in edits)
+
+
+def scheduler(scope: Scope, machine: Machine) -> Planned:
+    if not (entries := scope.on_host(machine, "scheduler")):
+        return
+    edits, warnings = reverted(machine, entries)
+    path = scheduler_plan.manifest_path(machine)
+    manifest = next((edit.after for edit in edits if edit.path == path), machine.file(path))
+    if isinstance(manifest, bytes) and SCHEDULER_CONFIG.encode() in manifest:
+        edits = [_without_extender(edit) if edit.after is None else edit for edit in edits]
+    if not edits:
+        yield _nothing_left(entries)
+        return
+    edits.sort(key=lambda edit: edit.path != path)  # No manifest may name a file that is gone.
+    undo = GuardedEdit(edits, scheduler_plan.daemon(machine, edits, None, None), numbers(entries))
+    yield Change("restore kube-scheduler's files", _diffs(edits), [undo], Disruption.RESTART, warnings)
+
+
+def _without_extender(edit: FileEdit) -> FileEdit:
+    """kubeadm wrote this manifest from its record, so the file that it names has to stay."""
+    config = yaml.safe_load(edit.before or b"")
+    config["extenders"] = [
+        one for one in config.get("extenders", ()) if names.EXTENDER_PATH not in one["urlPrefix"]
+    ]
+    return replace(edit, after=yaml.safe_dump(config, sort_keys=False).encode())
+
+
+def images(scope: Scope, machine: Machine) -> Planned:
+    entries, runtime = scope.on_host(machine, "images"), machine.kubelet_runtime
+    loaded = {entry.image for entry in entries}
+    present = [name for name in (runtime.images if runtime else ()) if scope.everything or name in loaded]
+    if runtime and present:
+        unload = UnloadImages(present, runtime.model_dump(include={"kind", "address"}))
+        yield Change(
+            "delete gpuwright's image", diff("images", "\n".join(present), ""), [unload, _undone(entries)]
+        )
+    elif entries:
+        yield _nothing_left(entries)
+
+
+def runtime(scope: Scope, machine: Machine) -> Planned:
+    for kind, daemon in (("docker", machine.survey.docker), ("containerd", machine.survey.containerd)):
+        entries = [entry for entry in scope.on_host(machine, "runtime") if entry.daemon_kind == kind]
+        edits, warnings = reverted(machine, entries)
+        summary = f"restore {kind}'s configuration"
+        if not edits:
+            yield from [_nothing_left(entries)] if entries else ()
+        elif daemon is None:
+            if kind == "containerd" and machine.survey.kubelet:
+                raise GpuwrightError("its containerd is not running, so a change to it cannot be checked.")
+            unread = GuardedEdit(edits, {"kind": "none"}, numbers(entries))
+            yield Change(summary, _diffs(edits), [unread], warnings=warnings)
+        elif isinstance(daemon, Docker):
+            yield _docker(
+                machine, daemon, Change(summary, _diffs(edits), (), warnings=warnings), edits[0], entries
+            )
+        else:
+            spec = runtime_plan.daemon(machine, daemon, "restart", default_runtime=None)
+            undo = GuardedEdit(edits, spec, numbers(entries))
+            yield harm.of_restart(
+                machine, daemon, Change(summary, _diffs(edits), [undo], Disruption.RESTART, warnings)
+            )
+
+
+def _docker(
+    machine: Machine, docker: Docker, change: Change, edit: FileEdit, entries: list[JournalEntry]
+) -> Change:
+    assert edit.before is not None
+    assert edit.after is None or isinstance(edit.after, bytes)
+    if needs_restart(edit.path, edit.before, edit.after):
+        spec = runtime_plan.daemon(machine, docker, "restart", runtime=None, default_runtime=None)
+        change = replace(
+            change, actions=[GuardedEdit([edit], spec, numbers(entries))], disruption=Disruption.RESTART
+        )
+        return harm.of_restart(machine, docker, change)
+    spec = runtime_plan.daemon(machine, docker, "reload", runtime=None, default_runtime=None)
+    actions: list[Action] = []
+    # A reload passes over a key that has vanished, so Docker first reads a file that states its default.
+    if interim := spell_out_defaults(edit.path, edit.after, edit.before):
+        default = json.loads(interim).get("default-runtime")
+        actions.append(
+            GuardedEdit([replace(edit, after=interim)], {**spec, "default_runtime": default}, undoes=[])
+        )
+        edit = replace(edit, before=interim)
+    actions.append(GuardedEdit([edit], spec, numbers(entries)))
+    return replace(change, actions=actions, disruption=Disruption.RELOAD)
+
+
+def toolkit(scope: Scope, machine: Machine) -> Planned:
+    entries = scope.on_host(machine, "toolkit")
+    installs, sources = [one for one in entries if one.packages], [one for one in entries if not one.packages]
+    needed_by = _runtime_users(scope, machine) if installs else ""
+    if needed_by:
+        yield Note(f"The toolkit's packages stay, because {needed_by}. Run this again when that has changed.")
+    elif installs:
+        yield _packages(scope, machine, installs)
+    edits, warnings = reverted(machine, sources)
+    if edits:
+        undo = GuardedEdit(edits, {"kind": "none"}, numbers(sources))
+        yield Change("take NVIDIA's apt repository out", _diffs(edits), [undo], warnings=warnings)
+    elif sources:
+        yield _nothing_left(sources)
+    if scope.everything and machine.survey.has_journal and not needed_by:
+        yield Change("delete gpuwright's journal", "", [ForgetJournal()])
+
+
+def _originals(entries: Sequence[JournalEntry]) -> dict[str, str | None]:
+    """Each package's version before the oldest of these entries; None where it was not installed."""
+    return {name: version for entry in reversed(entries) for name, version in entry.packages.items()}
+
+
+def _runtime_users(scope: Scope, machine: Machine) -> str:
+    """What would break if the runtime's binary went: containers cannot even be stopped without it."""
+    if all(
+        version or name == NVIDIA_DOCKER2
+        for name, version in _originals(scope.on_host(machine, "toolkit")).items()
+    ):
+        return ""
+    going = [f"/{sharing.DEVICE_PLUGIN}-", f"/{sharing.EXTENDER}-"]
+    going += [] if scope.limited else [f"/{gateway.NAME}-", f"{machine.settings.namespace}/kernel-"]
+    users = [
+        one.name
+        for one in machine.survey.containers
+        if one.nvidia_runtime and not any(ours in one.name for ours in going)
+    ]
+    if users:
+        return f"the nvidia runtime started {harm.listed(users)}"
+    after = {edit.path: edit.after for edit in reverted(machine, scope.on_host(machine, "runtime"))[0]}
+    for path in [path for path in machine.files if path.endswith((".toml", ".json"))]:
+        content = after.get(path, machine.files[path])
+        if isinstance(content, bytes) and BINARY.rpartition("/")[2].encode() in content:
+            return f"{path} names the nvidia runtime"
+    return ""
+
+
+def _packages(scope: Scope, machine: Machine, entries: list[JournalEntry]) -> Change:
+    """`remove` leaves a package that was there before at its newer version, which may have security fixes."""
+    installed, originals = machine.survey.packages, _originals(entries)
+    purge = [name for name, version in originals.items() if version is None and name in installed]
+    older = {
+        name: version
+        for name, version in originals.items()
+        if version and not scope.everything and name in installed and installed[name].version != version
+    }
+    if not purge and not older:
+        return _nothing_left(entries)
+    actions: list[Action] = [PurgePackages(purge, set(purge) != {NVIDIA_DOCKER2})] if purge else []
+    actions += [InstallPackages(older)] if older else []
+    before = "\n".join(f"{name} {installed[name].version}" for name in [*purge, *older])
+    after = "\n".join(f"{name} {version}" for name, version in older.items())
+    change = Change(
+        "restore the toolkit's packages", diff("packages", before, after), [*actions, _undone(entries)]
+    )
+    return harm.of_packages(machine, change) if older else change
