@@ -1,6 +1,7 @@
 """How to log in to a host and become root, resolved as Ansible resolves it."""
 
 import os
+import re
 import shlex
 import subprocess
 import warnings
@@ -63,9 +64,10 @@ def from_variables(name: str, variables: Mapping[str, Any]) -> Login:
         command = _ssh(name, variables, ssh, origins)
     except (AnsibleError, TypeError, ValueError) as error:
         raise InputError(f"{name}: its connection variables are not valid: {error}") from None
-    return Login(
-        str(ssh["host"] or name), command, sudo, _text(ssh["password"]), _text(become["become_pass"])
-    )
+    address = str(ssh["host"] or name)
+    if re.search(r"^-|\s", address):
+        raise InputError(f"{name}: its address starts with a hyphen or has a space in it.")
+    return Login(address, command, sudo, _text(ssh["password"]), _text(become["become_pass"]))
 
 
 def _text(value: object) -> str | None:
@@ -105,6 +107,8 @@ def _ssh(
     if options["port"] is not None and not 0 < options["port"] < 65536:
         raise ValueError(f"the port is {options['port']}")
     key = options["private_key_file"]
+    if re.search(r'["\n]', f"{key}{options['remote_user']}"):
+        raise ValueError("the user or the key file has a double quote or a line break in it")
     named = {
         "StrictHostKeyChecking": None if options["host_key_checking"] else "no",
         "Port": options["port"],
