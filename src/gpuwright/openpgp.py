@@ -1,20 +1,20 @@
 """Just enough OpenPGP (RFC 9580) to check a repository key, since neither side need have gpg."""
 
 import base64
+import codecs
 import hashlib
-import re
 from collections.abc import Iterator
 
 _PUBLIC_KEY = 6
-_ARMOUR = re.compile(
-    rb"-----BEGIN PGP PUBLIC KEY BLOCK-----(.*?)-----END PGP PUBLIC KEY BLOCK-----", re.DOTALL
-)
+_BEGIN = b"-----BEGIN PGP PUBLIC KEY BLOCK-----"
+_END = b"-----END PGP PUBLIC KEY BLOCK-----"
 
 
 def dearmour(content: bytes) -> bytes:
     """The binary form of a key file. One that is not armoured is returned as it is."""
-    blocks = _ARMOUR.findall(content)
-    if not blocks:
+    blocks = [part.partition(_END)[0] for part in content.split(_BEGIN)[1:] if _END in part]
+    # A file that starts with a packet is binary, whatever armour it may quote inside.
+    if not blocks or content.removeprefix(codecs.BOM_UTF8)[0] & 0x80:
         return content
     lines = [[line.strip() for line in block.splitlines()] for block in blocks]
     # Headers have a colon, and the checksum line starts with an equals sign.

@@ -5,15 +5,19 @@ import re
 HIDDEN = "<hidden>"
 
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s\"']+(?=@)")
+# The possessive repeats keep the time linear in the length of a line.
 _SECRET_VALUE = re.compile(
     r"""(?ix)
-    ( (?: passw(?:or)?d | secret | token | credentials? | auth(?:orization)? | [-_]key | keydata )
-      ["']? \s* [:=] [ \t]* \[? [ \t]* )
-    ( "(?:[^"\\\n]|\\.)*" | '[^'\n]*' | (?!(?:true|false)\b) [^\s"',{}\[\]]+ )
+    ( (?: pass(?:w(?:or)?d|phrase) | secret | token | credentials? | auth(?:orization)?
+        | [-_](?:key|pass) | apikey | key-?data )
+      ["']? \s*+ [:=] [ \t]*+ \[? [ \t]*+ )
+    ( "(?:[^"\\\n]|\\.)*+" | '[^'\n]*+' | (?:(?:basic|bearer)[ ]++)? (?!(?:true|false)\b) [^\s"',{}\[\]]++ )
     """
 )
 # A container's `- name: API_TOKEN`, whose value stands on the next line.
-_SECRET_VARIABLE = re.compile(r"(?i)(name: \S*(?:password|secret|token|key)\S*\r?\n[-+ \t]*value: )[^\r\n]+")
+_SECRET_VARIABLE = re.compile(
+    r"(?i)(name: (?=\S*?(?:password|secret|token|key))\S++\r?\n[-+ \t]*+value: )[^\r\n]+"
+)
 
 
 def redact(text: str) -> str:

@@ -80,18 +80,25 @@ def parse(exit_code: int, output: str) -> Reading:
             cards.append(card)
         else:
             prose.append(line)
-    evidence = " ".join(prose)[:400]
-    fault = next((fault for text, fault in _FAULT_BY_TEXT.items() if text in evidence), None)
+    said = " ".join(prose)
+    fault = next((fault for text, fault in _FAULT_BY_TEXT.items() if text in said), None)
+    if fault is None and any(map(_is_row, prose)):
+        fault = Fault.LOST_CARD
     if fault is None and exit_code != 0:
         fault = _FAULT_BY_EXIT_CODE.get(exit_code, Fault.OTHER)
     if fault is None and not cards:
         fault = Fault.OTHER if prose else Fault.NO_CARD
-    return Reading(tuple(cards), fault, evidence)
+    return Reading(tuple(cards), fault, said[:400])
+
+
+def _is_row(line: str) -> bool:
+    return line.count(",") >= 5 and line.partition(",")[0].strip().isdecimal()
 
 
 def _parse_row(line: str) -> Card | None:
+    """None also for the row of a card that cannot say which it is, or says that it is lost."""
     fields = [field.strip() for field in line.split(",")]
-    if len(fields) < 6 or not fields[0].isdecimal() or not fields[1].startswith("GPU-"):
+    if not _is_row(line) or not fields[1].startswith("GPU-") or "[GPU is lost]" in fields:
         return None
     index, uuid, *name, memory, driver_version, bus_id = fields
     memory_mib = int(memory) if memory.isdecimal() else None

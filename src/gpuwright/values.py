@@ -24,15 +24,17 @@ def _not_boolean(value: Any) -> Any:
 
 
 def absolute_path(value: str) -> str:
-    if not value.startswith("/"):
-        raise ValueError("expected an absolute path")
+    if not value.startswith("/") or not value.strip("/"):
+        raise ValueError("expected an absolute path below /")
     return value.rstrip("/")
 
 
 def as_list(value: Any) -> Any:
     """Take a list as an INI inventory or a person writes it: JSON, one item, or items with commas."""
     if isinstance(value, str):
-        return [item for item in re.split(r"[\s,\[\]\"']+", value) if item]
+        # Only the outer brackets are a list's. Inner ones hold an IPv6 address.
+        items = re.sub(r"(?s)\A\[(.*)\]\Z", r"\1", value.strip())
+        return [item for item in re.split(r"[\s,\"']+", items) if item]
     return (
         [item.strip() if isinstance(item, str) else item for item in value]
         if isinstance(value, list)
@@ -45,7 +47,7 @@ def as_text_mapping(value: Any) -> Any:
     if isinstance(value, str):
         try:
             value = json.loads(value)
-        except ValueError:
+        except (ValueError, RecursionError):
             raise ValueError('expected a mapping, such as {"max-size": "100m"}') from None
     if not isinstance(value, Mapping):
         return value
@@ -56,7 +58,7 @@ _NO_SLASH = AfterValidator(lambda value: value.rstrip("/"))
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 Number = Annotated[int, BeforeValidator(_not_boolean)]
-Url = Annotated[str, _NO_SLASH, _matching(r"https?://[\w.~%!&*+,;=:@/\[\]-]+", "an http or https URL")]
+Url = Annotated[str, _NO_SLASH, _matching(r"https?://(?!/)[\w.~%!&*+,;=:@/\[\]-]+", "an http or https URL")]
 Version = Annotated[
     str,
     BeforeValidator(lambda value: f"{value}-1" if re.fullmatch(r"\d+\.\d+\.\d+", str(value)) else str(value)),
@@ -68,7 +70,10 @@ Fingerprint = Annotated[
     _matching(r"[0-9A-F]{40}", "40 hexadecimal digits"),
 ]
 Image = Annotated[
-    str, _matching(r"[a-zA-Z0-9][\w.:/-]*(?<!/)(@sha256:[0-9a-f]{64})?", "an image, such as host/name:tag")
+    str,
+    _matching(
+        r"(?!.*//)[a-zA-Z0-9][\w.:/-]*(?<![/:])(@sha256:[0-9a-f]{64})?", "an image, such as host/name:tag"
+    ),
 ]
 Registry = Annotated[
     str,
