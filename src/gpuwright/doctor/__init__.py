@@ -1,0 +1,1 @@
+"""Read-only findings about hosts and the cluster, each with evidence and a fix."""

@@ -1,0 +1,53 @@
+"""Findings about other software that hands out the same cards."""
+
+import re
+from dataclasses import replace
+
+from gpuwright.doctor.model import Finding, Findings, from_error
+from gpuwright.errors import GpuwrightError
+from gpuwright.plan import labels
+from gpuwright.plan.model import World
+from gpuwright.plan.nodes import node_of
+from gpuwright.survey import ClusterSurvey
+
+_GPUSHARE = "Alibaba's gpushare plugin"
+# By a DaemonSet's name or images. The operator's own plugin is the operator's, so that comes first.
+_RIVALS = {
+    "NVIDIA's GPU Operator": r"gpu-operator|nvidia-operator-validator",
+    "HAMi": r"\b(project)?hami\b",
+    "NVIDIA's device plugin": r"nvidia-device-plugin|nvidia/k8s-device-plugin",
+    _GPUSHARE: r"gpushare-(device-)?plugin",
+}
+_KEEP_APART = "Keep it off the hosts of the gpu group with its node selector, or remove it."
+
+
+def on_our_nodes(world: World) -> Findings:
+    """The labels step is asked about each node alone, since it stops at the first that it refuses."""
+    for machine in filter(lambda machine: machine.is_gpu_node, world.machines):
+        check, fix = "unknown_node", "Set gpuwright_node_name for it."
+        try:
+            node_of(machine, world.cluster.nodes)
+            check, fix = "rival_plugin", _KEEP_APART
+            list(labels.plan(replace(world, machines=[machine])))
+        except GpuwrightError as error:
+            yield from_error(check, machine.name, error, fix)
+
+
+def in_cluster(cluster: ClusterSurvey) -> Findings:
+    """A rival may serve other nodes than ours, so its presence alone is only a warning."""
+    found: dict[str, list[str]] = {}
+    for daemon_set in cluster.daemon_sets:
+        title = f"{daemon_set['namespace']}/{daemon_set['name']}"
+        signs = " ".join([daemon_set["name"], *daemon_set["images"]])
+        rival = next((name for name, pattern in _RIVALS.items() if re.search(pattern, signs)), None)
+        if rival and daemon_set["pods"]:
+            found.setdefault(rival, []).append(f"{title} on {daemon_set['pods']} node(s)")
+    for rival, daemon_sets in found.items():
+        yield Finding(
+            "rival_plugin",
+            None,
+            "warning",
+            f"{rival} runs in the cluster: {', '.join(daemon_sets)}. "
+            "On a node that gpuwright shares, both would hand out the same card.",
+            "`gpuwright plan` shows how it is taken over." if rival == _GPUSHARE else _KEEP_APART,
+        )
