@@ -125,6 +125,11 @@ class Lab:
         self.power_off(host)
         self.power_on(host)
 
+    def offer_kubernetes(self, version: str) -> Path:
+        """Put another version's images into the registry, and return the folder with its kubeadm."""
+        with self._exclusive():
+            return startup.offer_kubernetes(self._state, version)
+
     def set_driver_fault(self, host: str, kind: str | None) -> None:
         """Break a host's driver in one of the ways of :class:`DriverFault`, or mend it with None."""
         machine = Machine(self._state, host)

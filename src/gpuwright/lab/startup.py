@@ -41,6 +41,12 @@ def start(directory: Path, spec: LabSpec, progress: Progress) -> None:
     state.save()
 
 
+def offer_kubernetes(state: State, version: str) -> Path:
+    cache = Cache(state.directory / "cache", lambda message: None)
+    oci.publish(state.run / "registry", debian.architecture(state.rootfs), images.kubernetes(cache, version))
+    return _node_programs(cache, version) / "usr/bin"
+
+
 def _build(directory: Path, spec: LabSpec, cache: Cache) -> tuple[State, list[oci.Image]]:
     # This goes first, so that a version which conda-forge lacks is reported before the long builds.
     node_programs = _node_programs(cache, spec.kubernetes_version) if spec.nodes else None

@@ -1,0 +1,19 @@
+---
+# What every scenario shares. With GPUWRIGHT_KEEP_LAB=1, a lab that is up is used, and left up.
+prerun: false
+ansible:
+  playbooks:
+    create: ../shared/create.yml
+    converge: ../../playbooks/site.yml
+    destroy: ../shared/destroy.yml
+scenario:
+  test_sequence:
+    - create
+    - prepare
+    - check
+    - verify ../shared/untouched.yml
+    - converge
+    - idempotence
+    - side_effect
+    - verify
+    - destroy

@@ -1,0 +1,5 @@
+---
+# The whole platform on the whole cluster.
+ansible:
+  playbooks:
+    prepare: ../shared/prepare.yml

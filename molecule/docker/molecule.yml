@@ -1,0 +1,7 @@
+---
+# A GPU host with Docker, a daemon.json of its own, and no Kubernetes.
+ansible:
+  env:
+    LAB_HOSTS: box:standalone:2
+  playbooks:
+    prepare: ../shared/prepare.yml

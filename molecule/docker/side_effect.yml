@@ -1,0 +1,13 @@
+---
+- name: Docker restarts, and so reads its file from the start
+  hosts: gpu
+  gather_facts: false
+  become: true
+  tasks:
+    - name: Look for the bystander first
+      ansible.builtin.import_tasks: ../shared/bystander.yml
+
+    - name: Restart Docker
+      ansible.builtin.systemd_service:
+        name: docker
+        state: restarted

@@ -1,0 +1,5 @@
+---
+# Sharing comes back by itself after a GPU node and the control plane reboot.
+ansible:
+  playbooks:
+    prepare: ../shared/prepare.yml

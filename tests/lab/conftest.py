@@ -1,0 +1,63 @@
+"""One lab for the whole run. A lab that cannot start fails the tests that need it."""
+
+import os
+
+import pytest
+
+from gpuwright.lab import Lab, LabSpec
+from tests.lab.site import Site
+
+
+class Labs:
+    """Replaces the lab only when a test needs other hosts, or an untouched one."""
+
+    def __init__(self):
+        self.lab = Lab()
+        # GPUWRIGHT_KEEP_LAB=1 uses a lab that is up, and leaves it up, for work on one test.
+        self.keep = os.environ.get("GPUWRIGHT_KEEP_LAB") == "1"
+        self.ours = self.keep
+
+    def get(self, spec, fresh=False):
+        if fresh or not (self.ours and self.lab.is_up() and self.lab.spec == spec):
+            self.lab.up(spec, fresh=True)
+            self.ours = True
+        return self.lab
+
+
+@pytest.fixture(scope="session")
+def labs():
+    labs = Labs()
+    yield labs
+    if labs.ours and not labs.keep:
+        labs.lab.down()
+
+
+@pytest.fixture
+def lab(labs):
+    return labs.get(LabSpec())
+
+
+@pytest.fixture
+def site(lab, tmp_path):
+    yield Site(lab, tmp_path)
+    if lab.is_up():
+        lab.kubectl("delete", "deployments,poddisruptionbudgets,pods", "--selector=test")
+
+
+@pytest.fixture
+def untouched(labs, site):
+    """A site that gpuwright has never been on, or has left."""
+    if any(site.sh(host, "ls -d /var/lib/gpuwright", check=False) for host in site.hosts):
+        site.__init__(labs.get(LabSpec(), fresh=True), site.folder)
+    return site
+
+
+@pytest.fixture
+def provisioned(site):
+    site.gpuwright("apply", "--yes")
+    return site
+
+
+@pytest.fixture(params=["pyinfra", "ansible"])
+def engine(request):
+    return request.param

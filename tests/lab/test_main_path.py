@@ -1,0 +1,124 @@
+"""From GPU hosts to a verified cluster, on pyinfra."""
+
+import base64
+
+from tests.lab.site import changed, run
+
+
+def test_the_demo_provisions_verifies_and_disturbs_nobody(untouched):
+    site = untouched
+    site.start(site.pod("bystander", node="gpu1"))
+    image = site.variables["gpuwright_cuda_image"]
+    site.sh("gpu1", f"docker run --detach --name bystander --network none {image} sleep 86400")
+
+    def bystanders():
+        status = site.get("pod", "bystander")["status"]["containerStatuses"][0]
+        return (
+            status["containerID"],
+            status["state"],
+            site.sh("gpu1", "docker inspect -f '{{json .State}}' bystander"),
+        )
+
+    before = bystanders()
+    try:
+        output = run("gpuwright", "demo").stdout
+        assert bystanders() == before
+        assert "Checks: 15 passed, 0 failed, 0 skipped" in output
+        assert "18/42 GiB (42%)" in output
+        cards = [card for node in site.json("inspect")["nodes"] for card in node["cards"]]
+        shared = max(cards, key=lambda card: len(card["pods"]))
+        assert len(shared["pods"]) > 1
+        for pod in shared["pods"]:
+            seen = site.lab.kubectl(
+                "exec", "-n", pod["namespace"], pod["name"], "--", "nvidia-smi", "-L"
+            ).stdout
+            assert seen == f"GPU 0: Tesla T4 (UUID: {shared['uuid']})\n"
+    finally:
+        site.sh("gpu1", "docker rm --force bystander")
+        site.lab.kubectl("delete", "namespace", "gpuwright-demo", "--ignore-not-found")
+
+
+def test_then_no_engine_finds_anything_to_change_or_restart(provisioned):
+    site = provisioned
+    before = site.incarnations(), site.all_files()
+    assert site.json("plan", "--exit-code")["changes"] == []
+    assert site.json("apply", "--yes")["changes"] == []
+    assert "Nothing to change." in site.pyinfra("site", "-y").text
+    assert changed(site.playbook("site")) == []
+    assert (site.incarnations(), site.all_files()) == before
+    assert site.json("doctor")["findings"] == []
+
+
+def test_nodes_are_labelled_and_offer_their_memory(provisioned):
+    nodes = {node["metadata"]["name"]: node for node in provisioned.get("nodes")}
+    wanted = {
+        "gpushare": "true",
+        "aliyun.accelerator/nvidia": "Tesla-T4",
+        "aliyun.accelerator/nvidia_count": "2",
+        "aliyun.accelerator/nvidia_mem": "15109MiB",
+    }
+    assert wanted.items() <= nodes["gpu1"]["metadata"]["labels"].items()
+    offers = {name: node["status"]["allocatable"].get("aliyun.com/gpu-mem") for name, node in nodes.items()}
+    assert offers == {"cp1": None, "gpu1": "28", "gpu2": "14"}
+
+
+def test_drift_shows_and_the_deploy_scripts_mend_it_through_a_control_plane_outside_the_limit(provisioned):
+    site = provisioned
+    site.lab.kubectl("label", "node", "gpu2", "aliyun.accelerator/nvidia=wrong", "--overwrite")
+    site.lab.kubectl(
+        "patch",
+        "clusterrole",
+        "gpuwright-extender",
+        "--type=json",
+        '--patch=[{"op":"add","path":"/rules/0/verbs/-","value":"delete"}]',
+    )
+    diffs = "".join(change["diff"] for change in site.json("plan")["changes"])
+    assert "-aliyun.accelerator/nvidia=wrong" in diffs
+    assert "-  - delete" in diffs
+    site.pyinfra("labels", "-y", "--limit", "gpu2")
+    assert [change["step"] for change in site.json("plan")["changes"]] == ["extender"]
+    site.pyinfra("extender", "-y")
+    site.gpuwright("plan", "--exit-code")
+    assert site.get("leases", "-A", "--selector=app.kubernetes.io/managed-by=gpuwright") == []
+
+
+def test_the_token_is_never_shown(provisioned):
+    site = provisioned
+    encoded = site.get("secret", "-n", "gpuwright", "gpuwright-gateway")["data"]["token"]
+    site.set(gateway=False)
+    shown = site.gpuwright("plan").text + site.playbook("gateway", "--check", "--diff", "-vvv").text
+    assert "Secret/gpuwright/gpuwright-gateway" in shown
+    assert encoded not in shown
+    assert base64.b64decode(encoded).decode() not in shown
+
+
+def test_what_render_prints_is_what_is_in_the_cluster(provisioned):
+    rendered = provisioned.gpuwright("render").stdout
+    assert "kind: DaemonSet" in rendered
+    diff = ("diff", "--server-side", "--field-manager=gpuwright", "-f", "-")
+    assert provisioned.lab.kubectl(*diff, stdin=rendered, check=False).returncode == 0
+
+
+def test_a_kubeconfig_reaches_the_cluster_without_a_control_plane(provisioned):
+    site = provisioned
+    del site.hosts["cp1"], site.document["all"]["children"]["control_plane"]
+    context = site.lab.kubectl("config", "current-context").stdout.strip()
+    site.set(kubeconfig=str(site.lab.kubeconfig), kube_context=context)
+    path = {"PATH": f"{run('printenv', 'PATH').stdout.strip()}:{site.lab.kubectl_path.parent}"}
+    assert site.json("inspect", env=path)["total"] == 42
+    assert changed(site.playbook("labels", env=path)) == []
+
+
+def test_the_image_can_go_through_a_registry(provisioned):
+    site = provisioned
+    # The controller and the nodes know the lab's registry by different names, so only the push is tried.
+    site.set(image_registry=site.variables["gpuwright_base_image"].partition("/")[0] + "/team")
+    assert [one["summary"] for one in site.json("apply", "--yes", "--only", "images")["changes"]] == [
+        "push gpuwright's image"
+    ]
+    site.gpuwright("plan", "--only", "images", "--exit-code")
+    tag = site.gpuwright("render", "--only", "extender").stdout.partition("/team/gpuwright:")[2].split()[0]
+    pod = site.pod("pulled", node="gpu2")
+    command = ["python3", "-c", "import grpc, time, gpuwright.sharing.usage; time.sleep(86400)"]
+    pod["spec"]["containers"][0] |= {"image": f"{site.lab.registry}/team/gpuwright:{tag}", "command": command}
+    site.start(pod)

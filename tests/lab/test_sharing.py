@@ -1,0 +1,85 @@
+"""The extender, the device plugin and the gateway, on the real scheduler and kubelet."""
+
+import json
+from collections import Counter
+
+from gpuwright import names
+from tests.lab.site import eventually
+
+
+def test_a_burst_of_equal_pods_gets_the_booked_cards_and_overbooks_none(provisioned):
+    site = provisioned
+    site.create(*(site.pod(f"burst-{number}", share=4) for number in range(10)))
+
+    def running():
+        pods = [pod for pod in site.get("pods", "--selector=test") if pod["status"]["phase"] == "Running"]
+        return pods if len(pods) >= 9 else None
+
+    pods = eventually(running, "nine pods")
+    cards = {pod["metadata"]["name"]: site.cards_in(pod["metadata"]["name"]) for pod in pods}
+    assert cards == {
+        pod["metadata"]["name"]: [pod["metadata"]["annotations"][names.BOOKED_CARD]] for pod in pods
+    }
+    assert list(Counter(card for [card] in cards.values()).values()) == [3, 3, 3]
+    # gpu1 has 4 GiB left, but 2 on each card.
+    [waiting] = site.get("pods", "--field-selector=status.phase=Pending")
+    assert "nodeName" not in waiting["spec"]
+
+
+def test_all_containers_of_a_pod_get_its_one_card(provisioned):
+    site = provisioned
+    pod = site.pod("many", share=2, node="gpu1")
+    main = pod["spec"]["containers"][0]
+    pod["spec"]["containers"].append({**main, "name": "second", "resources": {"limits": {names.GPU_MEM: 3}}})
+    pod["spec"]["initContainers"] = [{**main, "name": "first", "command": ["nvidia-smi"]}]
+    site.start(pod)
+    assert site.cards_in("many") == site.cards_in("many", "second")
+    assert len(site.cards_in("many")) == 1
+    assert site.json("inspect", "--limit", "gpu1")["booked"] == 5
+
+
+def test_the_doctor_names_a_pod_that_sees_cards_it_never_booked(provisioned):
+    provisioned.start(provisioned.pod("freeloader", node="gpu1"))
+    assert len(provisioned.cards_in("freeloader")) == 2
+    findings = provisioned.json("doctor", code=None)["findings"]
+    assert [one["host"] for one in findings if "freeloader" in one["evidence"]] == ["gpu1"]
+
+
+CLIENT = """
+import json, os, sys, urllib.request, urllib.error
+headers = {"Authorization": "token " + os.environ["EG_AUTH_TOKEN"]}
+method, path, body = sys.argv[1:]
+url = "http://127.0.0.1:8888/api/" + path
+request = urllib.request.Request(url, body.encode() or None, headers, method=method)
+try:
+    print(urllib.request.urlopen(request).read().decode() or "{}")
+except urllib.error.HTTPError as error:
+    print(json.dumps({"status": error.code}))
+"""
+
+
+def ask_gateway(site, method, path, body=None):
+    command = ("exec", "-i", "-n", "gpuwright", "deploy/gpuwright-gateway", "--", "python", "-", method, path)
+    return json.loads(site.lab.kubectl(*command, json.dumps(body) if body else "", stdin=CLIENT).stdout)
+
+
+def test_a_client_chooses_nothing_about_its_kernel_pod(provisioned):
+    site = provisioned
+    assert list(ask_gateway(site, "GET", "kernelspecs")["kernelspecs"]) == ["tensorflow"]
+    assert "id" not in ask_gateway(
+        site, "POST", "kernels", {"name": "python3", "env": {"KERNEL_USERNAME": "u"}}
+    )
+    wishes = {
+        "KERNEL_USERNAME": "u",
+        "KERNEL_IMAGE": "other",
+        "KERNEL_NAMESPACE": "default",
+        "KERNEL_POD_NAME": "mine",
+        "KERNEL_VOLUMES": "[{name: extra, emptyDir: {}}]",
+    }
+    kernel = ask_gateway(site, "POST", "kernels", {"name": "tensorflow", "env": wishes})["id"]
+    spec = site.get("pod", "-n", "gpuwright", f"kernel-{kernel}")["spec"]
+    assert spec["containers"][0]["image"] == site.variables["gpuwright_kernel_image"]
+    assert [volume["name"] for volume in spec["volumes"]] == ["work"]
+    assert site.json("inspect")["booked"] == 2
+    ask_gateway(site, "DELETE", f"kernels/{kernel}")
+    eventually(lambda: site.json("inspect")["booked"] == 0, "the share to come back")
