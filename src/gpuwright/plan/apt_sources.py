@@ -8,6 +8,7 @@ from gpuwright.survey import Machine
 
 # Stands for a key written into a .sources file itself.
 INLINE = "an inline key"
+_DISABLED = ("no", "false", "without", "off", "disable", "0")
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,18 @@ def _stanzas(path: str, text: str) -> Iterator[Source]:
     for stanza in re.split(r"\n[ \t]*\n", re.sub(r"(?m)^#.*\n?", "", text)):
         found = re.findall(r"(?m)^([\w-]+):(.*(?:\n[ \t].*)*)", stanza)
         fields = {name.lower(): value.strip() for name, value in found}
-        if "deb" in fields.get("types", "").split() and fields.get("enabled", "yes").lower() != "no":
+        if "deb" in fields.get("types", "").split() and fields.get("enabled", "yes").lower() not in _DISABLED:
             key = fields.get("signed-by")
             for url in fields.get("uris", "").split():
                 yield Source(path, url, INLINE if key and "BEGIN PGP" in key else key)
+
+
+def stray_line(content: bytes) -> int | None:
+    """The number of the first line of a .list file that is neither an entry nor a comment."""
+    for number, line in enumerate(content.splitlines(), 1):
+        if not re.match(rb"\s*(?:$|#|deb(?:-src)?\s)", line):
+            return number
+    return None
 
 
 def same_repository(one: str, other: str, architecture: str) -> bool:

@@ -37,11 +37,8 @@ def plan(machine: Machine) -> Planned:
     before = "\n".join(f"{name} {installed[name].version}" for name in packages if name in installed)
     after = "\n".join(f"{name} {version}" for name, version in packages.items())
     actions: list[Action] = [] if edits else [RefreshSource(source, packages)]
-    actions.append(
-        Record(
-            {"packages": {name: installed[name].version if name in installed else None for name in packages}}
-        )
-    )
+    originals = {name: installed[name].version if name in installed else None for name in packages}
+    actions.append(Record({"packages": originals}))
     change = Change(
         "install NVIDIA's container toolkit",
         diff("packages", before, after),
@@ -59,19 +56,16 @@ def _wanted(machine: Machine) -> dict[str, str]:
     wanted: dict[str, str] = {}
     for setting, names in groups.items():
         version = getattr(machine.settings, setting)
+        present = {name: installed[name].version for name in names if name in installed}
         if machine.settings.is_default(setting):  # A newer one may carry a security fix.
-            version = max(
-                [version, *(installed[name].version for name in names if name in installed)], key=order
-            )
-        wanted |= {
-            name: version for name in names if name not in installed or installed[name].version != version
-        }
-    for name in wanted:
-        if name in installed and installed[name].held:
-            raise InputError(
-                f"{name} is held at {installed[name].version}, and {wanted[name]} is wanted. "
-                f"Run `apt-mark unhold {name}` there, or set gpuwright_toolkit_version."
-            )
+            version = max([version, *present.values()], key=order)
+        for name in (name for name in names if present.get(name) != version):
+            if name in installed and installed[name].held:
+                raise InputError(
+                    f"{name} is held at {present[name]}, and {version} is wanted. "
+                    f"Run `apt-mark unhold {name}` there, or set gpuwright_{setting}."
+                )
+            wanted[name] = version
     return wanted
 
 
@@ -96,6 +90,11 @@ def _repository(machine: Machine) -> tuple[str, list[FileEdit]]:
             )
     if not listed:
         before = machine.file(SOURCE)
+        if stray := apt_sources.stray_line(before or b""):
+            raise InputError(
+                f"{SOURCE} line {stray} is not an apt source, which stops every apt command. "
+                "It may be a saved error page: delete the file, and gpuwright writes its own."
+            )
         kept = before.rstrip(b"\n") + b"\n" if before else b""
         line = f"deb [signed-by={KEYRING}] {url} /\n".encode()
         mode = 0o600 if "@" in url else 0o644
@@ -103,18 +102,28 @@ def _repository(machine: Machine) -> tuple[str, list[FileEdit]]:
     source = listed[0]
     if source.signed_by == KEYRING:
         return source.path, _keyring(machine)
-    if source.signed_by and source.signed_by != settings.toolkit_key_fingerprint:
-        holder = source.path if source.signed_by == apt_sources.INLINE else source.signed_by
-        if not _has_key(machine, holder):
-            raise InputError(
-                f"{source.path} trusts {source.signed_by} for NVIDIA's repository, and that is not the key "
-                f"{settings.toolkit_key_fingerprint}. Remove the entry, and gpuwright writes its own."
-            )
+    if source.signed_by and not _trusts_key(machine, source.path, source.signed_by):
+        raise InputError(
+            f"{source.path} trusts {source.signed_by} for NVIDIA's repository, and that is not the key "
+            f"{settings.toolkit_key_fingerprint}. Remove the entry, and gpuwright writes its own."
+        )
     return source.path, []
 
 
+def _trusts_key(machine: Machine, path: str, signed_by: str) -> bool:
+    """Signed-By is a key itself, or a list of key files and fingerprints."""
+    if signed_by == apt_sources.INLINE:
+        return _has_key(machine, path)
+    return any(
+        one.upper().rstrip("!") == machine.settings.toolkit_key_fingerprint or _has_key(machine, one)
+        for one in re.split(r"[,\s]+", signed_by)
+    )
+
+
 def _has_key(machine: Machine, path: str) -> bool:
-    content = re.sub(rb"(?m)^ \.$", b"", raw) if b"BEGIN PGP" in (raw := machine.file(path) or b"") else raw
+    content = machine.file(path) or b""
+    if b"BEGIN PGP" in content:  # A .sources file writes an empty line of its key as a dot.
+        content = re.sub(rb"(?m)^[ \t]+\.\r?$", b"", content)
     return machine.settings.toolkit_key_fingerprint in openpgp.fingerprints(content)
 
 
