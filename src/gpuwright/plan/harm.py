@@ -24,12 +24,16 @@ def of_restart(machine: Machine, runtime: Docker | Containerd, change: Change) -
         harm = f"{runtime.unit} has KillMode={runtime.kill_mode}, so its restart stops every container."
     else:
         return change
-    return _harming(change, harm, drain=machine.kubelet_runtime is runtime)
+    stops_pods = machine.kubelet_runtime is runtime
+    # Two control planes stopped together would cost etcd its quorum.
+    change = replace(change, alone=stops_pods and machine.target.control_plane)
+    return _harming(change, harm, drain=stops_pods)
 
 
 def _harming(change: Change, harm: str, drain: bool) -> Change:
     if drain:
-        return replace(change, harm=f"{harm} The Node is drained first.", disruption=Disruption.DRAIN)
+        harm += " The Node is drained first, which deletes its pods' emptyDir data."
+        return replace(change, harm=harm, disruption=Disruption.DRAIN)
     return replace(change, harm=harm, disruption=Disruption.RESTART)
 
 

@@ -204,6 +204,8 @@ class Change:
     step: str = ""
     # How it disturbs running work, if it does. It then needs the operator's consent.
     harm: str = ""
+    # No other host may take its change meanwhile.
+    alone: bool = False
     # For the cluster's journal: what was there before, by kind of record and then by name.
     found: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 

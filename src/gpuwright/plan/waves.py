@@ -20,7 +20,11 @@ def arrange(changes: Mapping[str, Sequence[Change]], batch_size: int) -> list[Wa
     """One host alone, then batches. The canary is one that needs no drain, where there is such a host."""
     drains = {name for name, own in changes.items() if any(one.disruption == Disruption.DRAIN for one in own)}
     hosts = sorted((name for name, own in changes.items() if own), key=lambda name: name in drains)
-    batches = [hosts[:1], *(hosts[start : start + batch_size] for start in range(1, len(hosts), batch_size))]
+    alone = [name for name in hosts[1:] if any(one.alone for one in changes[name])]
+    together = [name for name in hosts[1:] if name not in alone]
+    batches = [hosts[:1]]
+    batches += [together[start : start + batch_size] for start in range(0, len(together), batch_size)]
+    batches += [[name] for name in alone]
     return [
         Wave(batch, [name for name in batch if name in drains], canary=position == 0)
         for position, batch in enumerate(batches)
