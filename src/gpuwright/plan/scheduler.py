@@ -1,13 +1,13 @@
 """Pointing each control plane's kube-scheduler at the extender beside it."""
 
+import json
 import re
 from typing import Any
 
-import yaml
-
+from gpuwright.edits.document import Document
 from gpuwright.edits.scheduler import SchedulerEdit, edit_scheduler
+from gpuwright.edits.scheduler_pod import SchedulerPod
 from gpuwright.errors import InputError
-from gpuwright.host.system import flag
 from gpuwright.objects.sharing import extender_entry
 from gpuwright.plan.model import Change, Disruption, FileEdit, GuardedEdit, Planned
 from gpuwright.survey import Machine
@@ -15,6 +15,8 @@ from gpuwright.survey import Machine
 OLDEST = (1, 21)
 # The kubelet waits up to five minutes before it tries a crashing container again.
 _BACK_OFF_SECONDS = 300
+_KUBESPRAY_CONFIG = "/kubescheduler-config.yaml"
+_NAMED = re.compile(rb"""\bname"?\s*:\s*["']?kube-scheduler["']?\s*(?:[,}#]|$)""", re.MULTILINE)
 
 
 def plan(machine: Machine) -> Planned:
@@ -33,8 +35,17 @@ def plan(machine: Machine) -> Planned:
             "".join(one.diff for one in edits),
             [GuardedEdit(edits, daemon(machine, edits, edit.config_path, f"http://127.0.0.1:{port}/readyz"))],
             Disruption.RESTART,
-            edit.notes,
+            [*edit.notes, *_kubespray_warning(edit, port)],
         )
+
+
+def _kubespray_warning(edit: SchedulerEdit, port: int) -> list[str]:
+    if not edit.config_path.endswith(_KUBESPRAY_CONFIG):
+        return []
+    return [
+        f"kubespray writes {edit.config_path} anew on each run. To keep the extender, add this to "
+        f"kube_scheduler_extenders in its inventory: {json.dumps(extender_entry(port))}"
+    ]
 
 
 def edit_for(machine: Machine) -> SchedulerEdit:
@@ -52,31 +63,25 @@ def daemon(
 ) -> dict[str, Any]:
     """How the host activates and probes its scheduler."""
     path = manifest_path(machine)
-    container = yaml.safe_load(machine.file(path) or b"")["spec"]["containers"][0]
-    argv = [str(word) for word in (*container.get("command", ()), *container.get("args", ()))]
-    address = flag(argv, "--bind-address") or "0.0.0.0"
+    pod = SchedulerPod(path, machine.file(path) or b"")
+    address = pod.flag("bind-address") or "0.0.0.0"
     address = "127.0.0.1" if address in ("0.0.0.0", "::") else f"[{address}]" if ":" in address else address
     # From 1.31 kubeadm probes /readyz, which also shows that the scheduler has heard from the API server.
-    probe = container.get("readinessProbe", {}).get("httpGet", {}).get("path", "/healthz")
+    probe = pod.container.get("readinessProbe", {}).get("httpGet", {}).get("path", "/healthz")
+    back_off = 0 if machine.survey.scheduler_running else _BACK_OFF_SECONDS
     return {
         "kind": "scheduler",
         "config": config,
         "extender_url": extender_url,
-        "health_url": f"https://{address}:{flag(argv, '--secure-port') or 10259}{probe}",
+        "health_url": f"https://{address}:{pod.flag('secure-port') or 10259}{probe}",
         "terminate": all(one.path != path for one in edits),
-        "timeout": machine.settings.health_timeout
-        + (0 if machine.survey.scheduler_running else _BACK_OFF_SECONDS),
+        "timeout": machine.settings.health_timeout + back_off,
     }
 
 
 def manifest_path(machine: Machine) -> str:
     """The one static pod file that defines kube-scheduler."""
-    named = re.compile(rb"""\bname"?\s*:\s*["']?kube-scheduler["']?\s*(?:[,}#]|$)""", re.MULTILINE)
-    found = [
-        path
-        for path in machine.survey.manifests
-        if path.endswith("/kube-scheduler.yaml") or named.search(machine.file(path) or b"")
-    ]
+    found = [path for path in machine.survey.manifests if _defines_scheduler(machine, path)]
     if not found:
         raise InputError("it is listed as a control plane, but has no kube-scheduler static pod.")
     if len(found) > 1:
@@ -85,3 +90,14 @@ def manifest_path(machine: Machine) -> str:
             "so a backup can win over the real one. Move the backup out of it."
         )
     return found[0]
+
+
+def _defines_scheduler(machine: Machine, path: str) -> bool:
+    """By the pod's name: a second scheduler has another, whatever its container is called."""
+    if path.endswith("/kube-scheduler.yaml"):
+        return True
+    content = machine.file(path) or b""
+    try:
+        return Document.yaml(path, content).get(["metadata", "name"], str) == "kube-scheduler"
+    except InputError:  # The kubelet's parser may be more lenient than ours.
+        return bool(_NAMED.search(content))
