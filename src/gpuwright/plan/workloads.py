@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from gpuwright import names
 from gpuwright.errors import InputError
 from gpuwright.objects import gateway, sharing, verify
-from gpuwright.objects.common import KubeObject
+from gpuwright.objects.common import COMPONENT_LABEL, KubeObject
 from gpuwright.plan import drift, history, images, labels, nodes, takeover
 from gpuwright.plan.model import (
     Action,
@@ -16,6 +17,7 @@ from gpuwright.plan.model import (
     Disruption,
     EnsureSecret,
     Note,
+    PatchObject,
     Planned,
     World,
     diff,
@@ -29,6 +31,8 @@ STEPS = {
 }
 _WHEN_STOPPED = {"gateway": ["Running kernels stop with the gateway that started them."]}
 _WORKLOAD_KINDS = ("DaemonSet", "Deployment")
+# Written only together with a token of our making, so a Secret without it is the operator's.
+_GENERATED = "gpuwright.io/generated"
 
 
 def objects(step: str, settings: Settings) -> list[KubeObject]:
@@ -72,10 +76,8 @@ def plan_extender(world: World) -> Planned:
     known = [nodes.name_of(machine, world.cluster.nodes) for machine in hosts]
     if len(hosts) == len(world.inventory.control_planes):
         for node in world.cluster.nodes:
-            name = node["metadata"]["name"]
-            if name not in known and set(sharing.CONTROL_PLANE_LABELS) & set(
-                node["metadata"].get("labels", {})
-            ):
+            name, present = node["metadata"]["name"], node["metadata"].get("labels", {})
+            if name not in known and any(label in present for label in sharing.CONTROL_PLANE_LABELS):
                 raise InputError(
                     f"The Node {name} is a control plane too, and its scheduler would place pods without "
                     "regard to cards whenever it leads. Add it to the control_plane group."
@@ -108,9 +110,21 @@ def _gateway_token(world: World) -> Planned:
         yield Change(
             "generate the gateway's token",
             diff(drift.title(secret), None, "(a random value, unless the Secret has one already)"),
-            [EnsureSecret(secret, gateway.TOKEN_KEY)],
+            [ensure_token(secret)],
             found={"objects": {drift.title(secret): None}},
         )
+
+
+def ensure_token(secret: KubeObject) -> EnsureSecret:
+    marked = {**secret["metadata"], "annotations": {_GENERATED: "true"}}
+    return EnsureSecret({**secret, "metadata": marked}, gateway.TOKEN_KEY)
+
+
+def _is_operators_secret(item: KubeObject) -> bool:
+    if item["kind"] != "Secret":
+        return False
+    generated = _GENERATED in item["metadata"].get("annotations", {})
+    return not generated or bool(item.get("data", {}).keys() - {gateway.TOKEN_KEY})
 
 
 def _refuse_partial_upgrade(world: World, step: str, hosts: Sequence[str]) -> None:
@@ -148,10 +162,9 @@ def plan_objects(
 ) -> Planned:
     """Apply those of ``items`` that differ from the cluster's, and wait for their pods."""
     wanted, live = {drift.title(item): item for item in items}, drift.owned_by(step, world.cluster.objects)
-    diffs = {
-        title: text for title, item in wanted.items() if (text := drift.object_diff(item, live.get(title)))
-    }
-    for title in wanted.keys() - diffs.keys():
+    diffs = {title: drift.object_diff(item, live.get(title)) for title, item in wanted.items()}
+    diffs = {title: text for title, text in diffs.items() if text}
+    for title in sorted(wanted.keys() - diffs.keys()):
         status = live[title].get("status", {})
         if missing := status.get("numberUnavailable") or status.get("unavailableReplicas"):
             yield Note(
@@ -162,15 +175,14 @@ def plan_objects(
     workloads = [title for title in diffs if wanted[title]["kind"] in _WORKLOAD_KINDS]
     restarts = any(_pods_differ(wanted[title], live[title]) for title in workloads if title in live)
     actions: list[Action] = [ApplyObjects([wanted[title] for title in diffs])]
+    found = {title: history.restorable(live.get(title)) for title in diffs}
     yield Change(
         f"{'update' if live.keys() & wanted.keys() else 'roll out'} {STEPS[step]}",
         "".join(diffs.values()),
         actions + [AwaitPods(wanted[title], on_nodes) for title in workloads],
         Disruption.RESTART if restarts else Disruption.NONE,
         _WHEN_STOPPED.get(step, []) if restarts else [],
-        found={"objects": {title: history.restorable(live.get(title)) for title in diffs}}
-        if journalled
-        else {},
+        found={"objects": found} if journalled else {},
     )
 
 
@@ -183,13 +195,17 @@ def plan_deletion(step: str, items: Sequence[KubeObject], journalled: bool = Tru
     if not items:
         return
     workloads = [item for item in items if item["kind"] in _WORKLOAD_KINDS]
-    actions: list[Action] = [DeleteObjects([drift.reference(item) for item in items])]
+    kept = [item for item in items if _is_operators_secret(item)]
+    deleted = [drift.reference(item) for item in items if item not in kept]
+    unlabel = {"metadata": {"labels": dict.fromkeys((names.OWNER_LABEL, COMPONENT_LABEL))}}
+    actions: list[Action] = [DeleteObjects(deleted)] if deleted else []
+    actions += [PatchObject(drift.reference(item), unlabel) for item in kept]
+    warnings = [f"{drift.title(item)} is not gpuwright's own, so it only loses our labels." for item in kept]
+    found = {drift.title(item): history.restorable(item) for item in items}
     yield Change(
         f"delete {STEPS[step]}" if workloads else f"delete what {STEPS[step]} no longer needs",
-        "".join(f"--- {drift.title(item)}\n" for item in items),
+        "".join(f"--- {drift.title(item)}\n" for item in deleted),
         actions + [AwaitNoPods(item) for item in workloads],
-        warnings=_WHEN_STOPPED.get(step, []) if workloads else [],
-        found={"objects": {drift.title(item): history.restorable(item) for item in items}}
-        if journalled
-        else {},
+        warnings=warnings + (_WHEN_STOPPED.get(step, []) if workloads else []),
+        found={"objects": found} if journalled else {},
     )

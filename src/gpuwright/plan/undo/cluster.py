@@ -5,7 +5,6 @@ from typing import Any
 
 from gpuwright import names
 from gpuwright.errors import InputError
-from gpuwright.objects import gateway as gateway_objects
 from gpuwright.objects.common import KubeObject
 from gpuwright.plan import cordon, drift, history, kubeadm, takeover, workloads
 from gpuwright.plan import labels as label_plan
@@ -15,7 +14,6 @@ from gpuwright.plan.model import (
     Change,
     DeleteObjects,
     DropCapacity,
-    EnsureSecret,
     PatchObject,
     Planned,
     ReleaseNamespace,
@@ -83,11 +81,8 @@ def scheduler(scope: Scope, world: World) -> Planned:
 def extender(scope: Scope, world: World) -> Planned:
     if scope.limited:
         return
-    if (
-        scope.everything
-        and not world.inventory.control_planes
-        and drift.owned_by("extender", world.cluster.objects)
-    ):
+    live = drift.owned_by("extender", world.cluster.objects)
+    if scope.everything and live and not world.inventory.control_planes:
         raise InputError(
             "The inventory has no control plane, so the schedulers cannot be unhooked from the extender."
         )
@@ -112,14 +107,11 @@ def _workload(scope: Scope, world: World, step: str) -> Planned:
     for title, was in before.items():
         if was and was["kind"] == "Secret" and title not in live:
             secret = {key: value for key, value in was.items() if key != "data"}
-            yield Change(
-                "generate the gateway's token anew", "", [EnsureSecret(secret, gateway_objects.TOKEN_KEY)]
-            )
+            yield Change("generate the gateway's token anew", "", [workloads.ensure_token(secret)])
     wanted = [was for was in before.values() if was and was["kind"] != "Secret"]
     yield from workloads.plan_objects(world, step, wanted, journalled=False)
-    yield from workloads.plan_deletion(
-        step, [live[title] for title, was in before.items() if not was and title in live], journalled=False
-    )
+    created = [live[title] for title, was in before.items() if not was and title in live]
+    yield from workloads.plan_deletion(step, created, journalled=False)
 
 
 def labels(scope: Scope, world: World) -> Planned:
