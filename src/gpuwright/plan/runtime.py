@@ -4,6 +4,7 @@ from typing import Any
 
 from gpuwright.edits.containerd import ContainerdWanted, edit_containerd
 from gpuwright.edits.docker import DockerWanted, edit_daemon_json
+from gpuwright.edits.dockerd_flags import parse_flags
 from gpuwright.plan import harm
 from gpuwright.plan.model import Change, Disruption, FileEdit, GuardedEdit, Note, Planned
 from gpuwright.survey import Containerd, Docker, Machine
@@ -54,6 +55,11 @@ def _docker_lags(docker: Docker, is_default: bool) -> bool:
     return NVIDIA not in docker.runtimes or (is_default and docker.default_runtime != NVIDIA)
 
 
+def has_flag_runtimes(docker: Docker) -> bool:
+    """A reload puts the runtimes of daemon.json in place of those that --add-runtime gives."""
+    return "runtimes" in parse_flags(docker.argv)
+
+
 def daemon(machine: Machine, runtime: Docker | Containerd, verb: str, /, **expected: Any) -> dict[str, Any]:
     """How the host activates and probes a runtime."""
     described = runtime.model_dump(include={"kind", "unit", "program", "address", "config"})
@@ -75,10 +81,9 @@ def _containerd(machine: Machine, containerd: Containerd) -> Planned:
         return
     edits = [FileEdit(path, machine.file(path), content) for path, content in edit.files.items()]
     warnings = [*edit.notes, *[EXPOSURE] * (containerd.default_runtime != NVIDIA)]
+    lagging = "restart containerd, which has not read its file"
     change = Change(
-        "make nvidia containerd's default runtime"
-        if edits
-        else "restart containerd, which has not read its file",
+        "make nvidia containerd's default runtime" if edits else lagging,
         "".join(one.diff for one in edits),
         [GuardedEdit(edits, daemon(machine, containerd, "restart", default_runtime=NVIDIA))],
         Disruption.RESTART,
@@ -102,13 +107,15 @@ def _docker(machine: Machine, docker: Docker) -> Planned:
     if not edits and not _docker_lags(docker, is_default):
         return
     warnings = [*edit.notes, *[EXPOSURE] * (is_default and docker.default_runtime != NVIDIA)]
-    disruption = Disruption.RESTART if edit.needs_restart else Disruption.RELOAD
+    restart = edit.needs_restart if edits else has_flag_runtimes(docker)
+    disruption = Disruption.RESTART if restart else Disruption.RELOAD
+    lagging = f"{disruption} Docker, which has not read its file"
     expected = {"runtime": NVIDIA, "default_runtime": NVIDIA if is_default else None}
     change = Change(
-        "configure Docker with the nvidia runtime" if edits else "reload Docker, which has not read its file",
+        "configure Docker with the nvidia runtime" if edits else lagging,
         "".join(one.diff for one in edits),
         [GuardedEdit(edits, daemon(machine, docker, str(disruption), **expected))],
         disruption,
         warnings,
     )
-    yield harm.of_restart(machine, docker, change) if edit.needs_restart else change
+    yield harm.of_restart(machine, docker, change) if restart else change

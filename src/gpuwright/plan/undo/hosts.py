@@ -34,6 +34,8 @@ from gpuwright.plan.undo.files import numbers, reverted
 from gpuwright.plan.undo.scope import Scope
 from gpuwright.survey import NVIDIA_DOCKER2, Docker, JournalEntry, Machine
 
+_TOOLKIT = "nvidia-container-toolkit"
+
 
 def _undone(entries: Sequence[JournalEntry]) -> Record:
     return Record({"undoes": numbers(entries)})
@@ -89,24 +91,26 @@ def runtime(scope: Scope, machine: Machine) -> Planned:
     for kind, daemon in (("docker", machine.survey.docker), ("containerd", machine.survey.containerd)):
         entries = [entry for entry in scope.on_host(machine, "runtime") if entry.daemon_kind == kind]
         edits, warnings = reverted(machine, entries)
-        summary = f"restore {kind}'s configuration"
+        change = Change(f"restore {kind}'s configuration", _diffs(edits), (), warnings=warnings)
         if not edits:
             yield from [_nothing_left(entries)] if entries else ()
         elif daemon is None:
             if kind == "containerd" and machine.survey.kubelet:
                 raise GpuwrightError("its containerd is not running, so a change to it cannot be checked.")
+            if kind == "containerd":  # The survey finds it only through a running kubelet.
+                warnings = [
+                    *warnings,
+                    "No kubelet runs, so containerd is not restarted. Restart it yourself.",
+                ]
             unread = GuardedEdit(edits, {"kind": "none"}, numbers(entries))
-            yield Change(summary, _diffs(edits), [unread], warnings=warnings)
+            yield replace(change, actions=[unread], warnings=warnings)
         elif isinstance(daemon, Docker):
-            yield _docker(
-                machine, daemon, Change(summary, _diffs(edits), (), warnings=warnings), edits[0], entries
-            )
+            yield _docker(machine, daemon, change, edits[0], entries)
         else:
             spec = runtime_plan.daemon(machine, daemon, "restart", default_runtime=None)
             undo = GuardedEdit(edits, spec, numbers(entries))
-            yield harm.of_restart(
-                machine, daemon, Change(summary, _diffs(edits), [undo], Disruption.RESTART, warnings)
-            )
+            change = replace(change, actions=[undo], disruption=Disruption.RESTART)
+            yield harm.of_restart(machine, daemon, change)
 
 
 def _docker(
@@ -114,11 +118,10 @@ def _docker(
 ) -> Change:
     assert edit.before is not None
     assert edit.after is None or isinstance(edit.after, bytes)
-    if needs_restart(edit.path, edit.before, edit.after):
+    if needs_restart(edit.path, edit.before, edit.after) or runtime_plan.has_flag_runtimes(docker):
         spec = runtime_plan.daemon(machine, docker, "restart", runtime=None, default_runtime=None)
-        change = replace(
-            change, actions=[GuardedEdit([edit], spec, numbers(entries))], disruption=Disruption.RESTART
-        )
+        undo = GuardedEdit([edit], spec, numbers(entries))
+        change = replace(change, actions=[undo], disruption=Disruption.RESTART)
         return harm.of_restart(machine, docker, change)
     spec = runtime_plan.daemon(machine, docker, "reload", runtime=None, default_runtime=None)
     actions: list[Action] = []
@@ -156,13 +159,22 @@ def _originals(entries: Sequence[JournalEntry]) -> dict[str, str | None]:
     return {name: version for entry in reversed(entries) for name, version in entry.packages.items()}
 
 
+def _added(machine: Machine, entries: Sequence[JournalEntry]) -> list[str]:
+    """The packages that these entries brought, and that nothing which stays depends on."""
+    originals = _originals(entries)
+    added = [name for name, was in originals.items() if was is None and name in machine.survey.packages]
+    if _TOOLKIT in machine.survey.packages and _TOOLKIT not in added:
+        # An upgrade of the site's own toolkit brought the others, and it needs them.
+        return [name for name in added if name == NVIDIA_DOCKER2]
+    return added
+
+
 def _runtime_users(scope: Scope, machine: Machine) -> str:
     """What would break if the runtime's binary went: containers cannot even be stopped without it."""
-    if all(
-        version or name == NVIDIA_DOCKER2
-        for name, version in _originals(scope.on_host(machine, "toolkit")).items()
-    ):
+    if not set(_added(machine, scope.on_host(machine, "toolkit"))) - {NVIDIA_DOCKER2}:
         return ""
+    if machine.survey.kubelet_stopped:
+        return "its kubelet is stopped, so it is not known whether the node's runtime still uses them"
     going = [f"/{sharing.DEVICE_PLUGIN}-", f"/{sharing.EXTENDER}-"]
     going += [] if scope.limited else [f"/{gateway.NAME}-", f"{machine.settings.namespace}/kernel-"]
     users = [
@@ -183,7 +195,7 @@ def _runtime_users(scope: Scope, machine: Machine) -> str:
 def _packages(scope: Scope, machine: Machine, entries: list[JournalEntry]) -> Change:
     """`remove` leaves a package that was there before at its newer version, which may have security fixes."""
     installed, originals = machine.survey.packages, _originals(entries)
-    purge = [name for name, version in originals.items() if version is None and name in installed]
+    purge = _added(machine, entries)
     older = {
         name: version
         for name, version in originals.items()
