@@ -18,10 +18,8 @@ def plan(world: World) -> Planned:
     if not hosts or len(hosts) < len(world.inventory.control_planes):
         return
     yield from takeover.plan_extender(world)
-    edits, config_map = (
-        [scheduler.edit_for(machine) for machine in hosts],
-        takeover.find(world, KUBEADM_CONFIG),
-    )
+    edits = [scheduler.edit_for(machine) for machine in hosts]
+    config_map = takeover.find(world, KUBEADM_CONFIG)
     if config_map is None or any(edit.config_path != SCHEDULER_CONFIG for edit in edits):
         return  # Not kubeadm's cluster, or the site has a configuration of its own and a way to keep it.
     if min(edit.version for edit in edits) < _FIRST_RECORDED:
@@ -29,9 +27,8 @@ def plan(world: World) -> Planned:
             "Before 1.25, `kubeadm upgrade` drops the scheduler's patch. Run apply after each upgrade."
         )
         return
-    yield from _rewrite(
-        config_map, kubeadm.record(config_map["data"][KEY]), "record the scheduler's patch with kubeadm", True
-    )
+    text = kubeadm.record(config_map["data"][KEY])
+    yield from _rewrite(config_map, text, "record the scheduler's patch with kubeadm", True)
 
 
 def plan_undo(world: World) -> Planned:

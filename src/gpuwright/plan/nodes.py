@@ -39,9 +39,8 @@ def _evidence(machine: Machine, node: KubeObject) -> int:
             (survey.system_uuid, info.get("systemUUID", "")),
         )
     )
-    signs = sum(
-        (same_identity, bool(addresses & set(survey.addresses)), own_name.lower() == node["metadata"]["name"])
-    )
+    same_address = bool(addresses & set(survey.addresses))
+    signs = same_identity + same_address + (own_name.lower() == node["metadata"]["name"])
     return signs if signs > 1 else 0
 
 

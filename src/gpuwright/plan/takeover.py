@@ -17,9 +17,8 @@ def find(world: World, name: str) -> KubeObject | None:
 
 
 def is_parked(workload: KubeObject) -> bool:
-    return PARKED in workload["spec"]["template"]["spec"].get("nodeSelector", {}) or PARKED in workload[
-        "metadata"
-    ].get("annotations", {})
+    selector = workload["spec"]["template"]["spec"].get("nodeSelector", {})
+    return PARKED in selector or PARKED in workload["metadata"].get("annotations", {})
 
 
 def plan_plugin(world: World) -> Planned:
