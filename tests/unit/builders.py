@@ -3,9 +3,9 @@
 import base64
 
 from gpuwright.inventory.model import Inventory, Target
-from gpuwright.plan.model import World
+from gpuwright.plan.model import Change, GuardedEdit, Note, World
 from gpuwright.settings import Settings
-from gpuwright.survey import ClusterSurvey, HostSurvey, Machine
+from gpuwright.survey import TOOLKIT_PACKAGES, ClusterSurvey, HostSurvey, Machine
 
 DAEMON_JSON = "/etc/docker/daemon.json"
 CONFIG_TOML = "/etc/containerd/config.toml"
@@ -141,3 +141,34 @@ def world(*machines, selected=None, **cluster):
     }
     chosen = [one for one in machines if one.name in selected]
     return World(inventory, chosen, ClusterSurvey(**{**survey, **cluster}))
+
+
+def changes_of(planned):
+    return [item for item in planned if isinstance(item, Change)]
+
+
+def notes_of(planned):
+    return [item.text for item in planned if isinstance(item, Note)]
+
+
+def actions_of(planned, kind):
+    return [one for change in changes_of(planned) for one in change.actions if isinstance(one, kind)]
+
+
+def written(planned):
+    """The content of each file once the changes are made; None for one that is deleted."""
+    return {edit.path: edit.after for one in actions_of(planned, GuardedEdit) for edit in one.files}
+
+
+def installed(version, names=TOOLKIT_PACKAGES, held=False):
+    return {name: {"version": version, "held": held} for name in names}
+
+
+def container(name, *, nvidia_runtime=True, has_cards=True):
+    return {"name": name, "nvidia_runtime": nvidia_runtime, "has_cards": has_cards}
+
+
+def foreign(kind, name, **fields):
+    """An object in kube-system that is not ours."""
+    metadata = {"name": name, "namespace": "kube-system", "resourceVersion": "7"}
+    return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **fields}
