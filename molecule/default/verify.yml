@@ -5,10 +5,10 @@
   become: true
   tasks:
     - name: Try a container
-      ansible.builtin.import_tasks: ../shared/docker_cards.yml
+      ansible.builtin.import_tasks: ../shared/tasks/docker_cards.yml
 
     - name: Look for the bystander
-      ansible.builtin.import_tasks: ../shared/bystander.yml
+      ansible.builtin.import_tasks: ../shared/tasks/bystander.yml
 
     - name: Read daemon.json
       ansible.builtin.slurp:

@@ -5,7 +5,7 @@
   become: true
   tasks:
     - name: Take a fingerprint
-      ansible.builtin.import_tasks: fingerprint.yml
+      ansible.builtin.import_tasks: tasks/fingerprint.yml
 
     - name: Read the first one
       ansible.builtin.slurp:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import secrets
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from gpuwright.redact import redact
 from gpuwright.remote import Json, Remote
 
 # What Kubernetes itself puts into every namespace.
-_FURNITURE = ("serviceaccount/default", "configmap/kube-root-ca.crt", "secret/default-token-", "event")
+_FURNITURE = re.compile(
+    r"serviceaccount/default|configmap/kube-root-ca\.crt|secret/default-token-\w+|event(\.events\.k8s\.io)?/.*"
+)
 
 
 def on_host(fleet: Fleet, name: str, change: Change, action: model.Action) -> None:
@@ -141,7 +144,7 @@ def _release_namespace(cluster: Cluster, namespace: KubeObject) -> None:
     name = namespace["metadata"]["name"]
     kinds = cluster.run("api-resources", "--namespaced", "--verbs=list", "-o", "name")
     listing = cluster.run("get", ",".join(kinds.out.split()), "--namespace", name, "-o", "name")
-    contents = [line for line in listing.out.split() if not line.startswith(_FURNITURE)]
+    contents = [line for line in listing.out.split() if not _FURNITURE.fullmatch(line)]
     if kinds.code == 0 and listing.code == 0 and not contents:
         cluster.delete([drift.reference(namespace)])
     else:

@@ -10,7 +10,7 @@ from gpuwright import actions, lock, parallel
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.fleet import Fleet
 from gpuwright.plan import history
-from gpuwright.plan.model import Change, Plan
+from gpuwright.plan.model import Change, Disruption, Plan
 from gpuwright.plan.steps import Step
 
 # Beyond the longest that one change can wait.
@@ -61,7 +61,9 @@ class Converger:
         settings, holder = self.fleet.inventory.settings, lock.Holder.of(self.fleet.run, self.pid)
         seconds = max(settings.pod_timeout, settings.drain_timeout) + _LEASE_MARGIN_SECONDS
         if host is not None:
-            lock.take_host(self.fleet.remote(host), holder, seconds)
+            lock.take_host(
+                self.fleet.remote(host), holder, seconds, self.fleet.machine(host).survey.machine_id
+            )
         elif self.fleet.cluster is not None:
             lock.take_cluster(self.fleet.cluster, holder, seconds)
         self.locked.add(host)
@@ -110,7 +112,8 @@ class Converger:
             return
         shown = {(one.step, one.host, one.diff) for one in self.approved.changes}
         for change in changes:
-            if change.diff and (change.step, change.host, change.diff) not in shown:
+            matters = change.diff or change.disruption != Disruption.NONE
+            if matters and (change.step, change.host, change.diff) not in shown:
                 raise GpuwrightError(
                     f"{change.host or 'cluster'}: something changed since the plan was shown, so that "
                     f"'{change.summary}' is no longer what you saw. Run gpuwright again."

@@ -3,7 +3,6 @@
 A dead run's lease lapses. On the controller that it ran on, it is taken over at once.
 """
 
-import getpass
 import json
 import os
 import socket
@@ -38,7 +37,9 @@ class Holder:
 
     @classmethod
     def of(cls, run: str, pid: int) -> Self:
-        return cls(run, f"{getpass.getuser()}@{socket.gethostname()}", _process_table(), pid)
+        return cls(
+            run, f"{os.environ.get('USER') or os.getuid()}@{socket.gethostname()}", _process_table(), pid
+        )
 
     def is_dead(self) -> bool:
         """True only where that can be known, which is on the holder's own controller."""
@@ -59,8 +60,14 @@ class Holder:
         )
 
 
-def take_host(remote: Remote, holder: Holder, seconds: int) -> None:
-    request: dict[str, Any] = {"holder": asdict(holder), "seconds": seconds, "dead": None}
+def take_host(remote: Remote, holder: Holder, seconds: int, machine_id: str) -> None:
+    """Every change starts here, so this is also where the machine's identity is confirmed."""
+    request: dict[str, Any] = {
+        "machine_id": machine_id,
+        "holder": asdict(holder),
+        "seconds": seconds,
+        "dead": None,
+    }
     answer = remote.call("take_lease", request)
     if answer["holder"] and Holder(**answer["holder"]).is_dead():
         answer = remote.call("take_lease", {**request, "dead": answer["holder"]["run"]})

@@ -25,6 +25,7 @@ _MODULES = (
     "system",
     "files",
     "journal",
+    "units",
     "lease",
     "workloads",
     "apt",
@@ -93,9 +94,10 @@ class Remote:
 
     def call(self, operation: str, request: Json) -> Json:
         message = json.dumps({"modules": _sources(), "operation": operation, "request": request})
-        command = shlex.join([*shlex.split(self.python), "-I", "-S", "-B", "-c", _LOADER])
+        # The last word is only for sudo's log.
+        command = shlex.join([*shlex.split(self.python), "-I", "-S", "-B", "-c", _LOADER, operation])
         output = self.shell.run(command, base64.b64encode(zlib.compress(message.encode(), 1)) + b"\n")
-        _, marker, reply = output.out.rpartition(_MARKER)
+        _, marker, reply = f"\n{output.out}".rpartition(f"\n{_MARKER}")
         if not marker:
             raise self._explain(output)
         try:
@@ -109,6 +111,8 @@ class Remote:
 
     def _explain(self, output: Output) -> GpuwrightError:
         text = (output.err.strip() or output.out.strip())[-1500:]
+        if "Unknown option: -I" in text:
+            text = f"{_OLD_PYTHON}2"
         if _OLD_PYTHON in text:
             version = text.rpartition(_OLD_PYTHON)[2].split()[0]
             return InputError(

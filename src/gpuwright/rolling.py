@@ -43,9 +43,12 @@ def open_wave(converger: Converger, step: Step, wave: Wave) -> dict[str, Gpuwrig
 def close_wave(converger: Converger, wave: Wave, failures: Mapping[str, GpuwrightError]) -> None:
     """Uncordon the nodes that came through, and stop the run if the others are too many."""
     fleet = converger.fleet
-    for name in wave.drains:
-        if name not in failures:
+    failures = dict(failures)
+    for name in [name for name in wave.drains if name not in failures]:
+        try:
             _uncordon(fleet, name)
+        except GpuwrightError as cause:
+            failures[name] = GpuwrightError(f"{name}: it was changed, but is still cordoned: {cause}")
     for name, error in failures.items():
         fleet.drop(name, error)
     fleet.require_budget(canary=wave.canary and bool(failures))

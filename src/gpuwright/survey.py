@@ -73,6 +73,9 @@ class Docker(_Facts):
     default_runtime: str | None = None
     live_restore: bool = False
     running_containers: int = 0
+    # The command line of its next start, and the files that make it up.
+    next_argv: list[str] = []
+    flag_files: list[str] = []
     images: list[str] = []
 
 
@@ -86,6 +89,8 @@ class Containerd(_Facts):
     # That of the running daemon; None where the host has no crictl to ask with.
     default_runtime: str | None
     kill_mode: str
+    # The units that restart with it.
+    dependants: list[str] = []
     images: list[str]
 
 

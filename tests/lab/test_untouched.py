@@ -71,7 +71,8 @@ def test_one_broken_file_stops_the_run_on_every_host(untouched):
 
 
 def test_an_unsupported_system_is_refused_by_name(untouched):
-    untouched.sh("gpu2", XX)
+    untouched.sh("gpu2", "mv /etc/os-release /etc/os-release.real")
+    untouched.write("gpu2", "/etc/os-release", 'ID=arch\nPRETTY_NAME="Arch Linux"\n')
     try:
         assert "gpu2: it runs Arch Linux" in untouched.gpuwright("apply", "--yes", code=2).stderr
     finally:

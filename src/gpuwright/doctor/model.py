@@ -62,8 +62,6 @@ class Container(_Facts):
     id: str | None
     pod_uid: str | None
     hostname: str
-    # Its NVIDIA_VISIBLE_DEVICES.
-    visible: str
     booked: bool
     # Our device plugin, which must see every card.
     ours: bool

@@ -4,8 +4,6 @@ from gpuwright import names
 from gpuwright.doctor.model import Container, Examination, Finding, Findings
 from gpuwright.survey import Docker, Machine
 
-_NO_CARDS = ("", "void", "none")
-
 
 def exposed_cards(machine: Machine, seen: Examination) -> Findings:
     """Nothing is booked on a host without Kubernetes, so there any container may use the cards."""
@@ -20,13 +18,12 @@ def exposed_cards(machine: Machine, seen: Examination) -> Findings:
             "Look for a process that is stuck in the driver: `ps -eo pid,stat,comm | grep ' D'`.",
         )
     for container in seen.containers or ():
-        if not (container.booked or container.ours or container.visible in _NO_CARDS):
+        if not (container.booked or container.ours):
             yield Finding(
                 "exposed_cards",
                 machine.name,
                 "warning",
-                f"{_describe(container, machine)} booked no {names.GPU_MEM}, yet has /dev/nvidiactl and "
-                f"NVIDIA_VISIBLE_DEVICES={container.visible}.",
+                f"{_describe(container, machine)} booked no {names.GPU_MEM}, yet can use a card.",
                 f"Give it a limit of {names.GPU_MEM}, or set NVIDIA_VISIBLE_DEVICES=void in it."
                 if container.pod_uid
                 else "Run it as a pod with a share, or start it with NVIDIA_VISIBLE_DEVICES=void.",

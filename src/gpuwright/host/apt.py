@@ -70,6 +70,12 @@ def refresh(request: Json) -> Json:
 def check_purge(request: Json) -> Json:
     """Fail if another package needs these, or if a container still runs on the runtime that is among them."""
     must(["dpkg", "--dry-run", "--purge", *request["packages"]])
+    # Before 2.14, nvidia-docker2 owned this file, and dpkg remembers that across upgrades.
+    if "/etc/docker/daemon.json" in run(["dpkg-query", "-W", "-f", "${Conffiles}", *request["packages"]]).out:
+        raise Failure(
+            "purging nvidia-docker2 would delete /etc/docker/daemon.json. "
+            "Run `apt-get remove nvidia-docker2` there, then this again."
+        )
     deadline = time.monotonic() + 60  # Pods that were just deleted take a moment to go.
     while request["runtime"] and (
         users := [one["name"] for one in workloads.containers() if one["nvidia_runtime"]]

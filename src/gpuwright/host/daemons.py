@@ -114,6 +114,9 @@ class Docker(Unit):
             return f"Docker did not take up the {runtime} runtime"
         if changed and default and info["DefaultRuntime"] != default:
             return f"Docker's default runtime is still {info['DefaultRuntime']}"
+        loaded = {mirror.rstrip("/") for mirror in (info.get("RegistryConfig") or {}).get("Mirrors") or ()}
+        if changed and not loaded.issuperset(self.spec.get("mirrors", ())):
+            return "Docker did not take up its registry mirrors"
         return ""
 
 

@@ -104,18 +104,18 @@ def _containers_in_time() -> list[Json] | None:
 
 
 def containers(proc: str) -> list[Json]:
-    """The running containers that have the driver's control device and name cards to see."""
+    """The running containers that have a card's device node, and the variable that asks for cards."""
     own = _link(f"{proc}/1/ns/mnt")
     members: dict[str, list[str]] = {}
     for process in _processes(proc):
         namespace = _link(f"{process}/ns/mnt")
-        if namespace not in ("", own) and os.path.exists(f"{process}/root/dev/nvidiactl"):
+        if namespace not in ("", own) and glob.glob(f"{process}/root/dev/nvidia[0-9]*"):
             members.setdefault(namespace, []).append(process)
     return [container for container in map(_container, members.values()) if container]
 
 
 def _container(processes: list[str]) -> Json | None:
-    """Of its environment, which holds users' secrets, only two values leave the host."""
+    """Of its environment, which holds users' secrets, only the host name leaves the host."""
     for process in processes:
         environment = dict(entry.partition("=")[::2] for entry in read_text(f"{process}/environ").split("\0"))
         if "NVIDIA_VISIBLE_DEVICES" not in environment:
@@ -128,7 +128,6 @@ def _container(processes: list[str]) -> Json | None:
             "id": identifiers[-1][:12] if identifiers else None,
             "pod_uid": pod.group(1).replace("_", "-") if pod else None,
             "hostname": _harmless(environment.get("HOSTNAME", "")),
-            "visible": _harmless(environment["NVIDIA_VISIBLE_DEVICES"]),
             "booked": "ALIYUN_COM_GPU_MEM_IDX" in environment,
             "ours": any(
                 "gpuwright.sharing.plugin" in read_text(f"{one}/cmdline").split("\0") for one in processes

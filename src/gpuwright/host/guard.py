@@ -15,6 +15,8 @@ from typing import Callable
 from gpuwright.host import daemons, files, journal
 from gpuwright.host.system import Failure, Json, tail
 
+_RESTORED = "The original is back in place, and the host works as before."
+
 
 def change(request: Json) -> Json:
     """Carry out one change. It runs to its end even if the SSH session drops."""
@@ -28,7 +30,11 @@ def recover(request: Json) -> Json:
 
 def recover_here() -> Json:
     with journal.lock():
-        return {"restored": _recover()}
+        outcomes = _recover()
+    for outcome in outcomes:
+        if not outcome.endswith(_RESTORED):
+            raise Failure(outcome)
+    return {"restored": outcomes}
 
 
 def change_here(request: Json) -> Json:
@@ -45,7 +51,7 @@ def change_here(request: Json) -> Json:
                 _swap(record, "new", record["after"] is not None)
             daemon.activate()
             daemon.wait_until_well(changed=True)
-        except (Failure, OSError) as error:
+        except Exception as error:  # Whatever went wrong, the change has not been shown to work.
             logs = tail(daemon.logs())
             outcome = _restore(entry, daemon)
             raise Failure(
@@ -117,8 +123,8 @@ def _restore(entry: Json, daemon: daemons.Daemon) -> str:
     try:
         daemon.activate()
         daemon.wait_until_well(changed=False)
-        outcome = "The original is back in place, and the host works as before."
-    except Failure as error:
+        outcome = _RESTORED
+    except Exception as error:
         outcome = f"The original is back in place, but the host has NOT recovered: {error}"
     _finish(entry, journal.RESTORED)
     return outcome

@@ -30,10 +30,10 @@ def folder(name: str) -> str:
 
 
 @contextlib.contextmanager
-def lock() -> Iterator[None]:
+def lock(wait: float | None = None) -> Iterator[None]:
     """Let one change run at a time. The kernel frees the lock when its holder dies."""
     with open(os.path.join(folder(""), "lock"), "w") as file:
-        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        deadline = time.monotonic() + (LOCK_WAIT_SECONDS if wait is None else wait)
         while True:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -7,7 +7,7 @@ import os
 import time
 
 from gpuwright.host import files, journal
-from gpuwright.host.system import Json, read_text
+from gpuwright.host.system import Failure, Json, read_text
 
 
 def _path() -> str:
@@ -24,6 +24,8 @@ def _current() -> Json | None:
 
 def take(request: Json) -> Json:
     """Take or renew the lease, unless it is held by a run other than this one and ``dead``."""
+    if read_text("/etc/machine-id").strip() != request["machine_id"]:
+        raise Failure("this is not the machine that was surveyed under that name. Nothing was changed.")
     with journal.lock():
         lease = _current()
         if lease and lease["holder"]["run"] not in (request["holder"]["run"], request["dead"]):
@@ -35,7 +37,7 @@ def take(request: Json) -> Json:
 
 def release(request: Json) -> Json:
     if os.path.exists(_path()):
-        with journal.lock():
+        with journal.lock(wait=2):  # A change that outlives its run keeps the lease too.
             lease = _current()
             if lease is None or lease["holder"]["run"] == request["run"]:
                 files.discard(_path())

@@ -11,7 +11,7 @@ import shutil
 import socket
 from typing import Iterable
 
-from gpuwright.host import apt, containers, files, journal, workloads
+from gpuwright.host import apt, containers, files, journal, units, workloads
 from gpuwright.host.daemons import docker_info
 from gpuwright.host.system import Failure, Json, Process, flag, processes, read_text, run
 
@@ -50,7 +50,8 @@ def survey(request: Json) -> Json:
     reader = Reader()
     running = processes("kubelet", "dockerd", "containerd", "kube-scheduler", *_DISTRIBUTIONS)
     named: dict[str, list[Process]] = {}
-    for process in running:
+    # A daemon on the host's network but in a pod is somebody's Docker in Docker.
+    for process in [one for one in running if one.shares("pid") or "kube-scheduler" in one.argv[0]]:
         named.setdefault(read_text(f"/proc/{process.pid}/comm").strip(), []).append(process)
     kubelet = _kubelet(named["kubelet"][0]) if "kubelet" in named else None
     repository = request["image_repository"]
@@ -95,6 +96,7 @@ def _pci_cards() -> int:
     return sum(
         read_text(f"{device}/vendor").strip() == "0x10de"
         and read_text(f"{device}/class").strip() in _GPU_CLASSES
+        and not os.path.exists(f"{device}/physfn")
         and not os.path.realpath(f"{device}/driver").endswith(("vfio-pci", "pci-stub"))
         for device in glob.glob("/sys/bus/pci/devices/*")
     )
@@ -135,21 +137,20 @@ def _kubelet(process: Process) -> Json:
     }
 
 
-def _unit(process: Process) -> str | None:
-    match = re.search(r"(?m)/([^/\n]+\.service)$", read_text(f"/proc/{process.pid}/cgroup"))
-    return match.group(1) if match else None
+def _docker_socket(argv: list[str], config: bytes) -> str:
+    in_flags = re.findall(r"(?:-H|--host)[= ]?(unix://\S+)", " ".join(argv))
+    in_file = re.findall(r'"hosts"\s*:\s*\[[^\]]*?"(unix://[^"]+)"', config.decode(errors="replace"))
+    return str([*in_flags, *in_file, "unix:///var/run/docker.sock"][0])
 
 
 def _docker(process: Process, reader: Reader, repository: str) -> Json:
     config = flag(process.argv, "--config-file") or "/etc/docker/daemon.json"
-    named = re.search(
-        r"unix://[^\s\"]+", " ".join(process.argv) + " " + reader.add(config).decode(errors="replace")
-    )
-    address = named.group(0) if named else "unix:///var/run/docker.sock"
+    address, unit = _docker_socket(process.argv, reader.add(config)), units.unit_of(process)
     facts: Json = {
+        **units.describe(unit),
         "argv": process.argv,
         "program": process.program,
-        "unit": _unit(process),
+        "unit": unit,
         "config": config,
         "address": address,
     }
@@ -181,15 +182,13 @@ def _containerd(
         reader.add(f"{folder}/docker.io/hosts.toml")
     version = re.search(r"\bv?(\d+)\.(\d+)\.\d+", run([process.program, "--version"]).out)
     return {
+        **units.describe(units.unit_of(process)),
         "program": process.program,
-        "unit": _unit(process),
+        "unit": units.unit_of(process),
         "config": config,
         "address": address,
         "version": [int(number) for number in version.groups()] if version else None,
         "default_runtime": _live_default_runtime(address),
-        "kill_mode": run(
-            ["systemctl", "show", "--value", "-p", "KillMode", _unit(process) or ""]
-        ).out.strip(),
         "images": containers.images({"kind": "containerd", "address": address}, repository),
     }
 

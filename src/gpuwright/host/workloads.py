@@ -25,11 +25,12 @@ def containers() -> list[Json]:
             if not os.path.exists(f"/proc/{pid}"):
                 continue
             variables = dict(entry.partition("=")[::2] for entry in spec.get("process", {}).get("env", ()))
-            asked = variables.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void", "none")
+            # Its value says nothing: from 1.18 the toolkit overwrites it with "void".
+            asked = "NVIDIA_VISIBLE_DEVICES" in variables
             facts = {
                 "name": _name(spec, os.path.basename(bundle)),
                 "nvidia_runtime": "nvidia" in read_text(f"{bundle}/runtime"),
-                "has_cards": asked and os.path.exists(f"/proc/{pid}/root/dev/nvidiactl"),
+                "has_cards": asked and bool(glob.glob(f"/proc/{pid}/root/dev/nvidia[0-9]*")),
             }
             if facts["nvidia_runtime"] or facts["has_cards"]:
                 found.append(facts)

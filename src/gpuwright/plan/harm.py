@@ -18,10 +18,13 @@ def of_packages(machine: Machine, change: Change) -> Change:
 
 
 def of_restart(machine: Machine, runtime: Docker | Containerd, change: Change) -> Change:
+    docker = machine.survey.docker
     if isinstance(runtime, Docker) and runtime.running_containers and not runtime.live_restore:
         harm = f"Docker has no live-restore, so its restart stops {runtime.running_containers} container(s)."
     elif isinstance(runtime, Containerd) and runtime.kill_mode not in ("process", "none"):
         harm = f"{runtime.unit} has KillMode={runtime.kill_mode}, so its restart stops every container."
+    elif isinstance(runtime, Containerd) and docker and docker.unit in runtime.dependants:
+        return of_restart(machine, docker, change)
     else:
         return change
     stops_pods = machine.kubelet_runtime is runtime

@@ -3,8 +3,9 @@
 from typing import Any
 
 from gpuwright.edits.containerd import ContainerdWanted, edit_containerd
-from gpuwright.edits.docker import DockerWanted, edit_daemon_json
+from gpuwright.edits.docker import DockerEdit, DockerWanted, edit_daemon_json
 from gpuwright.edits.dockerd_flags import parse_flags
+from gpuwright.errors import InputError
 from gpuwright.plan import harm
 from gpuwright.plan.model import Change, Disruption, FileEdit, GuardedEdit, Note, Planned
 from gpuwright.survey import Containerd, Docker, Machine
@@ -92,6 +93,19 @@ def _containerd(machine: Machine, containerd: Containerd) -> Planned:
     yield harm.of_restart(machine, containerd, change)
 
 
+def _edit_for_both_starts(docker: Docker, before: bytes | None, wanted: DockerWanted) -> DockerEdit:
+    """The file must suit the running daemon's flags, and those that an edited unit gives its next start."""
+    try:
+        edit = edit_daemon_json(docker.config, before, wanted, docker.argv)
+        if docker.next_argv:
+            edit_daemon_json(docker.config, edit.content or before, wanted, docker.next_argv)
+    except InputError as error:
+        if " flag" in str(error) and docker.flag_files:
+            raise InputError(f"{error} Docker's flags come from {', '.join(docker.flag_files)}.") from None
+        raise
+    return edit
+
+
 def _docker(machine: Machine, docker: Docker) -> Planned:
     settings, before = machine.settings, machine.file(docker.config)
     is_default = machine.kubelet_runtime is docker
@@ -102,7 +116,7 @@ def _docker(machine: Machine, docker: Docker) -> Planned:
         log_options=settings.docker_log_options,
         replace_default_runtime=settings.replace_default_runtime,
     )
-    edit = edit_daemon_json(docker.config, before, wanted, docker.argv)
+    edit = _edit_for_both_starts(docker, before, wanted)
     edits = [FileEdit(docker.config, before, edit.content)] if edit.content != (before or b"") else []
     if not edits and not _docker_lags(docker, is_default):
         return
@@ -110,7 +124,11 @@ def _docker(machine: Machine, docker: Docker) -> Planned:
     restart = edit.needs_restart if edits else has_flag_runtimes(docker)
     disruption = Disruption.RESTART if restart else Disruption.RELOAD
     lagging = f"{disruption} Docker, which has not read its file"
-    expected = {"runtime": NVIDIA, "default_runtime": NVIDIA if is_default else None}
+    expected = {
+        "runtime": NVIDIA,
+        "default_runtime": NVIDIA if is_default else None,
+        "mirrors": settings.registry_mirrors,
+    }
     change = Change(
         "configure Docker with the nvidia runtime" if edits else lagging,
         "".join(one.diff for one in edits),

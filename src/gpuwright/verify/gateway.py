@@ -5,11 +5,11 @@ import secrets
 import uuid
 from importlib import resources
 
-from gpuwright import pods, rollout, smi
+from gpuwright import names, pods, rollout, smi
 from gpuwright.host.system import tail
 from gpuwright.objects import gateway
 from gpuwright.settings import Settings
-from gpuwright.sharing.usage import cluster_usage
+from gpuwright.sharing.usage import NodeUsage, cluster_usage
 from gpuwright.survey import ClusterSurvey
 from gpuwright.verify.hosts import SMI_COMMAND, expect_only
 from gpuwright.verify.model import Failed, Skipped
@@ -30,12 +30,12 @@ def check(settings: Settings, survey: ClusterSurvey, trials: Trials) -> str:
             "gateway",
             f"its pod: {pods.why_not_running(found[0])}" if found else "it has no pod. Run gpuwright apply.",
         )
-    _require_room(settings.kernel_gpu_mem, trials)
+    usages = _require_room(settings.kernel_gpu_mem, trials)
 
     kernel_id, number = str(uuid.uuid4()), secrets.randbelow(10**6)
     line = (
         f"import json, os, subprocess; print(json.dumps([{number} ** 2, "
-        f"os.environ.get('NVIDIA_VISIBLE_DEVICES'), *subprocess.getstatusoutput({SMI_COMMAND[-1]!r})]))"
+        f"os.environ.get('{names.CARD_INDEX}'), *subprocess.getstatusoutput({SMI_COMMAND[-1]!r})]))"
     )
     arguments = [
         f"{gateway.NAME}.{space}.svc:{gateway.PORT}",
@@ -56,16 +56,22 @@ def check(settings: Settings, survey: ClusterSurvey, trials: Trials) -> str:
     if "error" in report:
         raise Failed("gateway", report["error"])
     try:
-        square, card, code, listing = json.loads(report["printed"])
+        square, index, code, listing = json.loads(report["printed"])
     except ValueError:
         square = None
     if square != number**2:
         raise Failed("gateway", f"the kernel gave a wrong answer: {report['printed'][:200]!r}")
-    expect_only(card, smi.parse(code, listing), "device_plugin")
+    seen = smi.parse(code, listing)
+    # The kernel does not know its node, so that is the one which has the cards that it sees.
+    own = [
+        usage for usage in usages if {card.uuid for card in usage.cards} & {card.uuid for card in seen.cards}
+    ]
+    granted = [card.uuid for usage in own for card in usage.cards if str(card.index) == index]
+    expect_only(granted[0] if granted else f"card {index}", seen, "device_plugin")
     return f"a kernel pod on {settings.kernel_gpu_mem} GiB of one card ran a line; the token is required"
 
 
-def _require_room(units: int, trials: Trials) -> None:
+def _require_room(units: int, trials: Trials) -> list[NodeUsage]:
     nodes, residents = trials.cluster.nodes_and_pods()
     cordoned = {node["metadata"]["name"] for node in nodes if node["spec"].get("unschedulable")}
     usages = cluster_usage(nodes, residents)
@@ -74,3 +80,4 @@ def _require_room(units: int, trials: Trials) -> None:
     cards = [card for usage in usages if usage.name not in cordoned for card in usage.cards]
     if not any(card.healthy and card.free >= units for card in cards):
         raise Skipped(f"the cluster is full: no card has {units} GiB free for a kernel")
+    return usages

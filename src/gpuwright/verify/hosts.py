@@ -43,6 +43,8 @@ def _driver(machine: Machine) -> str:
 
 
 def _runtime(machine: Machine) -> str:
+    if machine.survey.kubelet_stopped:
+        raise Failed("kubelet", "the host is a Kubernetes node, but its kubelet is not running")
     present = [one.kind for one in (machine.survey.containerd, machine.survey.docker) if one]
     if not present or (machine.survey.kubelet and machine.kubelet_runtime is None):
         raise Failed("runtime", "no Docker or containerd is running")
@@ -72,6 +74,10 @@ def _docker(fleet: Fleet, machine: Machine, docker: Docker) -> str:
         "timeout": settings.pod_timeout,
     }
     result = fleet.remote(machine.name).call("docker_run", request)
+    if result["code"] == smi.TIMED_OUT:
+        raise Failed(
+            "registry", f"the container did not end in {settings.pod_timeout} s; its pull may be slow"
+        )
     if result["code"] == _DOCKER_FAILED:
         pulling = "Unable to find image" in result["err"] and "Status: Downloaded" not in result["err"]
         raise Failed("registry" if pulling else "runtime", tail(result["err"], 3))

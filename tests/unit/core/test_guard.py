@@ -121,7 +121,6 @@ def test_a_restore_that_does_not_help_says_so(config):
         guard.change_here(request(edit(config.parent / "other", b"x")))
 
 
-@pytest.mark.xfail(strict=True, reason="only Failure and OSError lead to a restore")
 def test_an_unforeseen_error_in_the_probe_restores_too(config):
     with pytest.raises(Failure):
         guard.change(request(edit(config, b"garbling")))
@@ -210,7 +209,6 @@ def test_somebodys_repair_after_a_crash_is_kept(config, monkeypatch):
     assert (config.read_bytes(), os.listdir(config.parent)) == (b"repaired", [config.name])
 
 
-@pytest.mark.xfail(strict=True, reason="the outcome is returned as a result that nobody reads")
 def test_a_recovery_that_leaves_the_daemon_dead_is_a_failure(config, monkeypatch):
     config.write_bytes(b"fatal")
     killed(monkeypatch, daemons.Daemon, "wait_until_well", 1, edit(config, b"new"))

@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from gpuwright.host import apt, daemons, files, kubectl, survey, system, workloads
+from gpuwright.host import apt, daemons, files, kubectl, survey, system, units, workloads
 from gpuwright.host.system import Failure
 from tests.unit.builders import SCHEDULER
 
@@ -71,7 +71,6 @@ def test_the_kubelets_other_settings(tmp_path):
             ["-H", "fd://"],
             {"log-opts": {"syslog-address": "unix:///dev/log"}},
             DOCKER_SOCKET,
-            marks=pytest.mark.xfail(strict=True, reason="any unix:// address is taken for Docker's own"),
         ),
     ],
 )
@@ -151,8 +150,28 @@ def test_cards_on_the_bus_leave_out_audio_other_vendors_and_passed_through_ones(
     ],
 )
 def test_a_daemons_unit_under_either_cgroup_version(monkeypatch, cgroup, unit):
-    monkeypatch.setattr(survey, "read_text", lambda _: cgroup)
-    assert survey._unit(process("daemon")) == unit
+    monkeypatch.setattr(units, "read_text", lambda _: cgroup)
+    assert units.unit_of(process("daemon")) == unit
+
+
+def test_a_units_next_command_line_has_its_variables_expanded(tmp_path, program):
+    defaults = put(tmp_path / "defaults", '# Site flags.\nOPTS="-s overlay2 --debug"\n')
+    drop_in = put(tmp_path / "site.conf", "[Service]\nExecStart=\n")
+    shown = put(
+        tmp_path / "shown",
+        (
+            "ExecStart={ path=/bin/dockerd ; argv[]=/bin/dockerd $OPTS ${MORE} $UNSET ; ignore_errors=no }\n"
+            f'Environment=OPTS=overridden "MORE=--mtu 1400"\nEnvironmentFiles={defaults} (ignore_errors=yes)\n'
+            f"DropInPaths={drop_in}\nKillMode=process\nRequiredBy=a.service\nBoundBy=b.service\n"
+        ),
+    )
+    program("systemctl", f"cat {shown}")
+    assert units.describe("docker.service") == {
+        "kill_mode": "process",
+        "dependants": ["a.service", "b.service"],
+        "next_argv": ["/bin/dockerd", "-s", "overlay2", "--debug", "--mtu", "1400"],
+        "flag_files": [drop_in, defaults],
+    }
 
 
 def test_only_fully_installed_packages_count(program):

@@ -8,6 +8,7 @@ import pytest
 from gpuwright import lock
 from gpuwright.errors import GpuwrightError
 from gpuwright.host import main
+from gpuwright.host.system import read_text
 from gpuwright.remote import Output
 
 
@@ -20,7 +21,7 @@ class Host:
         return main.OPERATIONS[operation](request)
 
     def take(self, holder, seconds=600):
-        lock.take_host(self, holder, seconds)
+        lock.take_host(self, holder, seconds, read_text("/etc/machine-id").strip())
 
     def release(self, holder):
         lock.release_host(self, holder)

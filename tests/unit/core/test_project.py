@@ -41,10 +41,9 @@ def test_host_code_needs_only_python_3_8_and_the_modules_sent_before_it(name):
 def dependencies():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = [line for lines in project["optional-dependencies"].values() for line in lines]
-    unpinned = pytest.mark.xfail(strict=True, reason="requirements.txt has no pin for pip")
     for one in map(Requirement, [*project["dependencies"], *extras]):
         if one.name != project["name"]:
-            yield pytest.param(one, id=one.name, marks=[unpinned] if one.name == "pip" else [])
+            yield pytest.param(one, id=one.name)
 
 
 @pytest.mark.parametrize("wanted", list(dependencies()))

@@ -54,7 +54,6 @@ def test_a_request_travels_on_standard_input_past_a_talkative_profile(echoing):
     assert "hunter2" not in shell.commands[0]
 
 
-@pytest.mark.xfail(strict=True, reason="the marker is looked for inside the reply too")
 def test_a_reply_may_quote_the_marker(echoing):
     request = {"annotation": remote._MARKER}
     assert Remote("gpu1", Local(), sys.executable).call("result", request) == request

@@ -218,9 +218,6 @@ def test_a_bug_in_parallel_work_is_not_taken_for_a_hosts_failure():
             0,
             "eventlistener.triggers.tekton.dev/build",
             "patch",
-            marks=pytest.mark.xfail(
-                strict=True, reason="any kind that starts with `event` counts as furniture"
-            ),
         ),
     ],
 )

@@ -163,7 +163,6 @@ def test_a_container_that_docker_cannot_start_names_its_layer(err, layer):
     assert host_checks(provisioned(), 125, "", err)["docker"] == layer
 
 
-@pytest.mark.xfail(strict=True, reason="a Node whose kubelet is stopped is taken for a plain Docker host")
 def test_a_node_whose_kubelet_is_stopped_does_not_pass():
     checks = host_checks(provisioned(kubelet=None, containerd=None, kubelet_stopped=True))
     assert set(checks.values()) != {"passed"}

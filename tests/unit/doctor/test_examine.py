@@ -32,7 +32,7 @@ def process(root, pid, namespace, environment, *, cgroup=CGROUPFS, argv=("sleep"
     folder = root / str(pid)
     entries = "".join(f"{name}={value}\0" for name, value in environment.items())
     write(folder, {"environ": entries, "cgroup": cgroup, "cmdline": "\0".join(argv), "ns/net": ""})
-    write(folder, {"root/dev/nvidiactl": ""} if control else {})
+    write(folder, {"root/dev/nvidia0": ""} if control else {})
     (folder / "ns/mnt").symlink_to(f"mnt:[{namespace}]")
 
 
@@ -101,9 +101,7 @@ def test_a_container_is_listed_once_and_without_its_secrets(proc, cgroup):
     for pid in (20, 100):
         process(proc, pid, 2, {**ALL, "HOSTNAME": "train-0", "TOKEN": "hunter2"}, cgroup=cgroup)
     (found,) = examine.containers(str(proc))
-    expected = Container(
-        pid=20, id=ID[:12], pod_uid=UID, hostname="train-0", visible="all", booked=False, ours=False
-    )
+    expected = Container(pid=20, id=ID[:12], pod_uid=UID, hostname="train-0", booked=False, ours=False)
     assert found == expected.model_dump()
 
 

@@ -80,7 +80,7 @@ def test_the_fix_names_what_holds_an_old_toolkit_back():
 
 
 def exposed(host=None, **facts):
-    container = {"pid": 7, "id": "c0ffee", "pod_uid": UID, "hostname": "train-0", "visible": "all"}
+    container = {"pid": 7, "id": "c0ffee", "pod_uid": UID, "hostname": "train-0"}
     seen = examination(containers=[{**container, "booked": False, "ours": False, **facts}])
     return list(node.exposed_cards(host or machine(), seen))
 
@@ -99,9 +99,7 @@ def test_an_exposed_container_is_named(facts, start):
     assert finding.evidence.startswith(start)
 
 
-@pytest.mark.parametrize(
-    "facts", [{"booked": True}, {"ours": True}, {"visible": "void"}, {"visible": "none"}, {"visible": ""}]
-)
+@pytest.mark.parametrize("facts", [{"booked": True}, {"ours": True}])
 def test_containers_that_are_not_exposed(facts):
     assert exposed(**facts) == []
 

@@ -35,6 +35,9 @@ def inject(config: dict[str, Any], uuids: list[str], fault: str) -> None:
     if fault == "lost-card" and len(uuids) - 1 in minors:
         raise RefusedError("detection error: nvml error: gpu is lost")
 
+    # As the real toolkit does in its CDI modes, the default since 1.18: the request is not left to be read.
+    kept = [entry for entry in config["process"]["env"] if not entry.startswith("NVIDIA_VISIBLE_DEVICES=")]
+    config["process"]["env"] = [*kept, "NVIDIA_VISIBLE_DEVICES=void"]
     devices = config["linux"].setdefault("devices", [])
     present = {device["path"] for device in devices}
     for path in (*CONTROL_NODES, *(f"/dev/nvidia{minor}" for minor in sorted(minors))):

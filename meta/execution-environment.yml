@@ -1,3 +1,0 @@
----
-dependencies:
-  python: meta/requirements.txt
