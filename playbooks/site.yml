@@ -9,6 +9,7 @@
     common_preflight: true
     verify_only_changes: true
   roles:
+    - role: common  # Named here, or it would take the first step's tag and be skipped with it.
     - role: toolkit
       tags: [toolkit]
     - role: runtime

@@ -3,15 +3,15 @@
 prerun: false
 ansible:
   playbooks:
-    create: ../shared/create.yml
+    create: ../common/create.yml
     converge: ../../playbooks/site.yml
-    destroy: ../shared/destroy.yml
+    destroy: ../common/destroy.yml
 scenario:
   test_sequence:
     - create
     - prepare
     - check
-    - verify ../shared/untouched.yml
+    - verify ../common/untouched.yml
     - converge
     - idempotence
     - side_effect

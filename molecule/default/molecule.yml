@@ -2,4 +2,4 @@
 # The whole platform on the whole cluster.
 ansible:
   playbooks:
-    prepare: ../shared/prepare.yml
+    prepare: ../common/prepare.yml

@@ -5,10 +5,10 @@
   become: true
   tasks:
     - name: Try a container
-      ansible.builtin.import_tasks: ../shared/tasks/docker_cards.yml
+      ansible.builtin.import_tasks: ../common/tasks/docker_cards.yml
 
     - name: Look for the bystander
-      ansible.builtin.import_tasks: ../shared/tasks/bystander.yml
+      ansible.builtin.import_tasks: ../common/tasks/bystander.yml
 
     - name: Read daemon.json
       ansible.builtin.slurp:
@@ -24,4 +24,4 @@
         settings: "{{ daemon_json.content | b64decode | from_json }}"
 
 - name: Sharing works
-  ansible.builtin.import_playbook: ../shared/sharing.yml
+  ansible.builtin.import_playbook: ../common/sharing.yml

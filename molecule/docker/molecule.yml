@@ -4,4 +4,4 @@ ansible:
   env:
     LAB_HOSTS: box:standalone:2
   playbooks:
-    prepare: ../shared/prepare.yml
+    prepare: ../common/prepare.yml

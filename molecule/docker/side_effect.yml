@@ -5,7 +5,7 @@
   become: true
   tasks:
     - name: Look for the bystander first
-      ansible.builtin.import_tasks: ../shared/tasks/bystander.yml
+      ansible.builtin.import_tasks: ../common/tasks/bystander.yml
 
     - name: Restart Docker
       ansible.builtin.systemd_service:

@@ -5,7 +5,7 @@
   become: true
   tasks:
     - name: Try a container
-      ansible.builtin.import_tasks: ../shared/tasks/docker_cards.yml
+      ansible.builtin.import_tasks: ../common/tasks/docker_cards.yml
 
     - name: Ask Docker about itself
       ansible.builtin.command: docker info --format json

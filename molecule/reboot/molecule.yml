@@ -2,4 +2,4 @@
 # Sharing comes back by itself after a GPU node and the control plane reboot.
 ansible:
   playbooks:
-    prepare: ../shared/prepare.yml
+    prepare: ../common/prepare.yml

@@ -3,4 +3,4 @@
   ansible.builtin.import_playbook: ../../playbooks/verify.yml
 
 - name: Sharing works
-  ansible.builtin.import_playbook: ../shared/sharing.yml
+  ansible.builtin.import_playbook: ../common/sharing.yml

@@ -14,8 +14,9 @@ from gpuwright.plan.steps import Step
 from gpuwright.plan.waves import Wave
 
 
-def plan_waves(fleet: Fleet, step: Step) -> list[Wave]:
-    changes = {name: fleet.plan_host(step, name).changes for name in fleet.inventory.selected}
+def plan_waves(fleet: Fleet, step: Step, hosts: Sequence[str] | None = None) -> list[Wave]:
+    names = fleet.inventory.selected if hosts is None else hosts
+    changes = {name: fleet.plan_host(step, name).changes for name in names}
     return waves.arrange(changes, 1 if step.serial else fleet.inventory.settings.batch_size)
 
 

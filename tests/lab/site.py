@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 import yaml
 
 from gpuwright import names
@@ -14,6 +15,11 @@ from gpuwright import names
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
 WATCHED = "/etc/docker /etc/containerd /etc/kubernetes /etc/apt /usr/share/keyrings"
+
+# For long tests of what the core decides alike for both engines.
+one_engine_unless_full = pytest.mark.parametrize(
+    "engine", ["pyinfra", pytest.param("ansible", marks=pytest.mark.full)]
+)
 
 
 def eventually(probe, what, timeout=120):
@@ -137,6 +143,15 @@ class Site:
     def assert_pods_schedule(self, node):
         self.start(self.pod("ordinary", node=node))
         self.lab.kubectl("delete", "pod", "ordinary")
+
+    def unhook_scheduler(self):
+        self.sh("cp1", "sed -i /--config=/d /etc/kubernetes/manifests/kube-scheduler.yaml")
+
+        def plain():
+            running = self.sh("cp1", "pgrep -a kube-scheduler", check=False)
+            return running and "--config" not in running
+
+        eventually(plain, "the plain scheduler")
 
     def cards_in(self, pod, container="main"):
         query = ("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader")

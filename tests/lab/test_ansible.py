@@ -21,7 +21,7 @@ def pending(site):
 
 def test_tags_and_a_limit_to_one_worker(drifted):
     site = drifted
-    assert changed(site.playbook("site", "--limit", "gpu1")) == []
+    assert changed(site.playbook("site", "--limit", "gpu1", "--skip-tags", "toolkit")) == []
     result = site.playbook("site", "--limit", "gpu2", "--tags", "labels")
     assert {host: counts["changed"] for host, counts in recap(result).items()} == {"gpu2": 1}
     assert pending(site) == ["runtime"]

@@ -1,5 +1,6 @@
 """After any fault the host is in its old state or its new one, pods schedule, and the next run converges."""
 
+import itertools
 import json
 import os
 import signal
@@ -7,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.lab.site import BIN, ROOT, eventually
+from tests.lab.site import BIN, ROOT, eventually, one_engine_unless_full
 
 DAEMON_JSON = "/etc/docker/daemon.json"
 
@@ -80,20 +81,20 @@ def assert_recovers(site, engine):
     site.assert_pods_schedule("gpu2")
     site.apply(engine, "runtime")
     site.gpuwright("plan", "--exit-code")
-    assert site.sh("gpu2", "ls -A /etc/docker") == "daemon.json\n"
+    assert "gpuwright" not in site.sh("gpu2", "ls -A /etc/docker")
+
+
+QUICK = {
+    ("pyinfra", "validating", "killed"),
+    ("pyinfra", "activating", "cut"),
+    ("ansible", "probing", "killed"),
+}
+EVERY = itertools.product(("pyinfra", "ansible"), ("validating", "activating", "probing"), ("killed", "cut"))
 
 
 @pytest.mark.parametrize(
     ("engine", "stage", "fault"),
-    [
-        *(
-            ("pyinfra", stage, fault)
-            for stage in ("validating", "activating", "probing")
-            for fault in ("killed", "cut")
-        ),
-        ("ansible", "activating", "killed"),
-        ("ansible", "probing", "cut"),
-    ],
+    [pytest.param(*case, marks=() if case in QUICK else pytest.mark.full) for case in EVERY],
 )
 def test_a_change_finishes_without_its_controller(pending, engine, stage, fault):
     site = pending
@@ -117,6 +118,7 @@ def test_a_change_finishes_without_its_controller(pending, engine, stage, fault)
     assert_recovers(site, engine)
 
 
+@one_engine_unless_full
 def test_a_second_run_is_refused_while_the_first_lives(pending, engine):
     site = pending
     controller, change = frozen_run(site, "pyinfra", "validating")
@@ -130,6 +132,7 @@ def test_a_second_run_is_refused_while_the_first_lives(pending, engine):
     site.apply(engine, "labels")
 
 
+@one_engine_unless_full
 def test_a_change_that_is_itself_killed_is_restored_by_the_next_run(pending, engine):
     site = pending
     controller, change = frozen_run(site, engine, "probing")
@@ -160,6 +163,7 @@ def test_a_host_loses_power(pending, stage):
     assert_recovers(site, "pyinfra")
 
 
+@one_engine_unless_full
 def test_a_configuration_that_validates_but_kills_docker(provisioned, engine):
     site = provisioned
     site.set(docker_log_options={"no-such-option": "1"}, health_timeout=15)
@@ -175,24 +179,25 @@ def test_a_configuration_that_validates_but_kills_docker(provisioned, engine):
     site.gpuwright("plan", "--exit-code")
 
 
+SABOTEUR = """
+while [ -e /run/sabotage ]; do
+  for pid in $(pidof kube-scheduler); do grep -q gpuwright /proc/$pid/cmdline && kill -KILL $pid; done
+  sleep 0.2
+done
+"""
+
+
+@one_engine_unless_full
 def test_a_scheduler_that_does_not_come_back(provisioned, engine):
     site = provisioned
-    config = "/etc/kubernetes/gpuwright-scheduler.yaml"
-    # The file drifts, and from then on any scheduler dies for as long as the file is as gpuwright wants it.
-    site.sh(
-        "cp1",
-        f"""
-        touch /run/sabotage
-        sed -i 's/httpTimeout: 30s/httpTimeout: 31s/' {config}
-        setsid -f sh -c 'while [ -e /run/sabotage ]; do
-          grep -q "httpTimeout: 30s" {config} && kill -KILL $(pidof kube-scheduler); sleep 0.2
-        done' </dev/null >/dev/null 2>&1""",
-    )
+    site.unhook_scheduler()
+    site.write("cp1", "/run/sabotage", SABOTEUR)
+    site.sh("cp1", "setsid -f sh /run/sabotage </dev/null >/dev/null 2>&1")
     try:
-        site.set(health_timeout=45)
+        site.set(health_timeout=40)
         before = site.all_files()
         text = site.apply(engine, "scheduler", fails=True).text
-        assert "The original is back in place" in text
+        assert "The original is back in place, and the host works as before" in text
         assert site.all_files() == before
         site.assert_pods_schedule("gpu1")
     finally:

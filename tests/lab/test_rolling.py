@@ -4,6 +4,8 @@ import socket
 
 import pytest
 
+from tests.lab.site import one_engine_unless_full
+
 OLDER = "1.17.8-1"
 
 
@@ -37,6 +39,7 @@ def cordoned(site):
     return site.get("node", "gpu1")["spec"].get("unschedulable", False)
 
 
+@one_engine_unless_full
 def test_a_drain_needs_consent_and_respects_disruption_budgets(busy, engine):
     site, first = busy, training(busy)
     changes = site.json("plan")["changes"]

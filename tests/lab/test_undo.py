@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 from gpuwright.lab import LabSpec
-from tests.lab.site import Site, changed, eventually
+from tests.lab.site import Site, changed, eventually, one_engine_unless_full
 
 OURS = "--selector=app.kubernetes.io/managed-by=gpuwright"
 
 
+@one_engine_unless_full
 def test_rollback_undoes_the_last_run_and_no_more(provisioned, engine):
     site = provisioned
     before = site.all_files()
@@ -124,6 +127,7 @@ def gpushare_pods(site):
     return [pod for pod in pods if pod["metadata"]["name"].startswith("gpushare-")]
 
 
+@pytest.mark.full
 def test_gpushare_is_taken_over_and_comes_back_with_remove(labs, tmp_path):
     site = Site(labs.get(LabSpec(), fresh=True), tmp_path)
     gpushare_by_hand(site)

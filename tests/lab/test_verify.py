@@ -6,8 +6,6 @@ import pytest
 
 from tests.lab.site import eventually
 
-MANIFEST = "/etc/kubernetes/manifests/kube-scheduler.yaml"
-
 
 def verify(site, limit, code):
     checks = site.json("verify", "--limit", limit, code=code)["checks"]
@@ -40,11 +38,7 @@ def test_a_removed_runtime_entry(provisioned):
 
 def test_an_unhooked_extender(provisioned):
     site = provisioned
-    site.sh("cp1", f"sed -i /--config=/d {MANIFEST}")
-    eventually(
-        lambda: "--config" not in (site.sh("cp1", "pgrep -a kube-scheduler", check=False) or "--config"),
-        "the plain scheduler",
-    )
+    site.unhook_scheduler()
     assert layers(verify(site, "gpu1", 1)) == {"shared_pod": "scheduler"}
     site.apply("ansible", "scheduler")
     site.start(site.pod("booked", share=1))
@@ -61,7 +55,11 @@ def driver_fault(site, kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "words"), [("mismatch", "differ in version"), ("lost-card", "no longer answers")]
+    ("kind", "words"),
+    [
+        ("mismatch", "differ in version"),
+        pytest.param("lost-card", "no longer answers", marks=pytest.mark.full),
+    ],
 )
 def test_a_broken_driver(provisioned, kind, words):
     site = provisioned
@@ -101,6 +99,7 @@ def test_a_full_node_is_skipped_with_the_reason(provisioned):
         )
 
 
+@pytest.mark.full
 def test_an_image_that_cannot_be_pulled(provisioned):
     provisioned.set(cuda_image=f"{provisioned.lab.registry}/nvidia/cuda:gone")
     assert set(layers(verify(provisioned, "gpu2", 1)).values()) == {"registry"}

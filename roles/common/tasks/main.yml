@@ -3,6 +3,7 @@
   gpuwright:  # noqa: fqcn[action]
     do: survey
   become: true
+  tags: [always]
 
 - name: Read every host's settings
   gpuwright:  # noqa: fqcn[action]
@@ -10,6 +11,7 @@
   run_once: true  # noqa: run-once[task]
   any_errors_fatal: true
   register: common_inventory
+  tags: [always]
 
 - name: Check the whole plan before changing anything
   gpuwright:  # noqa: fqcn[action]
@@ -19,3 +21,4 @@
   any_errors_fatal: true
   delegate_to: "{{ common_inventory.delegate }}"
   when: common_preflight | bool
+  tags: [always]

@@ -24,6 +24,8 @@ def plan_host(context: Context, step: str, undo: bool = False) -> Result:
     converger.host(steps.RECOVER, context.host)
     plan = fleet.plan_host(context.step(step, undo), context.host)
     context.keep_survey(fleet)
+    context.keep_variables()
+    Shelf("planned").put(context.host, step)
     _warn(plan)
     return _report(context, plan.changes if context.check_mode else converger.done)
 
@@ -31,7 +33,8 @@ def plan_host(context: Context, step: str, undo: bool = False) -> Result:
 def waves(context: Context, step: str, undo: bool = False) -> Result:
     fleet = context.cluster_fleet()
     fleet.require_budget()
-    planned = [] if context.check_mode else rolling.plan_waves(fleet, context.step(step, undo))
+    hosts = [name for name in context.batch if Shelf("planned").get(name) == step and not context.check_mode]
+    planned = rolling.plan_waves(fleet, context.step(step, undo), hosts)
     return {"waves": [asdict(wave) for wave in planned]}
 
 

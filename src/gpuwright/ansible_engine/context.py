@@ -33,9 +33,9 @@ class Context:
         self.roles = model.roles(self.groups)
         in_play, alive = plain(task_vars["ansible_play_hosts_all"]), set(task_vars["ansible_play_hosts"])
         self.failed = [name for name in in_play if name in self.roles and name not in alive]
-        self.batch = [
-            name for name in plain(task_vars["ansible_play_batch"]) if name in alive & self.roles.keys()
-        ]
+        # A host that a `when` has kept out of our roles has no survey, and is not part of the run.
+        surveyed = (alive & self.roles.keys() & Shelf("surveys").keys()) | ({self.host} & self.roles.keys())
+        self.batch = [name for name in plain(task_vars["ansible_play_batch"]) if name in surveyed]
 
     def own_variables(self) -> dict[str, Any]:
         """The host's settings with those of the play and the role, which hostvars does not show."""
@@ -52,16 +52,25 @@ class Context:
         names = [name for name in variables if name == _INTERPRETER or (settings and is_setting(name))]
         return {str(name): plain(variables[name]) for name in names}
 
+    def keep_variables(self) -> dict[str, Any]:
+        """Leave this host's variables for the tasks that run once, which see only their own host's."""
+        variables = self.inventory_variables(self.host, settings=False) | self.own_variables()
+        Shelf("variables").put(self.host, variables)
+        return variables
+
     def read_inventory(self) -> None:
-        """Keep every host's variables for the tasks to come. Those in the play have left their own."""
+        """Keep every host's variables for the tasks to come."""
         own = Shelf("variables")
-        variables = {name: own.get(name) or self.inventory_variables(name) for name in self.roles}
-        Shelf("run").put("variables", variables)
+        Shelf("run").put(
+            "variables", {name: own.get(name) or self.inventory_variables(name) for name in self.roles}
+        )
         Shelf("run").put("id", Shelf("run").get("id") or new_run_id())
 
     @cached_property
     def inventory(self) -> model.Inventory:
-        variables = Shelf("run").get("variables")
+        variables, own = Shelf("run").get("variables"), Shelf("variables")
+        if self.action._task.run_once:
+            variables |= {name: kept for name in self.batch if (kept := own.get(name))}
         if self.host in self.roles:
             variables[self.host] |= self.own_variables()
         return model.build(self.groups, variables, self.batch + self.failed)

@@ -31,8 +31,7 @@ def check_inventory(context: Context) -> Result:
 
 
 def survey(context: Context) -> Result:
-    variables = context.inventory_variables(context.host, settings=False) | context.own_variables()
-    Shelf("variables").put(context.host, variables)
+    variables = context.keep_variables()
     remote = Remote(context.host, context.shell_for(context.host), model.python_of(variables))
     Shelf("surveys").put(context.host, remote.call("survey", HOST_REQUEST))
     return {}

@@ -9,7 +9,7 @@ import json
 import os
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from ansible import constants
 
@@ -32,6 +32,9 @@ class Shelf:
         partial = self._folder / f"{os.getpid()}.partial"
         partial.write_text(json.dumps(value))
         partial.replace(self._path(key))
+
+    def keys(self) -> set[str]:
+        return {unquote(path.stem) for path in self._folder.glob("*.json")}
 
     def values(self) -> list[Any]:
         return [json.loads(path.read_text()) for path in sorted(self._folder.glob("*.json"))]

@@ -41,7 +41,7 @@ class Runner:
         config = Config(PARALLEL=parallel.WIDTH)
         state = State(self._hosts, config, check_for_changes=False, initial_limit=self._selected)
         for host, connector in connectors.items():  # A new state would otherwise connect anew.
-            host.connector = connector
+            host.connector, host.op_hash_order = connector, []
         return state
 
     def __enter__(self) -> Self:

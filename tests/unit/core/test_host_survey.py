@@ -161,7 +161,8 @@ def test_a_units_next_command_line_has_its_variables_expanded(tmp_path, program)
         tmp_path / "shown",
         (
             "ExecStart={ path=/bin/dockerd ; argv[]=/bin/dockerd $OPTS ${MORE} $UNSET ; ignore_errors=no }\n"
-            f'Environment=OPTS=overridden "MORE=--mtu 1400"\nEnvironmentFiles={defaults} (ignore_errors=yes)\n'
+            f'Environment=OPTS=overridden "MORE=--mtu 1400"\n'
+            f"EnvironmentFiles={defaults} (ignore_errors=yes)\n"
             f"DropInPaths={drop_in}\nKillMode=process\nRequiredBy=a.service\nBoundBy=b.service\n"
         ),
     )
