@@ -97,6 +97,8 @@ def _configuration(settings: Settings) -> KubeObject:
 def _kernel_spec(settings: Settings) -> KubeObject:
     pod = {
         "restartPolicy": "Never",
+        # The gateway deletes the pod by force, which frees its share at once, so the process must not linger.
+        "terminationGracePeriodSeconds": 1,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],

@@ -27,7 +27,7 @@ def summary_of(plan: Plan) -> str:
     disruptions = [
         count(number, kind) for kind, number in counts.items() if number and kind != Disruption.NONE
     ]
-    return f"Plan: {count(len(plan.changes), 'change')}, with {' and '.join(disruptions) or 'no disruption'}."
+    return f"Plan: {count(len(plan.changes), 'change')}, with {', '.join(disruptions) or 'no disruption'}."
 
 
 def count(number: int, noun: str) -> str:

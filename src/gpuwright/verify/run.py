@@ -4,12 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from gpuwright import parallel
+from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import NO_CLUSTER, Fleet
 from gpuwright.objects import verify as objects
 from gpuwright.plan import drift, steps
 from gpuwright.verify import gateway
 from gpuwright.verify.hosts import verify_host
-from gpuwright.verify.model import ALL_CHECKS, HOST_CHECKS, POD_CHECKS, Report, Skipped
+from gpuwright.verify.model import ALL_CHECKS, HOST_CHECKS, POD_CHECKS, Check, Report, Skipped
 from gpuwright.verify.nodes import NodeChecks
 from gpuwright.verify.trials import Trials
 
@@ -55,7 +56,11 @@ def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
         for name, machine in nodes.items():
             report.run("shared_pod", name, machine.settings.simulated, _no_cluster)
         return
-    inventory, survey = fleet.inventory, fleet.cluster_survey()
+    try:
+        inventory, survey = fleet.inventory, fleet.cluster_survey()
+    except GpuwrightError as error:
+        report.checks.append(Check("shared_pod", None, "failed", False, str(error), "connection"))
+        return
     has_class = any(drift.title(item) == drift.title(objects.priority_class()) for item in survey.objects)
     with Trials(fleet.cluster, inventory.settings.pod_timeout, has_class) as trials:
         parallel.all_of(
