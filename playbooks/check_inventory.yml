@@ -8,3 +8,4 @@
       ansible.builtin.import_role:
         name: common
         tasks_from: inventory
+      when: groups['all'] | length == 0

@@ -74,7 +74,7 @@ def test_with_a_vaulted_sudo_password_and_templated_variables(box, engine):
     site.set(registry_mirrors=["http://{{ mirror }}"])
     assert "sudo wants a password" in site.gpuwright("plan", *unlock, code=1).stderr
 
-    site.variables["ansible_become_password"] = "{{ vault_sudo }}"
+    site.hosts["box"]["ansible_become_password"] = "{{ vault_sudo }}"
     result = provision(site, engine, *unlock, "-vvv")
     assert "http://mirror.lab.test" in site.sh("box", "docker info")
     assert password not in result.text + site.sh("box", "journalctl")

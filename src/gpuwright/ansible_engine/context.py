@@ -76,9 +76,12 @@ class Context:
         return model.build(self.groups, variables, self.batch + self.failed)
 
     def delegate(self) -> str:
-        """Where the cluster's tasks run: a control plane, even one outside --limit, or the controller."""
+        """The host of the cluster's tasks: a control plane, even one outside --limit.
+
+        Without one they need no connection. Not localhost, where the inventory's templates may not resolve.
+        """
         ways_in = sorted(self.inventory.ways_in, key=lambda name: name in self.failed)
-        return ways_in[0] if ways_in and not self.inventory.settings.kubeconfig else "localhost"
+        return ways_in[0] if ways_in and not self.inventory.settings.kubeconfig else self.host
 
     def shell_for(self, name: str) -> Shell:
         if name != (self.action._task.delegate_to or self.host):

@@ -9,13 +9,15 @@ import os
 import shlex
 import shutil
 import tempfile
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from gevent import subprocess
 from gevent.lock import BoundedSemaphore, Semaphore
 
 from gpuwright.errors import UnreachableError
-from gpuwright.inventory.login import Login
+
+if TYPE_CHECKING:  # A native pyinfra inventory needs as_root, and no Ansible.
+    from gpuwright.inventory.login import Login
 
 _SSH_FAILED = 255
 _SESSIONS = 9  # sshd's MaxSessions is 10.
@@ -46,7 +48,7 @@ def as_root(command: str, sudo: tuple[str, ...], with_password: bool) -> str:
 class Connection:
     """Connects at the first command, so that a host with nothing to do costs one round trip."""
 
-    def __init__(self, name: str, login: Login) -> None:
+    def __init__(self, name: str, login: "Login") -> None:
         self.name, self.login = name, login
         self._folder: str | None = None
         self._connected = False
