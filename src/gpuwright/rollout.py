@@ -26,6 +26,8 @@ def wait(cluster: Cluster, wanted: AwaitPods, timeout: float) -> None:
     stamp, problem = drift.stamp_of(wanted.workload["spec"]["template"]), ""
     last_progress, fewest = time.monotonic(), len(wanted.nodes or [None])
 
+    stuck: list[KubeObject] = []
+
     def done() -> bool | None:
         nonlocal problem, last_progress, fewest
         current = [pod for pod in workload_pods(cluster, wanted.workload) if drift.stamp_of(pod) == stamp]
@@ -40,10 +42,14 @@ def wait(cluster: Cluster, wanted: AwaitPods, timeout: float) -> None:
             f"  {place or 'its pod'}: {pods.why_not_running(pod) if pod else 'no pod was created'}"
             for place, pod in list(late.items())[:5]
         )
+        stuck[:] = [pod for pod in late.values() if pod]
         crashing = any(pod and pods.restarts(pod) >= _CRASHES for pod in late.values())
         return False if crashing or time.monotonic() - last_progress > _PATIENCE_SECONDS else None
 
     if not poll(done, timeout):
+        for metadata in (pod["metadata"] for pod in stuck[:1]):
+            log = cluster.run("logs", "--namespace", metadata["namespace"], metadata["name"], "--tail=8").out
+            problem += f"\nThe last log lines of {metadata['name']}:\n{log.strip()}" * bool(log)
         raise GpuwrightError(f"{drift.title(wanted.workload)} did not become ready:\n{redact(problem)}")
 
 

@@ -67,7 +67,8 @@ def configuration(state: State, certificate_key: str) -> str:
         pods=POD_NETWORK,
         gates=json.dumps({"KubeletInUserNamespace": True} if minor >= 22 else {}),
         open_files=OPEN_FILES,
-        proxy_mode="nftables" if minor >= 31 else "iptables",
+        # 1.33's nftables mode has been seen to leave a node's map of Services empty.
+        proxy_mode="nftables" if minor >= 34 else "iptables",
     )
 
 
