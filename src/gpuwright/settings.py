@@ -149,6 +149,14 @@ class Settings(BaseModel):
         ge=1024,
         le=65535,
     )
+    placement: Annotated[Literal["pack", "spread"], BeforeValidator(lambda value: str(value).lower())] = (
+        _setting(
+            "pack",
+            "Where sharing pods go: pack wastes the least GPU memory, and spread takes the emptiest card.",
+            "extender",
+            cluster=True,
+        )
+    )
 
     gateway: bool = _setting(True, "Run the Jupyter gateway.", "gateway", "verify", cluster=True)
     namespace: Label = _setting(

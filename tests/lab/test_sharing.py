@@ -26,6 +26,13 @@ def test_a_burst_of_equal_pods_gets_the_booked_cards_and_overbooks_none(provisio
     assert "nodeName" not in waiting["spec"]
 
 
+def test_a_second_pod_fills_the_first_ones_card_where_the_scheduler_alone_would_spread(provisioned):
+    site = provisioned
+    site.start(site.pod("first-half", share=7, node="gpu2"))
+    site.start(site.pod("second-half", share=7))
+    assert site.cards_in("second-half") == site.cards_in("first-half")
+
+
 def test_all_containers_of_a_pod_get_its_one_card(provisioned):
     site = provisioned
     pod = site.pod("many", share=2, node="gpu1")

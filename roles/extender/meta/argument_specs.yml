@@ -16,3 +16,8 @@ argument_specs:
         description: The loopback port of the extender on each control plane.
         type: int
         default: 10276
+      gpuwright_placement:
+        description: 'Where sharing pods go: pack wastes the least GPU memory, and spread takes the emptiest
+          card.'
+        type: str
+        default: pack

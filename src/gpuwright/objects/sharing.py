@@ -17,6 +17,9 @@ EXTENDER = "gpuwright-extender"
 
 CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _PLUGIN_PROBE_PORT = 8080
+# The scheduler adds score * weight * 10 to its own plugins' scores, which are 0 to 100 times a weight of 1
+# to 3. So one point of ours is 1,000, and all its spreading together is at most 400.
+_SCORE_WEIGHT = 100
 
 
 def device_plugin_objects(
@@ -79,7 +82,7 @@ def device_plugin_objects(
 
 
 def extender_objects(
-    *, namespace: str = "kube-system", image: str, pull_policy: str, port: int
+    *, namespace: str = "kube-system", image: str, pull_policy: str, port: int, placement: str = "pack"
 ) -> list[KubeObject]:
     """The extender, on the loopback interface of every control plane."""
     rules = [
@@ -92,7 +95,7 @@ def extender_objects(
         "image": image,
         "imagePullPolicy": pull_policy,
         "command": ["python3", "-m", "gpuwright.sharing.extender"],
-        "args": [f"--port={port}"],
+        "args": [f"--port={port}", f"--placement={placement}"],
         "resources": {"requests": {"cpu": "50m", "memory": "96Mi"}},
         **_probes({"host": "127.0.0.1", "port": port}),
         **_confinement(),
@@ -124,6 +127,8 @@ def extender_entry(port: int) -> KubeObject:
     return {
         "urlPrefix": f"http://127.0.0.1:{port}{names.EXTENDER_PATH}",
         "filterVerb": "filter",
+        "prioritizeVerb": "prioritize",
+        "weight": _SCORE_WEIGHT,
         "bindVerb": "bind",
         "nodeCacheCapable": True,
         # Without the extender a sharing pod has to wait. Other pods never reach it.

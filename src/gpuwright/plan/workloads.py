@@ -44,7 +44,9 @@ def objects(step: str, settings: Settings) -> list[KubeObject]:
         )
         wanted = [verify.priority_class(), *plugin]
     elif step == "extender":
-        wanted = sharing.extender_objects(image=image, pull_policy=policy, port=settings.extender_port)
+        wanted = sharing.extender_objects(
+            image=image, pull_policy=policy, port=settings.extender_port, placement=settings.placement
+        )
     else:
         wanted = gateway.gateway_objects(settings) if settings.gateway else []
     return [drift.stamped(item) for item in wanted]

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import time
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
 from gpuwright import names
 from gpuwright.errors import GpuwrightError
-from gpuwright.sharing import policy
 from gpuwright.sharing.kube import ApiError, Kube, pod_path
 from gpuwright.sharing.ledger import Ledger
+from gpuwright.sharing.policy import Policy, Refusal
 from gpuwright.sharing.requests import ASSUME_TIME, Share, card_annotations, share_of
 
 log = logging.getLogger(__name__)
@@ -24,8 +25,8 @@ _REJECTED = frozenset({400, 401, 403, 404, 422, 429})
 
 
 class Binder:
-    def __init__(self, kube: Kube, ledger: Ledger) -> None:
-        self._kube, self._ledger = kube, ledger
+    def __init__(self, kube: Kube, ledger: Ledger, policy: Policy) -> None:
+        self._kube, self._ledger, self._policy = kube, ledger, policy
         self._sent: deque[tuple[float, Share]] = deque()
 
     async def bind(self, namespace: str, name: str, uid: str, node: str) -> None:
@@ -45,10 +46,10 @@ class Binder:
             if share.node != node:
                 raise GpuwrightError(f"{namespace}/{name} is already bound to {share.node}")
             return
-        card = policy.place(self._ledger.account_for(uid, node, unseen), share.units)
-        if isinstance(card, policy.Refusal):
+        card = self._policy.place(self._ledger.account_for(uid, node, unseen), share.size)
+        if isinstance(card, Refusal):
             raise GpuwrightError(f"{node}: {card.reason}")
-        booking = Share(uid, namespace, name, share.units, node, card.uuid)
+        booking = replace(share, node=node, card=card.uuid, index="", granted=False)
         self._ledger.reserve(booking)
         self._sent.append((time.monotonic(), booking))
 

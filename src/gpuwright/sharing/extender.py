@@ -1,9 +1,9 @@
-"""The scheduler extender: keeps the nodes where one card holds the whole pod, and binds the pod to a card."""
+"""The scheduler extender: keeps the nodes where one card holds the whole pod, scores them, and binds."""
 
 import json
 import logging
 import re
-from typing import Any
+from typing import Any, get_args
 
 from aiohttp import web
 
@@ -14,7 +14,8 @@ from gpuwright.sharing.binder import Binder
 from gpuwright.sharing.kube import NODES, PODS, Kube
 from gpuwright.sharing.ledger import Ledger
 from gpuwright.sharing.mirror import Mirror
-from gpuwright.sharing.requests import effective_units
+from gpuwright.sharing.requests import size_of
+from gpuwright.sharing.sizes import Size
 from gpuwright.sharing.usage import NodeUsage, node_usage
 
 log = logging.getLogger(__name__)
@@ -28,13 +29,14 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 class Extender:
     """The scheduler discards the body of any answer but 200, so failures that a user should read are 200s."""
 
-    def __init__(self, kube: Kube) -> None:
+    def __init__(self, kube: Kube, placement: policy.Placement = "pack") -> None:
         self._ledger = ledger = Ledger()
-        self._binder = Binder(kube, ledger)
+        self._policy = policy.Policy(placement)
+        self._binder = Binder(kube, ledger, self._policy)
         live = "status.phase!=Succeeded,status.phase!=Failed"
         self._mirrors = (
             Mirror(kube, NODES, key="name", see=ledger.see_node, forget=ledger.forget_node),
-            Mirror(kube, PODS, key="uid", see=ledger.see_pod, forget=ledger.forget_pod, selector=live),
+            Mirror(kube, PODS, key="uid", see=self._see_pod, forget=ledger.forget_pod, selector=live),
         )
 
     async def run(self, port: int) -> None:
@@ -42,6 +44,7 @@ class Extender:
         app.add_routes(
             [
                 web.post(f"{names.EXTENDER_PATH}/filter", self._filter),
+                web.post(f"{names.EXTENDER_PATH}/prioritize", self._prioritize),
                 web.post(f"{names.EXTENDER_PATH}/bind", self._bind),
                 web.get(f"{names.EXTENDER_PATH}/inspect", self._inspect),
                 web.get(f"{names.EXTENDER_PATH}/inspect/{{node}}", self._inspect),
@@ -54,13 +57,20 @@ class Extender:
             *(mirror.run() for mirror in self._mirrors),
         )
 
+    def _see_pod(self, pod: dict[str, Any]) -> None:
+        uid = pod["metadata"]["uid"]
+        known = self._ledger.share(uid)
+        self._ledger.see_pod(pod)
+        if not known and (share := self._ledger.share(uid)):
+            self._policy.learn(share.size)
+
     def _problem(self) -> str:
         reason = next((mirror.problem for mirror in self._mirrors if mirror.problem), "")
         return reason and f"the GPU extender is not in sync with the cluster: {reason}"
 
     async def _filter(self, request: web.Request) -> web.Response:
         try:
-            uid, units, nodes = _filter_arguments(await _body(request))
+            uid, size, nodes = _filter_arguments(await _body(request))
         except InputError as error:
             return _failure(str(error), status=400)
         if problem := self._problem():
@@ -69,14 +79,24 @@ class Extender:
         failed: dict[str, str] = {}
         hopeless: dict[str, str] = {}
         for node in nodes:
-            verdict = policy.place(self._ledger.account_for(uid, node), units) if units else None
-            if isinstance(verdict, policy.Refusal):
+            if size.units and (verdict := policy.refusal(self._ledger.account_for(uid, node), size.units)):
                 (failed if verdict.resolvable else hopeless)[node] = verdict.reason
             else:
                 passed.append(node)
         return web.json_response(
             {"NodeNames": passed, "FailedNodes": failed, "FailedAndUnresolvableNodes": hopeless, "Error": ""}
         )
+
+    async def _prioritize(self, request: web.Request) -> web.Response:
+        try:
+            uid, size, nodes = _filter_arguments(await _body(request))
+        except InputError as error:
+            return _failure(str(error), status=400)
+        # This answer has no field for an error. With no scores, the scheduler's own decide.
+        if self._problem() or not size.units:
+            return web.json_response([])
+        scores = self._policy.scores([self._ledger.account_for(uid, node).room for node in nodes], size)
+        return web.json_response([{"Host": node, "Score": n} for node, n in zip(nodes, scores, strict=True)])
 
     async def _bind(self, request: web.Request) -> web.Response:
         try:
@@ -119,13 +139,13 @@ async def _body(request: web.Request) -> dict[str, Any]:
     return body
 
 
-def _filter_arguments(body: dict[str, Any]) -> tuple[str, int, list[str]]:
+def _filter_arguments(body: dict[str, Any]) -> tuple[str, Size, list[str]]:
     nodes = body.get("NodeNames")
     if not isinstance(nodes, list) or not all(isinstance(node, str) for node in nodes):
         raise InputError("NodeNames is not a list of names: set nodeCacheCapable for this extender")
     try:
         pod = body["Pod"]
-        return str(pod["metadata"].get("uid", "")), effective_units(pod), nodes
+        return str(pod["metadata"].get("uid", "")), size_of(pod), nodes
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(f"Pod is not a valid pod: {error}") from None
 
@@ -154,8 +174,9 @@ def _as_gpushare(node: NodeUsage) -> dict[str, Any]:
 def main() -> None:
     parser = service.argument_parser(__doc__)
     parser.add_argument("--port", type=int, required=True, help="the port to listen on, at 127.0.0.1")
+    parser.add_argument("--placement", choices=get_args(policy.Placement), default="pack")
     flags = parser.parse_args()
-    service.run(flags, lambda kube: Extender(kube).run(flags.port))
+    service.run(flags, lambda kube: Extender(kube, flags.placement).run(flags.port))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuwright.sharing.cards import SharedCard, published_cards
-from gpuwright.sharing.requests import Share, share_of
+from gpuwright.sharing.requests import Share, has_ended, host_allocatable, host_request, share_of
+from gpuwright.sharing.sizes import Room
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,15 +27,19 @@ class NodeAccount:
     cards: tuple[CardAccount, ...]
     # Pods on the node whose card is not known, such as those that named the node themselves.
     unplaced: tuple[Share, ...]
+    room: Room
 
 
-def balance(cards: Sequence[SharedCard], shares: Iterable[Share]) -> NodeAccount:
-    """Put one node's shares on its cards."""
+def balance(
+    cards: Sequence[SharedCard], shares: Iterable[Share], cpu: int = 0, memory: int = 0
+) -> NodeAccount:
+    """Put one node's shares on its cards. ``cpu`` and ``memory`` are what its other pods leave free."""
     held: dict[str, list[Share]] = {card.uuid: [] for card in cards}
     by_index = {str(card.index): card.uuid for card in cards}
     unplaced: list[Share] = []
     for share in shares:
         held.get(share.card or by_index.get(share.index, ""), unplaced).append(share)
+        cpu, memory = cpu - share.cpu, memory - share.memory
 
     def account(card: SharedCard) -> CardAccount:
         # A pod whose card is unknown may turn up on any card that is large enough.
@@ -42,7 +47,9 @@ def balance(cards: Sequence[SharedCard], shares: Iterable[Share]) -> NodeAccount
         room = card.units - possible - sum(share.units for share in held[card.uuid])
         return CardAccount(card, tuple(held[card.uuid]), max(room, 0) if card.healthy else 0)
 
-    return NodeAccount(tuple(map(account, cards)), tuple(unplaced))
+    accounts = tuple(map(account, cards))
+    room = Room(tuple(sorted(each.room for each in accounts)), max(cpu, 0), max(memory, 0))
+    return NodeAccount(accounts, tuple(unplaced), room)
 
 
 class Ledger:
@@ -56,21 +63,31 @@ class Ledger:
         self._reservations: dict[str, list[Share]] = {}
         self._reserved: defaultdict[str, list[Share]] = defaultdict(list)
         self._accounts: dict[str, NodeAccount] = {}
+        # CPU and memory: what each node offers, and what each pod without a share takes of it.
+        self._allocatable: dict[str, tuple[int, int]] = {}
+        self._ordinary: defaultdict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
+        self._ordinary_nodes: dict[str, str] = {}
 
     def see_node(self, node: dict[str, Any]) -> None:
         name, cards = node["metadata"]["name"], published_cards(node)
-        if self._cards.get(name) != cards:
-            self._cards[name] = cards
+        allocatable = host_allocatable(node)
+        if (self._cards.get(name), self._allocatable.get(name)) != (cards, allocatable):
+            self._cards[name], self._allocatable[name] = cards, allocatable
             self._accounts.pop(name, None)
 
     def forget_node(self, name: str) -> None:
         self._cards.pop(name, None)
+        self._allocatable.pop(name, None)
         self._accounts.pop(name, None)
 
     def see_pod(self, pod: dict[str, Any]) -> None:
         share = share_of(pod)
         if share is None:
-            self.forget_pod(pod["metadata"].get("uid", ""))
+            uid = pod["metadata"].get("uid", "")
+            self.forget_pod(uid)
+            if not has_ended(pod) and (node := pod["spec"].get("nodeName")):
+                self._ordinary[node][uid], self._ordinary_nodes[uid] = host_request(pod), node
+                self._accounts.pop(node, None)
         elif self._shares.get(share.uid) != share:
             if share.node:
                 self.forget_pod(share.uid)
@@ -81,6 +98,9 @@ class Ledger:
     def forget_pod(self, uid: str) -> None:
         for reservation in self.reservations(uid):
             self.release(reservation)
+        if node := self._ordinary_nodes.pop(uid, None):
+            del self._ordinary[node][uid]
+            self._accounts.pop(node, None)
         share = self._shares.pop(uid, None)
         if share and share.node:
             self._bound[share.node].pop(uid, None)
@@ -115,7 +135,7 @@ class Ledger:
     def account(self, node: str) -> NodeAccount:
         if account := self._accounts.get(node):
             return account
-        account = balance(self._cards.get(node, ()), self._claims(node))
+        account = self._balance(node, self._claims(node))
         if node in self._cards:
             self._accounts[node] = account
         return account
@@ -126,7 +146,13 @@ class Ledger:
             return self.account(node)
         # The two sources may disagree on a pod's card. It then counts on both, but never twice on one.
         claims = {(s.uid, s.card): s for s in (*also, *self._claims(node)) if s.uid != uid}
-        return balance(self._cards.get(node, ()), claims.values())
+        return self._balance(node, claims.values())
+
+    def _balance(self, node: str, shares: Iterable[Share]) -> NodeAccount:
+        cpu, memory = self._allocatable.get(node, (0, 0))
+        for taken_cpu, taken_memory in self._ordinary.get(node, {}).values():
+            cpu, memory = cpu - taken_cpu, memory - taken_memory
+        return balance(self._cards.get(node, ()), shares, cpu, memory)
 
     def _claims(self, node: str) -> list[Share]:
         return [*self._bound.get(node, {}).values(), *dict.fromkeys(self._reserved.get(node, ()))]

@@ -1,11 +1,13 @@
 """What a pod asks for, and the record on the pod of which card it holds."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from gpuwright import names
 from gpuwright.sharing.cards import SharedCard
+from gpuwright.sharing.sizes import Size
 
 POD_UNITS = "ALIYUN_COM_GPU_MEM_POD"
 CONTAINER_UNITS = "ALIYUN_COM_GPU_MEM_CONTAINER"
@@ -36,11 +38,21 @@ class Share:
     index: str = ""
     # Whether the device plugin has confirmed the card.
     granted: bool = False
+    cpu: int = 0
+    memory: int = 0
+
+    @property
+    def size(self) -> Size:
+        return Size(self.units, self.cpu, self.memory)
+
+
+def has_ended(pod: dict[str, Any]) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
 def share_of(pod: dict[str, Any]) -> Share | None:
     """The pod's claim, or None if it asks for nothing or has ended. A terminating pod still has one."""
-    if pod.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+    if has_ended(pod):
         return None
     units = effective_units(pod)
     if not units:
@@ -49,6 +61,7 @@ def share_of(pod: dict[str, Any]) -> Share | None:
     annotations = meta.get("annotations") or {}
     granted = granted_card(pod)
     namespace, name = meta.get("namespace", "default"), meta["name"]
+    cpu, memory = host_request(pod)
     return Share(
         uid=meta.get("uid") or f"{namespace}/{name}",
         namespace=namespace,
@@ -58,6 +71,8 @@ def share_of(pod: dict[str, Any]) -> Share | None:
         card=granted or annotations.get(names.CARD_UUID, ""),
         index=annotations.get(names.CARD_INDEX, ""),
         granted=bool(granted),
+        cpu=cpu,
+        memory=memory,
     )
 
 
@@ -70,15 +85,48 @@ def granted_card(pod: dict[str, Any]) -> str:
 
 
 def effective_units(pod: dict[str, Any]) -> int:
+    return _peak(pod, _container_units)
+
+
+def size_of(pod: dict[str, Any]) -> Size:
+    return Size(effective_units(pod), *host_request(pod))
+
+
+def host_request(pod: dict[str, Any]) -> tuple[int, int]:
+    """The CPU and memory that the scheduler counts for a pod. A request of the whole pod comes first."""
+    spec = pod["spec"]
+
+    def total(resource: str) -> int:
+        def requested(holder: dict[str, Any]) -> int:
+            return _host_amount((holder.get("resources") or {}).get("requests"), resource)
+
+        return (requested(spec) or _peak(pod, requested)) + _host_amount(spec.get("overhead"), resource)
+
+    return total("cpu"), total("memory")
+
+
+def host_allocatable(node: dict[str, Any]) -> tuple[int, int]:
+    """The CPU and memory that a Node offers to pods."""
+    offered = node.get("status", {}).get("allocatable")
+    return _host_amount(offered, "cpu"), _host_amount(offered, "memory")
+
+
+def _host_amount(amounts: dict[str, Any] | None, resource: str) -> int:
+    if not amounts or resource not in amounts:
+        return 0
+    return _parse_quantity(resource, str(amounts[resource]), 1000 if resource == "cpu" else 2**-20)
+
+
+def _peak(pod: dict[str, Any], amount: Callable[[dict[str, Any]], int]) -> int:
     """The most that the pod needs at once: init containers take turns, and sidecars stay once started."""
     spec = pod["spec"]
     sidecars = peak = 0
     for container in spec.get("initContainers") or ():
-        units = _container_units(container)
-        peak = max(peak, sidecars + units)
+        wanted = amount(container)
+        peak = max(peak, sidecars + wanted)
         if container.get("restartPolicy") == "Always":
-            sidecars += units
-    return max(peak, sidecars + sum(map(_container_units, spec.get("containers") or ())))
+            sidecars += wanted
+    return max(peak, sidecars + sum(map(amount, spec.get("containers") or ())))
 
 
 def first_ask(pod: dict[str, Any]) -> int:
@@ -103,12 +151,12 @@ def _container_units(container: dict[str, Any]) -> int:
     resources = container.get("resources") or {}
     for kind in ("limits", "requests"):
         if (quantity := (resources.get(kind) or {}).get(names.GPU_MEM)) is not None:
-            return _parse_quantity(str(quantity))
+            return _parse_quantity(names.GPU_MEM, str(quantity))
     return 0
 
 
-def _parse_quantity(text: str) -> int:
+def _parse_quantity(resource: str, text: str, scale: float = 1) -> int:
     match = _QUANTITY.fullmatch(text)
     if not match:
-        raise ValueError(f"{names.GPU_MEM}: {text[:40]!r} is not a quantity")
-    return round(min(float(match[1]) * _SCALE[match[2]], 2.0**63))
+        raise ValueError(f"{resource}: {text[:40]!r} is not a quantity")
+    return round(min(float(match[1]) * _SCALE[match[2]] * scale, 2.0**63))

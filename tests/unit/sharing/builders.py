@@ -36,6 +36,17 @@ def pod(name, *sizes, init=(), on="", card="", phase="Pending", annotations=None
     }
 
 
+def requesting(item, **requests):
+    """The pod, with CPU or memory requests on its first container."""
+    item["spec"]["containers"][0]["resources"]["requests"] = requests
+    return item
+
+
+def offering(item, **allocatable):
+    item["status"]["allocatable"] = allocatable
+    return item
+
+
 def _container(size):
     return {"resources": {} if size is None else {"limits": {names.GPU_MEM: str(size)}}}
 

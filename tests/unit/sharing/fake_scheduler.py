@@ -22,6 +22,10 @@ class Scheduler:
     async def filter(self, pod, *nodes):
         return await self.post("filter", {"Pod": pod, "Nodes": None, "NodeNames": nodes})
 
+    async def scores(self, pod, *nodes):
+        answer = await self.post("prioritize", {"Pod": pod, "Nodes": None, "NodeNames": nodes})
+        return {entry["Host"]: entry["Score"] for entry in answer}
+
     async def fits(self, pod, node):
         return (await self.filter(pod, node)).get("NodeNames") == [node]
 
@@ -44,10 +48,10 @@ class Scheduler:
 
 
 @asynccontextmanager
-async def extender(kube, *, ready=True):
+async def extender(kube, *, ready=True, placement="pack"):
     """Run an extender, and yield a scheduler that talks to it."""
     port = free_port()
-    task = asyncio.create_task(Extender(kube).run(port))
+    task = asyncio.create_task(Extender(kube, placement).run(port))
     try:
         async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as http:
             scheduler = Scheduler(http)

@@ -66,6 +66,28 @@ def test_bind_books_the_tightest_card_in_one_write_over_forged_annotations(run, 
     run(scenario, node("n", 48, 16), pod("p", 2, 3, card="GPU-n-0", annotations={names.CARD_INDEX: "-7"}))
 
 
+@pytest.mark.parametrize(("placement", "best", "card"), [("pack", "used", 0), ("spread", "empty", 1)])
+def test_scores_and_the_card_follow_the_placement(api, placement, best, card):
+    async def main():
+        for item in (node("used", 14, 14), node("empty", 14, 14), pod("p", 7)):
+            api.put(item)
+        api.put(pod("held", 7, on="used", card="GPU-used-0"))
+        async with api.running() as kube, extender(kube, placement=placement) as scheduler:
+            scores = await scheduler.scores(api.pod("p"), "used", "empty", "unknown")
+            assert (scores.pop(best), scores.pop("unknown"), *scores.values()) == (10, 0, 9)
+            assert await scheduler.bind("p", "used") == ""
+            assert api.annotations("p")[names.CARD_UUID] == f"GPU-used-{card}"
+
+    asyncio.run(main())
+
+
+def test_the_pods_in_the_watch_teach_the_extender_which_gaps_to_keep(run, api):
+    async def scenario(scheduler):
+        assert await scheduler.scores(api.pod("p"), "tight", "loose") == {"tight": 9, "loose": 10}
+
+    run(scenario, node("tight", 6), node("loose", 8), pod("p", 2), *(pod(f"six{i}", 6) for i in range(3)))
+
+
 def test_a_pod_that_asks_for_zero_is_bound_without_a_card(run, api):
     async def scenario(scheduler):
         assert await scheduler.fits(api.pod("p"), "plain")
@@ -177,6 +199,7 @@ def test_work_is_refused_whenever_the_view_is_out_of_sync(api):
             for _ in ("before the first list", "after the watch broke"):
                 await scheduler.answers("/readyz", 503)
                 assert "not in sync" in (await scheduler.filter(api.pod("p"), "n"))["Error"]
+                assert await scheduler.scores(api.pod("p"), "n") == {}
                 assert "not in sync" in await scheduler.bind("p", "n")
                 api.down = False
                 await eventually(lambda: scheduler.fits(api.pod("p"), "n"))
@@ -206,6 +229,7 @@ def test_bad_requests_get_an_error_and_leave_the_extender_working(run):
         ("filter", b'{"Pod": {}, "NodeNames": null}', 400),
         ("filter", b'{"Pod": {"metadata": {}, "spec": {"containers": [7]}}, "NodeNames": []}', 400),
         ("filter", b" " * (MAX_REQUEST_BYTES + 1), 413),
+        ("prioritize", b'{"Pod": 7, "NodeNames": []}', 400),
         ("bind", b"{}", 400),
         ("bind", b'{"PodNamespace": "a", "PodName": "../b", "PodUID": "c", "Node": "n"}', 400),
     ]

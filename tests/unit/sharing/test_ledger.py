@@ -95,7 +95,7 @@ def test_no_order_of_late_binds_and_late_events_overbooks_a_card(seed):
             seen := [s for n in stored if (s := ledger.share(f"uid-{n}")) and not s.node]
         ):
             share, target = rng.choice(seen), rng.choice("ab")
-            card = policy.place(ledger.account_for(share.uid, target), share.units)
+            card = policy.Policy().place(ledger.account_for(share.uid, target), share.size)
             if isinstance(card, SharedCard):
                 in_flight.append(replace(share, node=target, card=card.uuid))
                 ledger.reserve(in_flight[-1])
