@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuwright import __version__
-from gpuwright.cli import changing, doctor, lab, preview, reading, starting
+from gpuwright.cli import changing, doctor, lab, preview, reading, simulate, starting
 from gpuwright.errors import GpuwrightError
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ for _command in (
     doctor.doctor,
     reading.inspect,
     reading.render,
+    simulate.simulate,
     starting.demo,
 ):
     app.command()(_command)
