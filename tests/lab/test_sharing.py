@@ -33,6 +33,14 @@ def test_a_second_pod_fills_the_first_ones_card_where_the_scheduler_alone_would_
     assert site.cards_in("second-half") == site.cards_in("first-half")
 
 
+def test_why_names_the_room_that_is_split_between_cards(provisioned):
+    site = provisioned
+    site.start(*(site.pod(f"holder-{number}", share=11, node="gpu1") for number in range(2)))
+    site.create(site.pod("waiter", share=4, node="gpu1"))
+    assert "6 GiB free on gpu1, but at most 3 on one card" in site.gpuwright("why", "waiter").stdout
+    assert [node["fits"] for node in site.json("why", "default/waiter")["nodes"]] == [False, False]
+
+
 def test_all_containers_of_a_pod_get_its_one_card(provisioned):
     site = provisioned
     pod = site.pod("many", share=2, node="gpu1")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuwright import __version__
-from gpuwright.cli import changing, doctor, lab, preview, reading, simulate, starting
+from gpuwright.cli import changing, doctor, lab, preview, reading, simulate, starting, why
 from gpuwright.errors import GpuwrightError
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for _command in (
     changing.remove,
     doctor.doctor,
     reading.inspect,
+    why.why,
     reading.render,
     simulate.simulate,
     starting.demo,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from gpuwright.sharing.cards import SharedCard, published_cards
 from gpuwright.sharing.requests import Share, has_ended, host_allocatable, host_request, share_of
@@ -67,6 +67,15 @@ class Ledger:
         self._allocatable: dict[str, tuple[int, int]] = {}
         self._ordinary: defaultdict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
         self._ordinary_nodes: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, nodes: Iterable[dict[str, Any]], pods: Iterable[dict[str, Any]]) -> Self:
+        ledger = cls()
+        for node in nodes:
+            ledger.see_node(node)
+        for pod in pods:
+            ledger.see_pod(pod)
+        return ledger
 
     def see_node(self, node: dict[str, Any]) -> None:
         name, cards = node["metadata"]["name"], published_cards(node)

@@ -47,11 +47,7 @@ class NodeUsage:
 
 def cluster_usage(nodes: list[dict[str, Any]], pods: list[dict[str, Any]]) -> list[NodeUsage]:
     """The usage of every node that shares cards, by name, from the API's Node and Pod objects."""
-    ledger = Ledger()
-    for node in nodes:
-        ledger.see_node(node)
-    for pod in pods:
-        ledger.see_pod(pod)
+    ledger = Ledger.of(nodes, pods)
     addresses = {node["metadata"]["name"]: _address(node) for node in nodes}
     return [node_usage(ledger, name, addresses[name]) for name in ledger.nodes()]
 

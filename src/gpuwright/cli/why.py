@@ -1,0 +1,67 @@
+"""`why`: what keeps a pod from a card."""
+
+import difflib
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from gpuwright.cli import options
+from gpuwright.errors import InputError
+
+
+def why(
+    pod: Annotated[str, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.")],
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="The pod's namespace. Default: default.")
+    ] = None,
+    sources: options.Sources = None,
+    limit: options.Limit = None,
+    as_json: options.AsJson = False,
+    vault_files: options.VaultFiles = None,
+    ask_vault: options.AskVault = False,
+    ask_become: options.AskBecome = False,
+) -> None:
+    """Explain why a pod waits for a share."""
+    wanted = full_name(pod, namespace)
+    with options.Hosts(sources, limit, vault_files, ask_vault, ask_become).connect() as runner:
+        from gpuwright.cli import output
+        from gpuwright.plan.nodes import name_of
+        from gpuwright.sharing.cards import UNIT_MIB
+        from gpuwright.sharing.waiting import explain
+
+        fleet, only = runner.fleet, None
+        nodes, pods = fleet.required_cluster().nodes_and_pods()
+        if fleet.inventory.limited:
+            only = {name_of(machine, nodes) for machine in fleet.machines() if machine.is_gpu_node}
+    found = explain(find(wanted, pods), nodes, pods, only)
+    if as_json:
+        output.print_json({"unit_mib": UNIT_MIB, **asdict(found)})
+        return
+    output.say(output.out, found.summary, "bold")
+    for verdict in found.nodes:
+        output.say(output.out, f"  {verdict.reason}")
+    if found.scheduler:
+        output.say(output.out, f"The scheduler says: {found.scheduler}")
+
+
+def full_name(pod: str, namespace: str | None) -> str:
+    parts = pod.split("/")
+    if len(parts) > 2 or not all(parts):
+        raise InputError(f"{pod!r} is not a pod's name. Write NAME or NAMESPACE/NAME.")
+    if len(parts) == 1:
+        return f"{namespace or 'default'}/{pod}"
+    # kubectl prints pod/NAME.
+    if namespace and parts[0] not in (namespace, "pod"):
+        raise InputError(f"{pod} names another namespace than --namespace {namespace}. Give one of them.")
+    return f"{namespace or parts[0]}/{parts[1]}"
+
+
+def find(wanted: str, pods: list[dict[str, Any]]) -> dict[str, Any]:
+    by_name = {f"{pod['metadata']['namespace']}/{pod['metadata']['name']}": pod for pod in pods}
+    if wanted in by_name:
+        return by_name[wanted]
+    namesakes = [name for name in by_name if name.partition("/")[2] == wanted.partition("/")[2]]
+    nearest = namesakes or difflib.get_close_matches(wanted, by_name, n=1, cutoff=0.85)
+    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    raise InputError(f"There is no pod {wanted}, or it has ended.{hint}")
