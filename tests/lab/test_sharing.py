@@ -41,6 +41,26 @@ def test_why_names_the_room_that_is_split_between_cards(provisioned):
     assert [node["fits"] for node in site.json("why", "default/waiter")["nodes"]] == [False, False]
 
 
+def test_preemption_frees_one_card_and_spares_the_other(provisioned):
+    site = provisioned
+    classes = {"test-low": -5, "test-high": 1000}
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    site.create(*({**kind, "metadata": {"name": name}, "value": value} for name, value in classes.items()))
+    try:
+        site.start(*(site.pod(f"large-{n}", share=8, node="gpu1") for n in range(2)))
+        site.start(
+            *(site.pod(f"small-{n}", share=6, node="gpu1", priorityClassName="test-low") for n in range(2))
+        )
+        # By the node's total the two small pods would go, which frees 6 GiB on each card.
+        site.start(site.pod("urgent", share=10, node="gpu1", priorityClassName="test-high"))
+        left = {pod["metadata"]["name"] for pod in site.get("pods", "--selector=test")}
+        large, small = sorted(left - {"urgent"})
+        assert (large[:5], small[:5]) == ("large", "small")
+        assert site.cards_in(large) == site.cards_in(small) != site.cards_in("urgent")
+    finally:
+        site.lab.kubectl("delete", "priorityclass", *classes)
+
+
 def test_all_containers_of_a_pod_get_its_one_card(provisioned):
     site = provisioned
     pod = site.pod("many", share=2, node="gpu1")

@@ -129,6 +129,7 @@ def extender_entry(port: int) -> KubeObject:
         "filterVerb": "filter",
         "prioritizeVerb": "prioritize",
         "weight": _SCORE_WEIGHT,
+        "preemptVerb": "preempt",
         "bindVerb": "bind",
         "nodeCacheCapable": True,
         # Without the extender a sharing pod has to wait. Other pods never reach it.

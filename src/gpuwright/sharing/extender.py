@@ -9,12 +9,12 @@ from aiohttp import web
 
 from gpuwright import names
 from gpuwright.errors import GpuwrightError, InputError
-from gpuwright.sharing import policy, service
+from gpuwright.sharing import policy, preemption, service
 from gpuwright.sharing.binder import Binder
 from gpuwright.sharing.kube import NODES, PODS, Kube
 from gpuwright.sharing.ledger import Ledger
 from gpuwright.sharing.mirror import Mirror
-from gpuwright.sharing.requests import size_of
+from gpuwright.sharing.requests import priority_of, size_of
 from gpuwright.sharing.sizes import Size
 from gpuwright.sharing.usage import NodeUsage, node_usage
 
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 # The largest object that the API server accepts, and the names of 5,000 nodes.
 MAX_REQUEST_BYTES = 5 * 2**20
 _BIND_KEYS = ("PodNamespace", "PodName", "PodUID", "Node")
+_MALFORMED = (KeyError, TypeError, AttributeError, ValueError, OverflowError)
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 
 
@@ -45,6 +46,7 @@ class Extender:
             [
                 web.post(f"{names.EXTENDER_PATH}/filter", self._filter),
                 web.post(f"{names.EXTENDER_PATH}/prioritize", self._prioritize),
+                web.post(f"{names.EXTENDER_PATH}/preempt", self._preempt),
                 web.post(f"{names.EXTENDER_PATH}/bind", self._bind),
                 web.get(f"{names.EXTENDER_PATH}/inspect", self._inspect),
                 web.get(f"{names.EXTENDER_PATH}/inspect/{{node}}", self._inspect),
@@ -98,6 +100,22 @@ class Extender:
         scores = self._policy.scores([self._ledger.account_for(uid, node).room for node in nodes], size)
         return web.json_response([{"Host": node, "Score": n} for node, n in zip(nodes, scores, strict=True)])
 
+    async def _preempt(self, request: web.Request) -> web.Response:
+        try:
+            (uid, size, priority), proposals = _preempt_arguments(await _body(request))
+        except InputError as error:
+            return _failure(str(error), status=400)
+        # This answer has no field for an error either, and only a failed call makes the scheduler retry soon.
+        if problem := self._problem():
+            return _failure(problem, status=503)
+        # A node with no victims would fail the whole attempt, so it is left out.
+        candidates = {
+            node: {"Pods": [{"UID": victim} for victim in chosen], "NumPDBViolations": violations}
+            for node, (proposed, violations) in proposals.items()
+            if (chosen := preemption.victims(self._ledger, node, proposed, uid, size, priority))
+        }
+        return web.json_response({"NodeNameToMetaVictims": candidates})
+
     async def _bind(self, request: web.Request) -> web.Response:
         try:
             namespace, name, uid, node = _bind_arguments(await _body(request))
@@ -143,10 +161,30 @@ def _filter_arguments(body: dict[str, Any]) -> tuple[str, Size, list[str]]:
     nodes = body.get("NodeNames")
     if not isinstance(nodes, list) or not all(isinstance(node, str) for node in nodes):
         raise InputError("NodeNames is not a list of names: set nodeCacheCapable for this extender")
+    uid, size, _ = _pod_argument(body)
+    return uid, size, nodes
+
+
+def _preempt_arguments(
+    body: dict[str, Any],
+) -> tuple[tuple[str, Size, int], dict[str, tuple[list[str], int]]]:
+    try:
+        proposals = {
+            node: ([str(pod["UID"]) for pod in victims["Pods"]], int(victims.get("NumPDBViolations", 0)))
+            for node, victims in body["NodeNameToMetaVictims"].items()
+        }
+    except _MALFORMED:
+        raise InputError(
+            "NodeNameToMetaVictims is not valid: set nodeCacheCapable for this extender"
+        ) from None
+    return _pod_argument(body), proposals
+
+
+def _pod_argument(body: dict[str, Any]) -> tuple[str, Size, int]:
     try:
         pod = body["Pod"]
-        return str(pod["metadata"].get("uid", "")), size_of(pod), nodes
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        return str(pod["metadata"].get("uid", "")), size_of(pod), priority_of(pod)
+    except _MALFORMED as error:
         raise InputError(f"Pod is not a valid pod: {error}") from None
 
 

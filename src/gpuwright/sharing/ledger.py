@@ -1,12 +1,12 @@
 """Who holds how much of each card. Pure bookkeeping: the caller feeds it Nodes and Pods."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from gpuwright.sharing.cards import SharedCard, published_cards
-from gpuwright.sharing.requests import Share, has_ended, host_allocatable, host_request, share_of
+from gpuwright.sharing.requests import Share, has_ended, host_allocatable, host_request, priority_of, share_of
 from gpuwright.sharing.sizes import Room
 
 
@@ -28,6 +28,14 @@ class NodeAccount:
     # Pods on the node whose card is not known, such as those that named the node themselves.
     unplaced: tuple[Share, ...]
     room: Room
+
+
+class _Ordinary(NamedTuple):
+    """A bound pod without a share."""
+
+    cpu: int
+    memory: int
+    priority: int
 
 
 def balance(
@@ -63,9 +71,9 @@ class Ledger:
         self._reservations: dict[str, list[Share]] = {}
         self._reserved: defaultdict[str, list[Share]] = defaultdict(list)
         self._accounts: dict[str, NodeAccount] = {}
-        # CPU and memory: what each node offers, and what each pod without a share takes of it.
+        # The CPU and memory that each node offers.
         self._allocatable: dict[str, tuple[int, int]] = {}
-        self._ordinary: defaultdict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
+        self._ordinary: defaultdict[str, dict[str, _Ordinary]] = defaultdict(dict)
         self._ordinary_nodes: dict[str, str] = {}
 
     @classmethod
@@ -95,7 +103,8 @@ class Ledger:
             uid = pod["metadata"].get("uid", "")
             self.forget_pod(uid)
             if not has_ended(pod) and (node := pod["spec"].get("nodeName")):
-                self._ordinary[node][uid], self._ordinary_nodes[uid] = host_request(pod), node
+                self._ordinary[node][uid] = _Ordinary(*host_request(pod), priority_of(pod))
+                self._ordinary_nodes[uid] = node
                 self._accounts.pop(node, None)
         elif self._shares.get(share.uid) != share:
             if share.node:
@@ -137,6 +146,12 @@ class Ledger:
     def share(self, uid: str) -> Share | None:
         return self._shares.get(uid)
 
+    def priority(self, uid: str) -> int:
+        """The priority of a pod with or without a share, and 0 for one that is not known."""
+        if node := self._ordinary_nodes.get(uid):
+            return self._ordinary[node][uid].priority
+        return share.priority if (share := self._shares.get(uid)) else 0
+
     def nodes(self) -> list[str]:
         """The nodes that share cards or hold pods that ask for a share."""
         return sorted(name for name, cards in self._cards.items() if cards or self._bound.get(name))
@@ -157,10 +172,15 @@ class Ledger:
         claims = {(s.uid, s.card): s for s in (*also, *self._claims(node)) if s.uid != uid}
         return self._balance(node, claims.values())
 
-    def _balance(self, node: str, shares: Iterable[Share]) -> NodeAccount:
+    def account_without(self, uids: Collection[str], node: str) -> NodeAccount:
+        """The node as it would stand once these pods are gone."""
+        return self._balance(node, [share for share in self._claims(node) if share.uid not in uids], uids)
+
+    def _balance(self, node: str, shares: Iterable[Share], without: Collection[str] = ()) -> NodeAccount:
         cpu, memory = self._allocatable.get(node, (0, 0))
-        for taken_cpu, taken_memory in self._ordinary.get(node, {}).values():
-            cpu, memory = cpu - taken_cpu, memory - taken_memory
+        for uid, pod in self._ordinary.get(node, {}).items():
+            if uid not in without:
+                cpu, memory = cpu - pod.cpu, memory - pod.memory
         return balance(self._cards.get(node, ()), shares, cpu, memory)
 
     def _claims(self, node: str) -> list[Share]:

@@ -40,6 +40,7 @@ class Share:
     granted: bool = False
     cpu: int = 0
     memory: int = 0
+    priority: int = 0
 
     @property
     def size(self) -> Size:
@@ -73,7 +74,12 @@ def share_of(pod: dict[str, Any]) -> Share | None:
         granted=bool(granted),
         cpu=cpu,
         memory=memory,
+        priority=priority_of(pod),
     )
+
+
+def priority_of(pod: dict[str, Any]) -> int:
+    return int(pod["spec"].get("priority") or 0)
 
 
 def granted_card(pod: dict[str, Any]) -> str:
