@@ -48,6 +48,10 @@ def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
             cells = [cell.strip() for cell in record]
             if any(cells) and not cells[0].startswith("#") and list(map(_column, cells)) != header:
                 rows.append(row := Row(path, line, dict(zip(header, cells, strict=False))))
+                if cells[0].lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+                    raise row.error(
+                        f"{cells[0]!r} looks like a row of sums. Delete it, or give it another name"
+                    )
                 if any(cells[len(header) :]):
                     raise row.error(f"{len(cells)} values for {len(header)} columns")
                 if any("\n" in cell and cell.count(delimiter) >= len(header) - 1 for cell in record):

@@ -102,6 +102,7 @@ def test_files_are_read_as_people_save_them(tmp_path, data):
         (read_nodes, NODES + "c,8,000,1,1,T4", "line 4: 6 values for 5 columns"),
         (read_nodes, NODES + "c,1", "line 4: gpu is empty"),
         (read_nodes, NODES.replace("T4", '"T4'), "line 2: a quotation mark is not closed"),
+        (read_nodes, NODES + "Total,16000,8192,3,", "line 4: 'Total' looks like a row of sums"),
         (read_pods, HEADER, "line 1: there is no row"),
         (read_pods, HEADER + "p,1,-1,1,1", "line 2: memory_mib is '-1'"),
         (read_pods, HEADER + "p,1,1,1,1001", "line 2: gpu_milli is 1001"),
