@@ -1,12 +1,13 @@
 """Who holds how much of each card. Pure bookkeeping: the caller feeds it Nodes and Pods."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from gpuwright.sharing.cards import SharedCard, published_cards
-from gpuwright.sharing.requests import Share, share_of
+from gpuwright.sharing.requests import Share, has_ended, host_allocatable, host_request, priority_of, share_of
+from gpuwright.sharing.sizes import Room
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,15 +27,27 @@ class NodeAccount:
     cards: tuple[CardAccount, ...]
     # Pods on the node whose card is not known, such as those that named the node themselves.
     unplaced: tuple[Share, ...]
+    room: Room
 
 
-def balance(cards: Sequence[SharedCard], shares: Iterable[Share]) -> NodeAccount:
-    """Put one node's shares on its cards."""
+class _Ordinary(NamedTuple):
+    """A bound pod without a share."""
+
+    cpu: int
+    memory: int
+    priority: int
+
+
+def balance(
+    cards: Sequence[SharedCard], shares: Iterable[Share], cpu: int = 0, memory: int = 0
+) -> NodeAccount:
+    """Put one node's shares on its cards. ``cpu`` and ``memory`` are what its other pods leave free."""
     held: dict[str, list[Share]] = {card.uuid: [] for card in cards}
     by_index = {str(card.index): card.uuid for card in cards}
     unplaced: list[Share] = []
     for share in shares:
         held.get(share.card or by_index.get(share.index, ""), unplaced).append(share)
+        cpu, memory = cpu - share.cpu, memory - share.memory
 
     def account(card: SharedCard) -> CardAccount:
         # A pod whose card is unknown may turn up on any card that is large enough.
@@ -42,7 +55,9 @@ def balance(cards: Sequence[SharedCard], shares: Iterable[Share]) -> NodeAccount
         room = card.units - possible - sum(share.units for share in held[card.uuid])
         return CardAccount(card, tuple(held[card.uuid]), max(room, 0) if card.healthy else 0)
 
-    return NodeAccount(tuple(map(account, cards)), tuple(unplaced))
+    accounts = tuple(map(account, cards))
+    room = Room(tuple(sorted(each.room for each in accounts)), max(cpu, 0), max(memory, 0))
+    return NodeAccount(accounts, tuple(unplaced), room)
 
 
 class Ledger:
@@ -56,21 +71,41 @@ class Ledger:
         self._reservations: dict[str, list[Share]] = {}
         self._reserved: defaultdict[str, list[Share]] = defaultdict(list)
         self._accounts: dict[str, NodeAccount] = {}
+        # The CPU and memory that each node offers.
+        self._allocatable: dict[str, tuple[int, int]] = {}
+        self._ordinary: defaultdict[str, dict[str, _Ordinary]] = defaultdict(dict)
+        self._ordinary_nodes: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, nodes: Iterable[dict[str, Any]], pods: Iterable[dict[str, Any]]) -> Self:
+        ledger = cls()
+        for node in nodes:
+            ledger.see_node(node)
+        for pod in pods:
+            ledger.see_pod(pod)
+        return ledger
 
     def see_node(self, node: dict[str, Any]) -> None:
         name, cards = node["metadata"]["name"], published_cards(node)
-        if self._cards.get(name) != cards:
-            self._cards[name] = cards
+        allocatable = host_allocatable(node)
+        if (self._cards.get(name), self._allocatable.get(name)) != (cards, allocatable):
+            self._cards[name], self._allocatable[name] = cards, allocatable
             self._accounts.pop(name, None)
 
     def forget_node(self, name: str) -> None:
         self._cards.pop(name, None)
+        self._allocatable.pop(name, None)
         self._accounts.pop(name, None)
 
     def see_pod(self, pod: dict[str, Any]) -> None:
         share = share_of(pod)
         if share is None:
-            self.forget_pod(pod["metadata"].get("uid", ""))
+            uid = pod["metadata"].get("uid", "")
+            self.forget_pod(uid)
+            if not has_ended(pod) and (node := pod["spec"].get("nodeName")):
+                self._ordinary[node][uid] = _Ordinary(*host_request(pod), priority_of(pod))
+                self._ordinary_nodes[uid] = node
+                self._accounts.pop(node, None)
         elif self._shares.get(share.uid) != share:
             if share.node:
                 self.forget_pod(share.uid)
@@ -81,6 +116,9 @@ class Ledger:
     def forget_pod(self, uid: str) -> None:
         for reservation in self.reservations(uid):
             self.release(reservation)
+        if node := self._ordinary_nodes.pop(uid, None):
+            del self._ordinary[node][uid]
+            self._accounts.pop(node, None)
         share = self._shares.pop(uid, None)
         if share and share.node:
             self._bound[share.node].pop(uid, None)
@@ -108,6 +146,12 @@ class Ledger:
     def share(self, uid: str) -> Share | None:
         return self._shares.get(uid)
 
+    def priority(self, uid: str) -> int:
+        """The priority of a pod with or without a share, and 0 for one that is not known."""
+        if node := self._ordinary_nodes.get(uid):
+            return self._ordinary[node][uid].priority
+        return share.priority if (share := self._shares.get(uid)) else 0
+
     def nodes(self) -> list[str]:
         """The nodes that share cards or hold pods that ask for a share."""
         return sorted(name for name, cards in self._cards.items() if cards or self._bound.get(name))
@@ -115,7 +159,7 @@ class Ledger:
     def account(self, node: str) -> NodeAccount:
         if account := self._accounts.get(node):
             return account
-        account = balance(self._cards.get(node, ()), self._claims(node))
+        account = self._balance(node, self._claims(node))
         if node in self._cards:
             self._accounts[node] = account
         return account
@@ -126,7 +170,18 @@ class Ledger:
             return self.account(node)
         # The two sources may disagree on a pod's card. It then counts on both, but never twice on one.
         claims = {(s.uid, s.card): s for s in (*also, *self._claims(node)) if s.uid != uid}
-        return balance(self._cards.get(node, ()), claims.values())
+        return self._balance(node, claims.values())
+
+    def account_without(self, uids: Collection[str], node: str) -> NodeAccount:
+        """The node as it would stand once these pods are gone."""
+        return self._balance(node, [share for share in self._claims(node) if share.uid not in uids], uids)
+
+    def _balance(self, node: str, shares: Iterable[Share], without: Collection[str] = ()) -> NodeAccount:
+        cpu, memory = self._allocatable.get(node, (0, 0))
+        for uid, pod in self._ordinary.get(node, {}).items():
+            if uid not in without:
+                cpu, memory = cpu - pod.cpu, memory - pod.memory
+        return balance(self._cards.get(node, ()), shares, cpu, memory)
 
     def _claims(self, node: str) -> list[Share]:
         return [*self._bound.get(node, {}).values(), *dict.fromkeys(self._reserved.get(node, ()))]
