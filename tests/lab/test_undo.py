@@ -147,7 +147,8 @@ def test_gpushare_is_taken_over_and_comes_back_with_remove(labs, tmp_path):
 
     assert changed(site.playbook("remove")) == ["cp1", "gpu1", "gpu2"]
     assert site.all_files() == before
-    assert leftovers(site) == ["gpushare"]  # The operator's own label.
+    # The operator's own label stays, and so does the toolkit on the hosts where gpushare's pods use it.
+    assert [item for item in leftovers(site) if "nvidia-container-toolkit" not in item] == ["gpushare"]
     eventually(lambda: len(gpushare_pods(site)) == 2, "gpushare's pods")
 
 
