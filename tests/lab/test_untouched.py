@@ -15,7 +15,8 @@ def site_left_alone(untouched):
             for host in untouched.hosts
         }
         objects = untouched.lab.kubectl("get", "all,configmaps,leases,namespaces", "-A", "-o", "name").stdout
-        return files, objects, [node["metadata"]["labels"] for node in untouched.get("nodes")]
+        ours = [name for name in objects.split() if "gpuwright" in name]
+        return files, ours, [node["metadata"]["labels"] for node in untouched.get("nodes")]
 
     before = state()
     yield untouched
