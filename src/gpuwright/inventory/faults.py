@@ -48,7 +48,7 @@ def place(path: str | None, line: int | None) -> str:
 def _ini_line(error: BaseException) -> int | None:
     """Ansible's INI parser leaves the line out of its errors, but its frame still holds it."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        state = frame.f_locals
+        state = dict(frame.f_locals)
         if frame.f_code.co_name == "_parse" and {"line", "lines"} <= state.keys():
             if "decl" in state:
                 return int(state["decl"]["line"])
