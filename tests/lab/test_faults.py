@@ -202,7 +202,7 @@ def test_a_scheduler_that_does_not_come_back(provisioned, engine):
         site.assert_pods_schedule("gpu1")
     finally:
         site.sh("cp1", "rm /run/sabotage")
-    site.set(health_timeout=None)
+    del site.variables["gpuwright_health_timeout"]
     site.apply(engine, "scheduler")
     site.gpuwright("plan", "--exit-code")
 
