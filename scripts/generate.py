@@ -16,7 +16,7 @@ from gpuwright.settings import PREFIX, Settings, describe
 
 ROOT = Path(__file__).resolve().parents[1]
 HEADER = "Written by scripts/generate.py. Edit {}, not this file."
-FROM_SETTINGS = HEADER.format("src/gpuwright/settings.py")
+FROM_SETTINGS = HEADER.format("src/gpuwright/settings/")
 # The command's own dependencies, which the roles do not import.
 NOT_FOR_ANSIBLE = ("ansible-core", "gevent", "paramiko", "pyinfra", "rich", "typer")
 # Options of a role itself, which steer the play and not the hosts.

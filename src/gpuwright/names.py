@@ -5,8 +5,13 @@ The ``aliyun`` ones are those of Alibaba's gpushare, so that manifests written f
 
 GPU_MEM = "aliyun.com/gpu-mem"
 GPU_COUNT = "aliyun.com/gpu-count"
+# What NVIDIA's device plugin offers: a whole card, or a time slice of one.
+WHOLE_GPU = "nvidia.com/gpu"
+
+SECOND_SCHEDULER = "gpuwright-scheduler"
 
 SHARE_LABEL = "gpushare"
+MODE_LABEL = "gpuwright.io/mode"
 MODEL_LABEL = "aliyun.accelerator/nvidia"
 COUNT_LABEL = "aliyun.accelerator/nvidia_count"
 MEMORY_LABEL = "aliyun.accelerator/nvidia_mem"

@@ -1,5 +1,8 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
 gpuwright_base_image: docker.io/library/python:3.13.7-slim-trixie  # noqa: var-naming[no-role-prefix]
 gpuwright_image_registry: null  # noqa: var-naming[no-role-prefix]
+gpuwright_mode: share  # noqa: var-naming[no-role-prefix]
+gpuwright_time_slices: 4  # noqa: var-naming[no-role-prefix]
+gpuwright_share_unit_mib: 1024  # noqa: var-naming[no-role-prefix]
 gpuwright_kubelet_dir: /var/lib/kubelet  # noqa: var-naming[no-role-prefix]

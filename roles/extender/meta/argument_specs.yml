@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
 argument_specs:
   main:
     short_description: Roll out the scheduler extender.
@@ -12,6 +12,11 @@ argument_specs:
         description: A registry and path to push our image to, instead of loading it onto each node over
           SSH.
         type: str
+      gpuwright_second_scheduler:
+        description: Run a scheduler of gpuwright's own, named gpuwright-scheduler, and leave the control
+          plane alone.
+        type: bool
+        default: false
       gpuwright_extender_port:
         description: The loopback port of the extender on each control plane.
         type: int

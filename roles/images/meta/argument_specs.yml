@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
 argument_specs:
   main:
     short_description: Build gpuwright's image and get it onto the nodes.

@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
 argument_specs:
   main:
     short_description: Label the GPU Nodes for sharing.
@@ -7,3 +7,12 @@ argument_specs:
       gpuwright_node_name:
         description: The host's Node, where its identity and addresses do not settle that.
         type: str
+      gpuwright_mode:
+        description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
+          nvidia.com/gpu).'
+        type: str
+        default: share
+      gpuwright_time_slices:
+        description: How many pods take turns on each card in time_slicing mode.
+        type: int
+        default: 4

@@ -1,6 +1,7 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
 gpuwright_node_name: null  # noqa: var-naming[no-role-prefix]
+gpuwright_mode: share  # noqa: var-naming[no-role-prefix]
 gpuwright_gateway: true  # noqa: var-naming[no-role-prefix]
 gpuwright_namespace: gpuwright  # noqa: var-naming[no-role-prefix]
 gpuwright_kernel_gpu_mem: 2  # noqa: var-naming[no-role-prefix]

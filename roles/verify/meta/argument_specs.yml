@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings.py, not this file.
+# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
 argument_specs:
   main:
     short_description: Try every layer with real workloads.
@@ -7,6 +7,11 @@ argument_specs:
       gpuwright_node_name:
         description: The host's Node, where its identity and addresses do not settle that.
         type: str
+      gpuwright_mode:
+        description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
+          nvidia.com/gpu).'
+        type: str
+        default: share
       gpuwright_gateway:
         description: Run the Jupyter gateway.
         type: bool

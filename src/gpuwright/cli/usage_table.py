@@ -35,19 +35,20 @@ def usage_table(usages: Sequence[NodeUsage]) -> RenderableType:
 
 
 def _rows(node: NodeUsage) -> Iterator[tuple[Text, ...]]:
+    unit = node.unit_mib
     for card in node.cards:
         title = Text(f"GPU {card.index}  {card.model}")
         if not card.healthy:
             title.append(" (unhealthy)", "bold red")
-        yield title, Text(f"{gib(card.booked)}/{gib(card.total)}"), _bar(card)
-        yield from map(_pod_row, card.pods)
+        yield title, Text(f"{gib(card.booked, unit)}/{gib(card.total, unit)}"), _bar(card)
+        yield from (_pod_row(pod, unit) for pod in card.pods)
     if node.unplaced:
-        yield Text("Card not known yet", "yellow"), Text(gib(sum(pod.units for pod in node.unplaced)))
-        yield from map(_pod_row, node.unplaced)
+        yield Text("Card not known yet", "yellow"), Text(gib(sum(pod.units for pod in node.unplaced), unit))
+        yield from (_pod_row(pod, unit) for pod in node.unplaced)
 
 
-def _pod_row(pod: PodUsage) -> tuple[Text, ...]:
-    return Text.assemble((f"  {pod.namespace}/", "dim"), pod.name), Text(gib(pod.units), "dim")
+def _pod_row(pod: PodUsage, unit: int) -> tuple[Text, ...]:
+    return Text.assemble((f"  {pod.namespace}/", "dim"), pod.name), Text(gib(pod.units, unit), "dim")
 
 
 def _bar(card: CardUsage) -> Text:
@@ -61,10 +62,11 @@ def _bar(card: CardUsage) -> Text:
 
 
 def _total(usages: Sequence[NodeUsage]) -> Text:
-    booked, total = sum(node.booked for node in usages), sum(node.total for node in usages)
+    booked = sum(node.booked * node.unit_mib for node in usages)
+    total = sum(node.total * node.unit_mib for node in usages)
     percent = 100 * booked // total if total else 0
     return Text.assemble(
         "Booked: ",
-        (f"{gib(booked)}/{gib(total)} GiB ({percent}%)", "bold"),
+        (f"{gib(booked, 1)}/{gib(total, 1)} GiB ({percent}%)", "bold"),
         (". A share is a booking, not a hardware limit.", "dim"),
     )

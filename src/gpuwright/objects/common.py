@@ -1,5 +1,6 @@
 """Building blocks for Kubernetes objects. ``component`` is the name of the step that owns an object."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -15,6 +16,11 @@ _RBAC = "rbac.authorization.k8s.io"
 def labels(component: str) -> dict[str, str]:
     """The labels that mark an object as ours, and say which step made it."""
     return {names.OWNER_LABEL: names.OWNER, COMPONENT_LABEL: component}
+
+
+def label_value(text: str) -> str:
+    """The nearest valid label value: ``Tesla T4`` gives ``Tesla-T4``."""
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", text).strip("-_.")[:63].rstrip("-_.") or "unknown"
 
 
 def metadata(name: str, namespace: str | None = None, *, component: str) -> KubeObject:

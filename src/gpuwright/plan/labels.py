@@ -1,10 +1,8 @@
 """The labels that mark a Node for sharing and describe its cards."""
 
-import re
-
 from gpuwright import names
 from gpuwright.errors import InputError
-from gpuwright.objects.common import KubeObject
+from gpuwright.objects.common import KubeObject, label_value
 from gpuwright.plan import cordon, drift
 from gpuwright.plan.model import ApplyObjects, Change, Note, PatchObject, Planned, World, diff
 from gpuwright.plan.nodes import node_of
@@ -13,11 +11,6 @@ from gpuwright.survey import Machine
 
 MIXED = "mixed"
 ALL = (names.SHARE_LABEL, names.MODEL_LABEL, names.COUNT_LABEL, names.MEMORY_LABEL)
-
-
-def label_value(text: str) -> str:
-    """The nearest valid label value: ``Tesla T4`` gives ``Tesla-T4``."""
-    return re.sub(r"[^A-Za-z0-9_.]+", "-", text).strip("-_.")[:63].rstrip("-_.") or "unknown"
 
 
 def shareable(machine: Machine) -> list[Card]:

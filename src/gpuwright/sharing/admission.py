@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from gpuwright.errors import GpuwrightError
-from gpuwright.sharing.cards import card_of, gib
+from gpuwright.sharing.cards import UNIT_MIB, card_of, gib
 from gpuwright.sharing.kube import ApiError
 from gpuwright.sharing.requests import ASSUME_TIME, Share, first_ask, share_of
 
@@ -41,7 +41,9 @@ class Admission:
         self,
         holdings: Callable[[], Awaitable[Holdings | None]],
         list_pods: Callable[[], Awaitable[list[Pod]]],
+        unit_mib: int = UNIT_MIB,
     ) -> None:
+        self._unit = unit_mib
         self._holdings, self._list_pods = holdings, list_pods
         self._turn: _Turn | None = None
         # This node's pods by UID, kept up to date by the caller.
@@ -68,7 +70,7 @@ class Admission:
         ids = [*must_include, *(each for each in free if card_of(each) == self._turn.card)][:size]
         if len(ids) < size:
             card, self._turn = self._turn.card, None
-            raise GpuwrightError(f"the pod's GPU {card} has no room for another {gib(size)} GiB")
+            raise GpuwrightError(f"the pod's GPU {card} has no room for another {gib(size, self._unit)} GiB")
         self._turn.ids.update(ids)
         return ids
 
@@ -121,7 +123,9 @@ class Admission:
         if card is None:
             if share:
                 self.grants[share.uid] = ""
-            raise GpuwrightError(f"no GPU of this node has {gib(units)} GiB that is not held or booked")
+            raise GpuwrightError(
+                f"no GPU of this node has {gib(units, self._unit)} GiB that is not held or booked"
+            )
         who = f"{share.namespace}/{share.name}" if share else "a pod that could not be identified"
         log.warning("%s has no booking that can be honoured, and gets %s", who, card)
         return _Turn(share, card)

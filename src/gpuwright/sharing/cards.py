@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
+# What one aliyun.com/gpu-mem stands for, unless a setting says otherwise.
 UNIT_MIB = 1024
 CARDS_ANNOTATION = "gpuwright.io/cards"
 _ID_SEPARATOR = "-_-"
@@ -17,6 +18,7 @@ class SharedCard:
     model: str
     units: int
     healthy: bool = True
+    unit_mib: int = UNIT_MIB
 
     def device_ids(self) -> list[str]:
         """One ID for each unit. The kubelet grants an ID once, so it cannot overbook the card."""
@@ -28,9 +30,14 @@ def card_of(device_id: str) -> str:
     return device_id.partition(_ID_SEPARATOR)[0]
 
 
-def gib(units: int) -> str:
+def gib(units: int, unit_mib: int) -> str:
     """A number of units in GiB, for people to read."""
-    return f"{units * UNIT_MIB / 1024:.12g}"
+    return f"{units * unit_mib / 1024:.12g}"
+
+
+def unit_of(cards: Iterable[SharedCard]) -> int:
+    """The MiB in a unit of these cards. A cluster has one unit."""
+    return next((card.unit_mib for card in cards), UNIT_MIB)
 
 
 def to_annotation(cards: Iterable[SharedCard]) -> str:
@@ -43,11 +50,16 @@ def published_cards(node: dict[str, Any]) -> tuple[SharedCard, ...]:
     try:
         cards = [
             SharedCard(
-                int(c["index"]), str(c["uuid"]), str(c["model"]), int(c["units"]), c["healthy"] is True
+                int(c["index"]),
+                str(c["uuid"]),
+                str(c["model"]),
+                int(c["units"]),
+                c["healthy"] is True,
+                int(c.get("unit_mib", UNIT_MIB)),
             )
             for c in json.loads(text)
         ]
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return ()
-    distinct = {card.uuid: card for card in cards if card.units > 0}
+    distinct = {card.uuid: card for card in cards if card.units > 0 and card.unit_mib > 0}
     return tuple(sorted(distinct.values(), key=lambda card: card.index))

@@ -22,8 +22,8 @@ _ACCESS_REVOKED = "Failed to initialize NVML: Unknown Error"
 class Discovery:
     """The cards that this node shares. One that stops answering stays in the list, as unhealthy."""
 
-    def __init__(self, host_dev: Path) -> None:
-        self._host_dev = host_dev
+    def __init__(self, host_dev: Path, unit_mib: int = UNIT_MIB) -> None:
+        self._host_dev, self._unit = host_dev, unit_mib
         self._minors: dict[str, int] = {}
         self._said: set[str] = set()
         self._has_read = False
@@ -55,8 +55,8 @@ class Discovery:
 
         cards = {uuid: replace(card, healthy=False) for uuid, card in known.items()}
         for card in found.values():
-            if units := (card.memory_mib or 0) // UNIT_MIB:
-                cards[card.uuid] = SharedCard(card.index, card.uuid, card.name, units)
+            if units := (card.memory_mib or 0) // self._unit:
+                cards[card.uuid] = SharedCard(card.index, card.uuid, card.name, units, unit_mib=self._unit)
         self._has_read |= bool(found)
         self.problem = "" if self._has_read else reading.problem
         self._say([reading.problem, *map(self._remark, found.values()), *map(_describe, cards.values())])
@@ -76,7 +76,7 @@ class Discovery:
         title = f"card {card.index} ({card.name})"
         if card.memory_mib is None:
             return f"{title} is not shared: the driver does not report its memory, as on unified-memory parts"
-        if card.memory_mib < UNIT_MIB:
+        if card.memory_mib < self._unit:
             return f"{title} is not shared: its {card.memory_mib} MiB are less than one unit"
         if card.uuid not in self._minors:
             return f"{title} has no known device node, so a systemd reload can take it from its containers"

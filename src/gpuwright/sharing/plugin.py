@@ -11,7 +11,7 @@ from aiohttp import web
 
 from gpuwright.sharing import service
 from gpuwright.sharing.admission import Admission
-from gpuwright.sharing.cards import published_cards
+from gpuwright.sharing.cards import UNIT_MIB, published_cards
 from gpuwright.sharing.discovery import Discovery
 from gpuwright.sharing.endpoint import Endpoint
 from gpuwright.sharing.kube import NODES, PODS, ApiError, Kube, pod_path
@@ -31,14 +31,16 @@ PROMPT_RESTART_SECONDS = 610.0
 
 
 class Plugin:
-    def __init__(self, kube: Kube, node: str, kubelet_dir: Path, host_dev: Path) -> None:
+    def __init__(
+        self, kube: Kube, node: str, kubelet_dir: Path, host_dev: Path, unit_mib: int = UNIT_MIB
+    ) -> None:
         self._kube, self._node_path = kube, f"{NODES}/{node}"
         self._started = time.monotonic()
         self._stale = asyncio.Event()
         self._unpublished = "the cards are not published on the Node yet"
-        self._discovery = Discovery(host_dev)
+        self._discovery = Discovery(host_dev, unit_mib)
         self._resources = PodResources(kubelet_dir / "pod-resources/kubelet.sock")
-        self._admission = Admission(self._resources.holdings, lambda: kube.pods_on(node))
+        self._admission = Admission(self._resources.holdings, lambda: kube.pods_on(node), unit_mib)
         self._registration = Registration(
             kubelet_dir / "device-plugins", Endpoint(self._discovery, self._admission, self._stale.set)
         )
@@ -159,12 +161,13 @@ def main() -> None:
     parser.add_argument(
         "--host-dev", type=Path, default=Path("/dev"), help="where the host's /dev is mounted"
     )
+    parser.add_argument("--unit-mib", type=int, default=UNIT_MIB, help="the memory of one device ID")
     parser.add_argument("--probe-host", help="the address for /healthz and /readyz; default: all of them")
     parser.add_argument("--probe-port", type=int, default=8080)
     flags = parser.parse_args()
 
     async def start(kube: Kube) -> None:
-        plugin = Plugin(kube, flags.node, flags.kubelet_dir, flags.host_dev)
+        plugin = Plugin(kube, flags.node, flags.kubelet_dir, flags.host_dev, flags.unit_mib)
         await plugin.run(flags.probe_host, flags.probe_port)
 
     service.run(flags, start)

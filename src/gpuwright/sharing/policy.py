@@ -97,12 +97,13 @@ def refusal(node: NodeAccount, units: int) -> Refusal | None:
             return None
     if not node.cards:
         return Refusal("the node shares no GPU (its device plugin has published no card)", resolvable=False)
-    wanted = f"the pod needs {gib(units)} GiB on one GPU"
+    unit = node.cards[0].card.unit_mib
+    wanted = f"the pod needs {gib(units, unit)} GiB on one GPU"
     large_enough = [account.card for account in node.cards if account.card.units >= units]
     if not large_enough:
         largest = max(account.card.units for account in node.cards)
-        return Refusal(f"{wanted} but the largest has {gib(largest)} GiB in all", resolvable=False)
+        return Refusal(f"{wanted} but the largest has {gib(largest, unit)} GiB in all", resolvable=False)
     if not any(card.healthy for card in large_enough):
         return Refusal(f"{wanted} but every GPU that large is unhealthy", resolvable=False)
     room = max(account.room for account in node.cards)
-    return Refusal(f"{wanted} but at most {gib(room)} GiB is free on any one", resolvable=True)
+    return Refusal(f"{wanted} but at most {gib(room, unit)} GiB is free on any one", resolvable=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from gpuwright.sharing.cards import UNIT_MIB
+from gpuwright.sharing.cards import UNIT_MIB, unit_of
 from gpuwright.sharing.ledger import CardAccount, Ledger
 from gpuwright.sharing.requests import Share
 
@@ -35,6 +35,7 @@ class NodeUsage:
     cards: list[CardUsage]
     # Pods on the node whose card is not known yet.
     unplaced: list[PodUsage]
+    unit_mib: int = UNIT_MIB
 
     @property
     def total(self) -> int:
@@ -54,13 +55,14 @@ def cluster_usage(nodes: list[dict[str, Any]], pods: list[dict[str, Any]]) -> li
 
 def node_usage(ledger: Ledger, name: str, address: str = "") -> NodeUsage:
     account = ledger.account(name)
-    return NodeUsage(name, address, [_card_usage(card) for card in account.cards], _pods(account.unplaced))
+    cards, unit = list(map(_card_usage, account.cards)), unit_of(one.card for one in account.cards)
+    return NodeUsage(name, address, cards, _pods(account.unplaced), unit)
 
 
 def usage_json(usages: Sequence[NodeUsage]) -> dict[str, Any]:
     """The same as plain data. Every amount is in units of ``unit_mib``."""
     return {
-        "unit_mib": UNIT_MIB,
+        "unit_mib": usages[0].unit_mib if usages else UNIT_MIB,
         "total": sum(node.total for node in usages),
         "booked": sum(node.booked for node in usages),
         "nodes": [{**asdict(node), "total": node.total, "booked": node.booked} for node in usages],

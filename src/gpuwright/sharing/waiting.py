@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuwright import names
 from gpuwright.sharing import policy
-from gpuwright.sharing.cards import gib
+from gpuwright.sharing.cards import gib, published_cards, unit_of
 from gpuwright.sharing.ledger import Ledger, NodeAccount
 from gpuwright.sharing.requests import size_of
 from gpuwright.sharing.sizes import Size
@@ -44,18 +44,19 @@ def explain(
     ledger = Ledger.of(nodes, pods)
     meta, size, bound = pod["metadata"], size_of(pod), pod["spec"].get("nodeName")
     by_name = {node["metadata"]["name"]: node for node in nodes}
+    unit = unit_of(card for node in nodes for card in published_cards(node))
     verdicts = [
-        _verdict(pod, size, by_name[name], ledger.account(name))
+        _verdict(pod, size, unit, by_name[name], ledger.account(name))
         for name in ledger.nodes()
         if size.units and not bound and (only is None or name in only)
     ]
     conditions = pod.get("status", {}).get("conditions") or ()
     said = next((c.get("message", "") for c in conditions if c["type"] == "PodScheduled"), "")
-    summary = f"{meta['namespace']}/{meta['name']} {_summary(pod, size, verdicts)}"
+    summary = f"{meta['namespace']}/{meta['name']} {_summary(pod, size, unit, verdicts)}"
     return Explanation(meta["namespace"], meta["name"], size.units, bound, summary, said, verdicts)
 
 
-def _summary(pod: dict[str, Any], size: Size, verdicts: list[NodeVerdict]) -> str:
+def _summary(pod: dict[str, Any], size: Size, unit: int, verdicts: list[NodeVerdict]) -> str:
     spec, status = pod["spec"], pod.get("status", {})
     if node := spec.get("nodeName"):
         containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
@@ -66,7 +67,7 @@ def _summary(pod: dict[str, Any], size: Size, verdicts: list[NodeVerdict]) -> st
         return f"is held back by scheduling gates: {', '.join(gate['name'] for gate in gates)}."
     if not size.units:
         return f"asks for no {names.GPU_MEM}, so it does not wait for a share."
-    needs = f"needs {gib(size.units)} GiB on one card"
+    needs = f"needs {gib(size.units, unit)} GiB on one card"
     if nominated := status.get("nominatedNodeName"):
         return f"{needs}, and is next in line on {nominated}, once the pods that it preempts have ended."
     if not verdicts:
@@ -76,13 +77,15 @@ def _summary(pod: dict[str, Any], size: Size, verdicts: list[NodeVerdict]) -> st
     return f"{needs}, and no node can take it."
 
 
-def _verdict(pod: dict[str, Any], size: Size, node: dict[str, Any], account: NodeAccount) -> NodeVerdict:
+def _verdict(
+    pod: dict[str, Any], size: Size, unit: int, node: dict[str, Any], account: NodeAccount
+) -> NodeVerdict:
     name, room = node["metadata"]["name"], account.room
     free, largest = sum(room.cards), max(room.cards, default=0)
     labels = node["metadata"].get("labels") or {}
     unmet = [f"{k}={v}" for k, v in (pod["spec"].get("nodeSelector") or {}).items() if labels.get(k) != v]
     refusal = policy.refusal(account, size.units)
-    opening, obstacle = f"{gib(free)} GiB free on {name}", ""
+    opening, obstacle = f"{gib(free, unit)} GiB free on {name}", ""
     if unmet:
         obstacle = f"the pod's nodeSelector asks for {', '.join(unmet)}"
     elif node.get("spec", {}).get("unschedulable"):
@@ -91,7 +94,9 @@ def _verdict(pod: dict[str, Any], size: Size, node: dict[str, Any], account: Nod
         return NodeVerdict(name, False, free, largest, f"{opening}; {refusal.reason}")
     elif refusal:
         obstacle = (
-            f"at most {gib(largest)} on one card" if largest < free else f"the pod needs {gib(size.units)}"
+            f"at most {gib(largest, unit)} on one card"
+            if largest < free
+            else f"the pod needs {gib(size.units, unit)}"
         )
     elif size.cpu > room.cpu:
         obstacle = f"only {room.cpu}m of the {size.cpu}m of CPU that the pod requests"

@@ -1,0 +1,38 @@
+"""How a pod of ours asks for a GPU."""
+
+import math
+from dataclasses import dataclass
+
+from gpuwright import names
+from gpuwright.objects.common import KubeObject, label_value
+from gpuwright.settings import Settings
+
+
+@dataclass(frozen=True)
+class GpuWish:
+    """A share in GiB, or whole cards, or neither. ``model`` is as nvidia-smi or the node's label has it."""
+
+    gib: float = 0
+    cards: int = 0
+    model: str | None = None
+
+    def units(self, settings: Settings) -> int:
+        """The share, rounded up to the cluster's unit."""
+        return math.ceil(self.gib * 1024 / settings.share_unit_mib)
+
+    def limits(self, settings: Settings) -> dict[str, str]:
+        """For the container's ``resources.limits``."""
+        amounts = {names.GPU_MEM: self.units(settings), names.WHOLE_GPU: self.cards}
+        return {resource: str(amount) for resource, amount in amounts.items() if amount}
+
+    def placing(self, settings: Settings) -> KubeObject:
+        """For the pod's ``spec``."""
+        selector = {names.MODEL_LABEL: label_value(self.model)} if self.model else {}
+        if self.cards:
+            # A time slice has the same resource name.
+            selector[names.MODE_LABEL] = "exclusive"
+        return {
+            "tolerations": [{"key": names.WHOLE_GPU, "operator": "Exists", "effect": "NoSchedule"}],
+            **({"nodeSelector": selector} if selector else {}),
+            **({"schedulerName": names.SECOND_SCHEDULER} if self.gib and settings.second_scheduler else {}),
+        }

@@ -1,0 +1,75 @@
+"""How cards are offered to pods, and who places those pods."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator
+
+from gpuwright import pins
+from gpuwright.settings.field import setting
+from gpuwright.values import (
+    Number,
+    absolute_path,
+)
+
+Mode = Literal["share", "exclusive", "time_slicing"]
+
+
+def _as_word(value: Any) -> str:
+    return str(value).lower().replace("-", "_")
+
+
+def _power_of_two(value: int) -> int:
+    if value not in (1024, 512, 256, 128):
+        raise ValueError("expected 1024, 512, 256 or 128")
+    return value
+
+
+class SharingSettings(BaseModel):
+    mode: Annotated[Mode, BeforeValidator(_as_word)] = setting(
+        "share",
+        "How the node offers its cards: share (by memory), exclusive or time_slicing (as nvidia.com/gpu).",
+        "labels",
+        "device_plugin",
+        "verify",
+    )
+    time_slices: Number = setting(
+        4,
+        "How many pods take turns on each card in time_slicing mode.",
+        "labels",
+        "device_plugin",
+        ge=2,
+        le=64,
+    )
+    share_unit_mib: Annotated[Number, AfterValidator(_power_of_two)] = setting(
+        1024,
+        "The MiB that one aliyun.com/gpu-mem stands for: 1024, 512, 256 or 128.",
+        "device_plugin",
+        cluster=True,
+    )
+    second_scheduler: bool = setting(
+        False,
+        "Run a scheduler of gpuwright's own, named gpuwright-scheduler, and leave the control plane alone.",
+        "extender",
+        "scheduler",
+        cluster=True,
+    )
+    kubelet_dir: Annotated[str, AfterValidator(absolute_path)] = setting(
+        "/var/lib/kubelet", "The kubelet's root folder on GPU nodes.", "device_plugin", cluster=True
+    )
+    extender_port: Number = setting(
+        pins.EXTENDER_PORT,
+        "The loopback port of the extender on each control plane.",
+        "extender",
+        "scheduler",
+        cluster=True,
+        ge=1024,
+        le=65535,
+    )
+    placement: Annotated[Literal["pack", "spread"], BeforeValidator(lambda value: str(value).lower())] = (
+        setting(
+            "pack",
+            "Where sharing pods go: pack wastes the least GPU memory, and spread takes the emptiest card.",
+            "extender",
+            cluster=True,
+        )
+    )

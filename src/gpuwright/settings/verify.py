@@ -1,0 +1,24 @@
+"""The workloads with which the result is tried."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator
+
+from gpuwright import pins
+from gpuwright.settings.field import setting
+from gpuwright.values import (
+    Image,
+)
+
+
+class VerifySettings(BaseModel):
+    cuda_image: Image = setting(pins.CUDA_IMAGE, "The image in which nvidia-smi is tried.", "verify")
+    tensorflow_image: Image = setting(
+        pins.TENSORFLOW_IMAGE, "The image in which TensorFlow is tried.", "verify"
+    )
+    tensorflow_device: Annotated[Literal["GPU", "CPU"], BeforeValidator(lambda value: str(value).upper())] = (
+        setting("GPU", "Where TensorFlow must compute. With CPU the check is marked simulated.", "verify")
+    )
+    simulated: bool = setting(
+        False, "The host's cards are simulated, so its results are marked so.", "verify"
+    )
