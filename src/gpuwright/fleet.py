@@ -137,22 +137,25 @@ class Fleet:
         return steps.plan_cluster(step, World(self.inventory, self.machines(), self.cluster_survey()))
 
     def plan(self, wanted: Sequence[steps.Step]) -> Plan:
-        """The whole plan, or one error that lists everything in its way."""
+        """The plan up to the end of a stage, or one error that lists everything in its way."""
         machines, plan, errors = self.machines(), Plan(), list[GpuwrightError]()
         if any(machine.survey.unfinished for machine in machines):
             wanted = [steps.RECOVER]
-        for step in wanted:
+        for position, step in enumerate(wanted):
             on_hosts = Plan()
             for machine in machines:
                 try:
                     on_hosts.extend(steps.plan_host(step, machine))
                 except GpuwrightError as error:
                     errors.append(error)
-            in_cluster = (
-                Plan() if errors else self.plan_cluster(step)
-            )  # It builds on what the hosts' have checked.
+            # It builds on what the hosts' parts have checked.
+            in_cluster = Plan() if errors or on_hosts.ends_stage else self.plan_cluster(step)
             for part in (in_cluster, on_hosts) if step.backwards else (on_hosts, in_cluster):
                 plan.extend(part)
+            if plan.ends_stage:
+                unplanned = on_hosts.ends_stage and step.for_cluster is not None
+                plan.later = [one.name for one in wanted[position if unplanned else position + 1 :]]
+                break
         parallel.raise_together(errors)
         if self.cluster is None and any(machine.is_gpu_node for machine in machines):
             plan.notes.append(Note(f"{NO_CLUSTER} Only the hosts themselves are set up."))

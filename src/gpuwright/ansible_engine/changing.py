@@ -13,9 +13,13 @@ from gpuwright.plan import steps
 from gpuwright.plan.model import Change, Plan
 from gpuwright.plan.waves import Wave
 
+_LATER = {"skipped": True, "msg": "This is planned once the changes above are made."}
+
 
 def plan_host(context: Context, step: str, undo: bool = False) -> Result:
     """Survey anew, since other roles may have run. In check mode, this is where changes are reported."""
+    if Shelf("stage").get("ended", step) != step:
+        return _LATER
     converger = context.converger(context.host_fleet())
     fleet = converger.fleet
     plan = fleet.plan_host(steps.RECOVER, context.host)
@@ -26,6 +30,7 @@ def plan_host(context: Context, step: str, undo: bool = False) -> Result:
     context.keep_survey(fleet)
     context.keep_variables()
     Shelf("planned").put(context.host, step)
+    _end_stage(context, step, plan)
     _warn(plan)
     return _report(context, plan.changes if context.check_mode else converger.done)
 
@@ -71,9 +76,12 @@ def close_wave(context: Context, wave: Result) -> Result:
 
 
 def change_cluster(context: Context, step: str, undo: bool = False) -> Result:
+    if Shelf("stage").get("ended"):
+        return _LATER
     converger, wanted = context.converger(context.cluster_fleet()), context.step(step, undo)
     converger.fleet.require_budget()
     plan = converger.fleet.plan_cluster(wanted)
+    _end_stage(context, step, plan)
     _warn(plan)
     if not context.check_mode:
         try:
@@ -94,6 +102,12 @@ def unlock_cluster(context: Context) -> Result:
     if not context.check_mode:
         context.converger(context.cluster_fleet()).unlock(None)
     return {}
+
+
+def _end_stage(context: Context, step: str, plan: Plan) -> None:
+    """Check mode makes no change, so it cannot see past one that the rest depends on."""
+    if context.check_mode and plan.ends_stage:
+        Shelf("stage").put("ended", step)
 
 
 def _warn(plan: Plan) -> None:

@@ -16,13 +16,15 @@ from gpuwright.plan.model import Change, Plan
 from gpuwright.verify import run as verification
 from gpuwright.verify.model import Report
 
+_UNCHANGED = "Nothing was changed."
 
-def survey_and_plan(runner: Runner, wanted: Sequence[steps.Step]) -> Plan:
+
+def survey_and_plan(runner: Runner, wanted: Sequence[steps.Step], outcome: str = _UNCHANGED) -> Plan:
     try:
         with output.Activity() as activity, activity.busy("Surveying"):
             return runner.fleet.plan(wanted)
     except GpuwrightError as error:
-        raise type(error)(f"{error}\nNothing was changed.") from None
+        raise type(error)(f"{error}\n{outcome}") from None
 
 
 class Run:
@@ -42,16 +44,27 @@ class Run:
         if (recovery := survey_and_plan(self.runner, [steps.RECOVER])).changes:
             self._carry_out(recovery, [steps.RECOVER])
         wanted = choose()
-        self._carry_out(survey_and_plan(self.runner, wanted), wanted)
+        while True:
+            planned = survey_and_plan(self.runner, wanted, self._outcome)
+            self._carry_out(planned, steps.stage(wanted, planned))
+            if not planned.later:
+                return
+            wanted = [step for step in wanted if step.name in planned.later]
+
+    @property
+    def _outcome(self) -> str:
+        """Where things stand if the run stops between two stages."""
+        made = text.count(len(self.done), "change")
+        return f"Stopped after {made}. Running it again resumes." if self.done else _UNCHANGED
 
     def _carry_out(self, planned: Plan, wanted: Sequence[steps.Step]) -> None:
-        self.planned = planned
+        self.planned.notes += planned.notes
         output.print_plan(output.err if self.as_json else output.out, planned)
         if not planned.changes:
             return
         require_consent(self.runner.fleet, planned.changes)
         if not self.yes:
-            _confirm()
+            _confirm(self._outcome)
         with output.Activity() as activity:
             converger = Converger(self.runner.fleet, activity.change, planned)
             try:
@@ -106,10 +119,10 @@ class Run:
             output.say(output.out, "No check was run; `gpuwright verify` runs them all.")
 
 
-def _confirm() -> None:
+def _confirm(outcome: str) -> None:
     print("Carry out this plan? [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline()
     if not answer:
-        raise InputError("\nThere is nobody to ask, and nothing was changed. Pass --yes to go ahead.")
+        raise InputError(f"\nThere is nobody to ask. Pass --yes to go ahead. {outcome}")
     if answer.strip().lower() not in ("y", "yes"):
-        raise GpuwrightError("Nothing was changed.")
+        raise GpuwrightError(outcome)

@@ -1,7 +1,9 @@
 """Deploys for the plain `pyinfra` command. The scripts in deploy_scripts/ are one call of these each."""
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,6 +19,7 @@ from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.inventory import model
 from gpuwright.plan import steps, text, undo
+from gpuwright.plan.model import Change, Plan
 from gpuwright.verify import run as verification
 from gpuwright.verify.model import Report
 
@@ -24,6 +27,7 @@ Choice = Callable[[Fleet], list[steps.Step]]
 
 _sessions: WeakKeyDictionary[State, operations.Session] = WeakKeyDictionary()
 _chosen: WeakKeyDictionary[State, dict[str, list[steps.Step] | GpuwrightError]] = WeakKeyDictionary()
+_shown: WeakKeyDictionary[Fleet, set[tuple[str, str | None, str]]] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
@@ -82,7 +86,8 @@ def _prepared(key: str, choose: Choice) -> tuple[operations.Session, list[steps.
         if key not in outcomes:
             try:
                 if state not in _sessions:
-                    _sessions[state] = operations.Session(Converger(_fleet(state)))
+                    fleet = _fleet(state)
+                    _sessions[state] = operations.Session(Converger(fleet, partial(_show_late, fleet)))
                 outcomes[key] = _show(_sessions[state].converger.fleet, choose)
             except GpuwrightError as error:
                 outcomes[key] = error
@@ -99,7 +104,17 @@ def _show(fleet: Fleet, choose: Choice) -> list[steps.Step]:
         for line in text.lines(plan):
             logger.info(line)
         require_consent(fleet, plan.changes)
+        _shown.setdefault(fleet, set()).update((one.step, one.host, one.diff) for one in plan.changes)
     return wanted
+
+
+@contextlib.contextmanager
+def _show_late(fleet: Fleet, change: Change) -> Iterator[None]:
+    """pyinfra asks only once, so a change of a later stage is printed just before it is made."""
+    if change.diff and (change.step, change.host, change.diff) not in _shown.get(fleet, ()):
+        for line in list(text.lines(Plan([change])))[:-1]:
+            logger.info(line)
+    yield
 
 
 def _fleet(state: State) -> Fleet:

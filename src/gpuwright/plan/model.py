@@ -206,6 +206,8 @@ class Change:
     harm: str = ""
     # No other host may take its change meanwhile.
     alone: bool = False
+    # What comes after it cannot be planned until it is made. The plan stops there, and goes on afterwards.
+    ends_stage: bool = False
     # For the cluster's journal: what was there before, by kind of record and then by name.
     found: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
@@ -241,6 +243,12 @@ Planned = Iterator[Change | Note]
 class Plan:
     changes: list[Change] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    # The steps that wait for the next stage, in whole or with their part in the cluster.
+    later: list[str] = field(default_factory=list)
+
+    @property
+    def ends_stage(self) -> bool:
+        return any(change.ends_stage for change in self.changes)
 
     def extend(self, other: "Plan") -> None:
         self.changes += other.changes
@@ -250,6 +258,7 @@ class Plan:
         return {
             "changes": [change.as_json() for change in self.changes],
             "notes": [{"step": note.step, "host": note.host, "text": note.text} for note in self.notes],
+            "later": self.later,
         }
 
 

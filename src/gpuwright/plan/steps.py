@@ -21,6 +21,8 @@ class Step:
     backwards: bool = False
     # Recovery must work while the cluster does not.
     needs_cluster: bool = True
+    # Refuses the hosts that it cannot work on.
+    check: Callable[[Machine], None] = support.check
 
 
 def _plan_recovery(machine: Machine) -> Planned:
@@ -60,10 +62,20 @@ def select(only: Sequence[str] = ()) -> list[Step]:
     return [step for name, step in STEPS.items() if not only or name in names(only)]
 
 
+def stage(wanted: Sequence[Step], plan: Plan) -> list[Step]:
+    """The part of ``wanted`` that the plan covers."""
+    begun = {change.step for change in plan.changes}
+    return [
+        replace(step, for_cluster=None) if step.name in plan.later else step
+        for step in wanted
+        if step.name in begun or step.name not in plan.later
+    ]
+
+
 def plan_host(step: Step, machine: Machine) -> Plan:
     try:
         if not step.backwards:
-            support.check(machine)
+            step.check(machine)
         return _gather(step.for_host(machine) if step.for_host else (), step.name, machine.name)
     except GpuwrightError as error:
         raise type(error)(f"{machine.name}: {error}") from None

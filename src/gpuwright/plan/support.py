@@ -7,8 +7,8 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _SUPPORTED = "gpuwright supports kubeadm-style clusters on Docker or containerd."
 
 
-def check(machine: Machine) -> None:
-    """Raise unless every step can be planned for this host."""
+def check_bare(machine: Machine) -> None:
+    """As much as the steps need that bring a host its driver, its runtime and its kubelet."""
     survey = machine.survey
     if not (machine.is_gpu or machine.target.control_plane):
         return
@@ -17,6 +17,14 @@ def check(machine: Machine) -> None:
     if survey.kubelet and "crio" in survey.kubelet.endpoint:
         raise InputError(f"its kubelet uses CRI-O. {_SUPPORTED}")
     architecture(machine)
+
+
+def check(machine: Machine) -> None:
+    """Raise unless every step can be planned for this host."""
+    survey = machine.survey
+    if not (machine.is_gpu or machine.target.control_plane):
+        return
+    check_bare(machine)
     if survey.kubelet_stopped:
         raise GpuwrightError("it is a Kubernetes node, but its kubelet is not running. Start that first.")
     if survey.kubelet and machine.kubelet_runtime is None:

@@ -27,7 +27,8 @@ def summary_of(plan: Plan) -> str:
     disruptions = [
         count(number, kind) for kind, number in counts.items() if number and kind != Disruption.NONE
     ]
-    return f"Plan: {count(len(plan.changes), 'change')}, with {', '.join(disruptions) or 'no disruption'}."
+    summary = f"Plan: {count(len(plan.changes), 'change')}, with {', '.join(disruptions) or 'no disruption'}."
+    return summary + f" The rest ({', '.join(plan.later)}) is planned once this is done." * bool(plan.later)
 
 
 def count(number: int, noun: str) -> str:
