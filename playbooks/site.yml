@@ -10,6 +10,8 @@
     verify_only_changes: true
   roles:
     - role: common  # Named here, or it would take the first step's tag and be skipped with it.
+    - role: driver
+      tags: [driver]
     - role: toolkit
       tags: [toolkit]
     - role: runtime

@@ -6,16 +6,17 @@ import re
 import secrets
 from pathlib import Path
 
-from gpuwright import images, names, openpgp, rollout
+from gpuwright import driver_actions, images, names, openpgp, rollout
 from gpuwright.cluster import Cluster, poll
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.host import files
 from gpuwright.objects.common import COMPONENT_LABEL, KubeObject
 from gpuwright.plan import drift, model
+from gpuwright.plan.driver.order import DriverAction
 from gpuwright.plan.model import Change, FileEdit, SigningKey
 from gpuwright.redact import redact
-from gpuwright.remote import Json, Remote
+from gpuwright.remote import Json, Remote, pins
 
 # What Kubernetes itself puts into every namespace.
 _FURNITURE = re.compile(
@@ -39,10 +40,11 @@ def on_host(fleet: Fleet, name: str, change: Change, action: model.Action) -> No
         case model.RefreshSource():
             remote.call("refresh", {"source": action.source, "packages": action.packages})
         case model.InstallPackages():
-            remote.shell.install(action.pins)
+            manager = fleet.machine(name).manager
+            remote.shell.install(pins(action.packages, manager), manager)
         case model.PurgePackages():
             remote.call("check_purge", {"packages": action.names, "runtime": action.includes_runtime})
-            remote.shell.purge(action.names)
+            remote.shell.purge(action.names, fleet.machine(name).manager)
         case model.LoadImage():
             archive = images.write_archive(_build(fleet, action.architecture), action.reference)
             path = remote.call("inbox", {})["path"]
@@ -52,6 +54,8 @@ def on_host(fleet: Fleet, name: str, change: Change, action: model.Action) -> No
             )
         case model.UnloadImages():
             remote.call("unload_images", {"references": action.references, "runtime": action.runtime})
+        case _ if isinstance(action, DriverAction):
+            driver_actions.carry_out(fleet, name, action)
         case _:
             raise TypeError(f"{action} is not for a host")
 
@@ -105,9 +109,9 @@ def _signing_key(remote: Remote, key: SigningKey) -> bytes:
     if set(found) != {key.fingerprint}:
         raise GpuwrightError(
             f"{remote.name}: {redact(key.url)} holds {' and '.join(found) or 'no key'}, where "
-            f"gpuwright_toolkit_key_fingerprint expects {key.fingerprint}. Nothing was changed."
+            f"gpuwright_{key.setting} expects {key.fingerprint}. Nothing was changed."
         )
-    return openpgp.dearmour(content)
+    return content if key.armoured else openpgp.dearmour(content)
 
 
 def _ensure_secret(cluster: Cluster, action: model.EnsureSecret) -> None:

@@ -53,13 +53,25 @@ class Converger:
     def host(self, step: Step, name: str) -> None:
         self._converge(lambda: self.fleet.plan_host(step, name), name)
 
+    def prepare(self, step: Step, name: str) -> None:
+        """Make the host's early changes, so that what can fail before a drain does."""
+        changes = self.fleet.plan_host(step, name).changes
+        for change in [change for change in changes if change.early]:
+            self.check(changes)
+            self.lock(name)
+            with self.watch(change):
+                self._carry_out(change, name)
+            self.done.append(change)
+
     def cluster(self, step: Step) -> None:
         self._converge(lambda: self.fleet.plan_cluster(step), None)
 
     def lock(self, host: str | None) -> None:
         """Take or renew the lock on a host, or with None on the cluster."""
         settings, holder = self.fleet.inventory.settings, lock.Holder.of(self.fleet.run, self.pid)
-        seconds = max(settings.pod_timeout, settings.drain_timeout) + _LEASE_MARGIN_SECONDS
+        seconds = (
+            max(settings.pod_timeout, settings.drain_timeout, settings.reboot_timeout) + _LEASE_MARGIN_SECONDS
+        )
         if host is not None:
             lock.take_host(
                 self.fleet.remote(host), holder, seconds, self.fleet.machine(host).survey.machine_id
@@ -82,7 +94,7 @@ class Converger:
         parallel.each(list(self.locked), self.unlock)
 
     def _converge(self, plan: Callable[[], Plan], host: str | None) -> None:
-        changes = plan().changes
+        changes = [change for change in plan().changes if not change.early]
         if not changes:
             return
         self.check(changes)
@@ -91,20 +103,23 @@ class Converger:
             self.fleet.required_cluster().apply([entry])
         for change in changes:
             with self.watch(change):
-                try:
-                    for action in change.actions:
-                        if host is None:
-                            actions.on_cluster(self.fleet, action)
-                        else:
-                            actions.on_host(self.fleet, host, change, action)
-                finally:
-                    self.fleet.forget(host)
+                self._carry_out(change, host)
                 if change is changes[-1] and (left := plan().changes):
                     raise GpuwrightError(
                         f"{host or 'cluster'}: the {change.step} step ran, but a new survey still wants to "
                         f"{left[0].summary}. Something else may be undoing it.\n{left[0].diff}"
                     )
             self.done.append(change)
+
+    def _carry_out(self, change: Change, host: str | None) -> None:
+        try:
+            for action in change.actions:
+                if host is None:
+                    actions.on_cluster(self.fleet, action)
+                else:
+                    actions.on_host(self.fleet, host, change, action)
+        finally:
+            self.fleet.forget(host)
 
     def check(self, changes: Sequence[Change]) -> None:
         require_consent(self.fleet, changes)

@@ -13,7 +13,7 @@ from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.inventory.model import Inventory
 from gpuwright.plan import images as image_plan
 from gpuwright.plan import steps, undo, waves
-from gpuwright.plan.model import Disruption, Note, Plan, World
+from gpuwright.plan.model import Note, Plan, World
 from gpuwright.remote import Remote, Shell
 from gpuwright.survey import HOST_REQUEST, ClusterSurvey, HostSurvey, Machine
 
@@ -159,7 +159,7 @@ class Fleet:
         parallel.raise_together(errors)
         if self.cluster is None and any(machine.is_gpu_node for machine in machines):
             plan.notes.append(Note(f"{NO_CLUSTER} Only the hosts themselves are set up."))
-            drained = [change.host for change in plan.changes if change.disruption == Disruption.DRAIN]
+            drained = [change.host for change in plan.changes if change.drains]
             if drained:
                 raise InputError(f"{drained[0]} would have to be drained. {NO_CLUSTER}")
         if not self.inventory.limited and not any(machine.is_gpu for machine in machines):

@@ -5,6 +5,12 @@ TOOLKIT_KEY_FINGERPRINT = "C95B321B61E88C1809C4F759DDCAE044F796ECB0"
 TOOLKIT_VERSION = "1.20.2-1"
 NVIDIA_DOCKER2_VERSION = "2.14.0-1"
 
+# The long-term branch. Debian's archive has one branch for each release.
+DRIVER_BRANCH = 580
+DEBIAN_DRIVER_BRANCHES = {"12": 535, "13": 550}
+DRIVER_REPOSITORY = "https://developer.download.nvidia.com/compute/cuda/repos"
+DRIVER_KEY_FINGERPRINT = "610C7B14E068A878070DA4E99CD0A493D42D0685"
+
 BASE_IMAGE = "docker.io/library/python:3.13.7-slim-trixie"
 CUDA_IMAGE = "docker.io/nvidia/cuda:12.8.1-base-ubuntu22.04"
 TENSORFLOW_VERSION = "2.20.0"

@@ -5,7 +5,7 @@ import functools
 import json
 import shlex
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -29,12 +29,15 @@ _MODULES = (
     "lease",
     "workloads",
     "apt",
+    "dnf",
+    "packages",
     "daemons",
     "guard",
     "containers",
     "kubectl",
-    "survey",
     "examine",
+    "driver",
+    "survey",
     "main",
 )
 _MARKER = "gpuwright-reply:"
@@ -70,11 +73,19 @@ class Shell(Protocol):
     def upload(self, source: Path, destination: str) -> None:
         """Copy a local file to the host."""
 
-    def install(self, pins: Sequence[str]) -> None:
-        """Install ``name=version`` packages with the engine's own step, under :data:`APT_ENVIRONMENT`."""
+    def install(self, pins: Sequence[str], manager: str = "apt", replacing: bool = False) -> None:
+        """Install with the engine's own step for apt or dnf. Only ``replacing`` may remove what conflicts."""
 
-    def purge(self, packages: Sequence[str]) -> None:
+    def purge(self, packages: Sequence[str], manager: str = "apt") -> None:
         """Remove packages and their configuration, in the same way."""
+
+    def reconnect(self) -> None:
+        """Drop the connection, so that the next command makes a new one."""
+
+
+def pins(versions: Mapping[str, str], manager: str) -> list[str]:
+    """Packages at exact versions, as apt or dnf spells them."""
+    return [f"{name}{'=' if manager == 'apt' else '-'}{version}" for name, version in versions.items()]
 
 
 @functools.cache

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from gpuwright import parallel
+from gpuwright.cluster import poll
 from gpuwright.converge import Converger
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.host.system import tail
 from gpuwright.plan import cordon, waves
+from gpuwright.plan.driver import state
 from gpuwright.plan.model import Change, Disruption
 from gpuwright.plan.nodes import node_of
 from gpuwright.plan.steps import Step
@@ -23,12 +25,22 @@ def plan_waves(fleet: Fleet, step: Step, hosts: Sequence[str] | None = None) -> 
 def roll(converger: Converger, step: Step) -> None:
     """The whole of a step on the hosts, for an engine that can reach them all from one process."""
     fleet = converger.fleet
+    _prepare(converger, step)
     for wave in plan_waves(fleet, step):
         failures = open_wave(converger, step, wave)
         ready = [name for name in wave.hosts if name not in failures]
         outcomes = parallel.each(ready, lambda name: converger.host(step, name))
         failures |= {name: error for name, error in outcomes.items() if error is not None}
         close_wave(converger, wave, failures)
+
+
+def _prepare(converger: Converger, step: Step) -> None:
+    fleet = converger.fleet
+    hosts = [name for name in fleet.inventory.selected if fleet.plan_host(step, name).has_early]
+    for name, error in parallel.each(hosts, lambda name: converger.prepare(step, name)).items():
+        if error is not None:
+            fleet.drop(name, error)
+    fleet.require_budget()
 
 
 def open_wave(converger: Converger, step: Step, wave: Wave) -> dict[str, GpuwrightError]:
@@ -47,6 +59,8 @@ def close_wave(converger: Converger, wave: Wave, failures: Mapping[str, Gpuwrigh
     failures = dict(failures)
     for name in [name for name in wave.drains if name not in failures]:
         try:
+            if name in wave.reboots:
+                _await_node(fleet, name)
             _uncordon(fleet, name)
         except GpuwrightError as cause:
             failures[name] = GpuwrightError(f"{name}: it was changed, but is still cordoned: {cause}")
@@ -76,7 +90,25 @@ def _drain(converger: Converger, step: Step, name: str) -> None:
             )
 
 
+def _await_node(fleet: Fleet, name: str) -> None:
+    """A Node looks ready for a while after its host has gone, so its boot id must be the new one too."""
+    machine, timeout = fleet.machine(name), fleet.inventory.settings.reboot_timeout
+
+    def is_ready() -> bool | None:
+        try:
+            status = node_of(machine, fleet.required_cluster().get("nodes"))["status"]
+        except GpuwrightError:  # The API server may be on that very host.
+            return None
+        ready = any((one["type"], one["status"]) == ("Ready", "True") for one in status["conditions"])
+        return (ready and status["nodeInfo"].get("bootID") == machine.survey.driver.boot_id) or None
+
+    if not poll(is_ready, timeout):
+        raise GpuwrightError(f"its Node is not ready {timeout} s after the reboot.")
+
+
 def _uncordon(fleet: Fleet, name: str) -> None:
+    if state.unfinished(fleet.machine(name)):
+        return
     cluster = fleet.required_cluster()
     node = node_of(fleet.machine(name), cluster.get("nodes"))
     if patch := cordon.opening(node):

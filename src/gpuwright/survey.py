@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from gpuwright import smi
 from gpuwright.edits.scheduler import SCHEDULER_CONFIG
 from gpuwright.errors import InputError
+from gpuwright.host import packages
 from gpuwright.inventory.model import Target
 from gpuwright.objects.common import KubeObject
 from gpuwright.settings import Settings
@@ -23,6 +24,10 @@ TOOLKIT_PACKAGES = (
 )
 NVIDIA_DOCKER2 = "nvidia-docker2"
 KEYRING = "/usr/share/keyrings/nvidia-container-toolkit-keyring.gpg"
+RPM_KEY = "/etc/pki/rpm-gpg/RPM-GPG-KEY-nvidia-container-toolkit"
+DRIVER_KEY = "/etc/pki/rpm-gpg/RPM-GPG-KEY-nvidia-driver"
+NOUVEAU_BLACKLIST = "/etc/modprobe.d/gpuwright-nvidia.conf"
+PERSISTENCE_DROP_IN = "/etc/systemd/system/nvidia-persistenced.service.d/gpuwright.conf"
 # The name under which our image is loaded onto nodes. The domain is reserved, so nothing can be pulled.
 LOCAL_REPOSITORY = "gpuwright.invalid/gpuwright"
 KUBEADM_CONFIG = "kubeadm-config"
@@ -34,6 +39,7 @@ HOST_REQUEST = {
     "smi_timeout": smi.TIMEOUT_SECONDS,
     "packages": [*TOOLKIT_PACKAGES, NVIDIA_DOCKER2],
     "keyring": KEYRING,
+    "driver_files": [RPM_KEY, DRIVER_KEY, NOUVEAU_BLACKLIST, PERSISTENCE_DROP_IN],
     "scheduler_config": SCHEDULER_CONFIG,
     "image_repository": LOCAL_REPOSITORY,
 }
@@ -51,6 +57,41 @@ class Smi(_Facts):
 class Package(_Facts):
     version: str
     held: bool = False
+
+
+class DriverFacts(_Facts):
+    # PCI device IDs.
+    cards: list[int] = []
+    nvswitches: int = 0
+    nouveau_cards: list[str] = []
+    secure_boot: bool = False
+    loaded_version: str | None = None
+    run_installer: bool = False
+    boot_id: str = ""
+    kernel: str = ""
+    boot_kernels: list[str] = []
+    # NVIDIA's, and the kernel's.
+    packages: dict[str, Package] = {}
+    # The files that may list the system's own apt archive.
+    archives: list[str] = []
+
+
+class Driver(_Facts):
+    # A branch, or more of a version.
+    version: str
+    flavour: str
+
+    @property
+    def branch(self) -> int:
+        return int(self.version.partition(".")[0])
+
+
+class DriverRecord(_Facts):
+    """It is journalled before an installation, and again once that is ``proven``."""
+
+    wanted: Driver
+    previous: Driver | None
+    proven: bool = False
 
 
 class Kubelet(_Facts):
@@ -120,6 +161,7 @@ class JournalEntry(_Facts):
     daemon: dict[str, Any] = {}
     packages: dict[str, str | None] = {}
     image: str | None = None
+    driver: DriverRecord | None = None
 
     @property
     def daemon_kind(self) -> str | None:
@@ -138,6 +180,8 @@ class HostSurvey(_Facts):
     pci_cards: int
     packages: dict[str, Package]
     apt_sources: list[str]
+    dnf_sources: list[str] = []
+    driver: DriverFacts = DriverFacts()
     kubelet: Kubelet | None
     kubelet_stopped: bool
     docker: Docker | None
@@ -168,6 +212,11 @@ class Machine:
     @property
     def settings(self) -> Settings:
         return self.target.settings
+
+    @property
+    def manager(self) -> str:
+        """Either apt or dnf."""
+        return packages.manager(self.survey.os)
 
     @cached_property
     def reading(self) -> smi.Reading:

@@ -1,6 +1,7 @@
 """The tasks of a step: plan on each host, change them wave by wave, and change the cluster."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from ansible.utils.display import Display
@@ -8,6 +9,7 @@ from ansible.utils.display import Display
 from gpuwright import rolling
 from gpuwright.ansible_engine.context import Context, Result
 from gpuwright.ansible_engine.store import Shelf
+from gpuwright.converge import Converger
 from gpuwright.errors import GpuwrightError
 from gpuwright.plan import steps
 from gpuwright.plan.model import Change, Plan
@@ -27,6 +29,10 @@ def plan_host(context: Context, step: str, undo: bool = False) -> Result:
         return _report(context, plan.changes)
     converger.host(steps.RECOVER, context.host)
     plan = fleet.plan_host(context.step(step, undo), context.host)
+    if not context.check_mode and plan.has_early:
+        with _unlocking_on_failure(converger):
+            converger.prepare(context.step(step, undo), context.host)
+        fleet.machine(context.host)
     context.keep_survey(fleet)
     context.keep_variables()
     Shelf("planned").put(context.host, step)
@@ -55,11 +61,8 @@ def change_host(context: Context, step: str, undo: bool = False) -> Result:
     if refusal := Shelf("undrained").get(context.host):
         raise GpuwrightError(refusal)
     converger = context.converger(context.host_fleet())
-    try:
+    with _unlocking_on_failure(converger):
         converger.host(context.step(step, undo), context.host)
-    except GpuwrightError:
-        converger.unlock_all()  # Ansible runs no handler on a host that has failed.
-        raise
     context.keep_survey(converger.fleet)
     return _report(context, converger.done)
 
@@ -84,11 +87,8 @@ def change_cluster(context: Context, step: str, undo: bool = False) -> Result:
     _end_stage(context, step, plan)
     _warn(plan)
     if not context.check_mode:
-        try:
+        with _unlocking_on_failure(converger):
             converger.cluster(wanted)
-        except GpuwrightError:
-            converger.unlock_all()
-            raise
     return _report(context, plan.changes)
 
 
@@ -108,6 +108,16 @@ def _end_stage(context: Context, step: str, plan: Plan) -> None:
     """Check mode makes no change, so it cannot see past one that the rest depends on."""
     if context.check_mode and plan.ends_stage:
         Shelf("stage").put("ended", step)
+
+
+@contextlib.contextmanager
+def _unlocking_on_failure(converger: Converger) -> Iterator[None]:
+    """Ansible runs no handler on a host that has failed."""
+    try:
+        yield
+    except GpuwrightError:
+        converger.unlock_all()
+        raise
 
 
 def _warn(plan: Plan) -> None:

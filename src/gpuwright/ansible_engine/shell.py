@@ -1,5 +1,6 @@
 """The core's view of the host that an Ansible task is connected to."""
 
+import contextlib
 import shlex
 import threading
 from collections.abc import Sequence
@@ -36,17 +37,29 @@ class AnsibleShell:
         if output.code != 0:
             raise GpuwrightError(f"{self._name}: cannot write {destination}: {output.err.strip()}")
 
-    def install(self, pins: Sequence[str]) -> None:
-        self._apt(name=list(pins), install_recommends=False, allow_downgrade=True, fail_on_autoremove=True)
+    def install(self, pins: Sequence[str], manager: str = "apt", replacing: bool = False) -> None:
+        options = {"install_recommends": False, "fail_on_autoremove": not replacing}
+        if manager == "dnf":
+            options = {"install_weak_deps": False, "allowerasing": replacing}
+        self._packages(manager, name=list(pins), allow_downgrade=True, **options)
 
-    def purge(self, packages: Sequence[str]) -> None:
-        self._apt(name=list(packages), state="absent", purge=True)
+    def purge(self, packages: Sequence[str], manager: str = "apt") -> None:
+        self._packages(
+            manager, name=list(packages), state="absent", **({"purge": True} if manager == "apt" else {})
+        )
 
-    def _apt(self, **arguments: Any) -> None:
+    def reconnect(self) -> None:
+        with self._lock, contextlib.suppress(AnsibleError):
+            self._action._connection.reset()
+
+    def _packages(self, manager: str, **arguments: Any) -> None:
         task = self._action._task
         task.environment = [*(task.environment or ()), APT_ENVIRONMENT]
         result = self._action._execute_module(
-            "ansible.builtin.apt", {**arguments, "lock_timeout": APT_LOCK_SECONDS}, task_vars=self._task_vars
+            f"ansible.builtin.{manager}",
+            {**arguments, "lock_timeout": APT_LOCK_SECONDS},
+            task_vars=self._task_vars,
         )
         if result.get("failed"):
-            raise GpuwrightError(f"{self._name}: apt failed:\n{redact(tail(str(result.get('msg'))))}")
+            said = "\n".join([str(result.get("msg")), *map(str, result.get("failures", ()))])
+            raise GpuwrightError(f"{self._name}: {manager} failed:\n{redact(tail(said))}")

@@ -6,7 +6,10 @@ from gpuwright.survey import Machine
 
 _KERNEL_LOG = "`journalctl -k | grep -E 'NVRM|Xid'`"
 _CHECK_AND_FIX = {
-    Fault.NOT_INSTALLED: ("no_driver", "Install NVIDIA's driver with its utilities, and reboot."),
+    Fault.NOT_INSTALLED: (
+        "no_driver",
+        "Run `gpuwright apply --only driver`. Where there is a driver already, install its utilities.",
+    ),
     Fault.NO_DRIVER: (
         "no_driver",
         "Run `modprobe nvidia`. If that fails, install the driver for the running kernel, and reboot.",

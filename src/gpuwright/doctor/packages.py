@@ -60,7 +60,7 @@ def old_toolkit(machine: Machine) -> Findings:
         return
     fix = "Run `gpuwright apply --only toolkit`."
     if held := [name for name, package in old.items() if package.held]:
-        fix = f"Run `apt-mark unhold {' '.join(held)}` there. {fix}"
+        fix = f"Run `{toolkit.UNHOLD[machine.manager]} {' '.join(held)}` there. {fix}"
     if is_old(machine.settings.toolkit_version):
         fix = f"Raise or remove gpuwright_toolkit_version. {fix}"
     yield Finding(

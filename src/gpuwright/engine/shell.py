@@ -1,5 +1,6 @@
 """The core's view of a pyinfra host, on our connector or on any of pyinfra's own."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from paramiko import SSHException
 from pyinfra.api import Host
 from pyinfra.api.exceptions import ConnectError, PyinfraError
 from pyinfra.context import ctx_host, ctx_state
-from pyinfra.operations import apt
+from pyinfra.operations import apt, dnf
 
 from gpuwright.engine.connector import OpenSSHConnector
 from gpuwright.engine.openssh import as_root
@@ -54,18 +55,36 @@ class PyinfraShell:
         if not done:
             raise GpuwrightError(f"{self.host.name}: cannot upload to {destination}.")
 
-    def install(self, pins: Sequence[str]) -> None:
-        options = f"--no-remove {_WAIT_FOR_LOCK}"
-        self._apt(packages=list(pins), no_recommends=True, allow_downgrades=True, extra_install_args=options)
+    def install(self, pins: Sequence[str], manager: str = "apt", replacing: bool = False) -> None:
+        if manager == "dnf":
+            options = f"--setopt=install_weak_deps=False{' --allowerasing' * replacing}"
+            self._packages(manager, packages=list(pins), extra_install_args=options)
+            return
+        options = _WAIT_FOR_LOCK if replacing else f"--no-remove {_WAIT_FOR_LOCK}"
+        self._packages(
+            manager,
+            packages=list(pins),
+            no_recommends=True,
+            allow_downgrades=True,
+            extra_install_args=options,
+        )
 
-    def purge(self, packages: Sequence[str]) -> None:
-        self._apt(packages=list(packages), present=False, purge=True, extra_uninstall_args=_WAIT_FOR_LOCK)
+    def purge(self, packages: Sequence[str], manager: str = "apt") -> None:
+        options: dict[str, Any] = {"extra_uninstall_args": "--noautoremove"}
+        if manager == "apt":
+            options = {"purge": True, "extra_uninstall_args": _WAIT_FOR_LOCK}
+        self._packages(manager, packages=list(packages), present=False, **options)
 
-    def _apt(self, **arguments: Any) -> None:
-        """pyinfra's operation makes the commands. They run here, so that a failure comes with apt's words."""
+    def reconnect(self) -> None:
+        with contextlib.suppress(OSError, SSHException):
+            self.host.disconnect()
+
+    def _packages(self, manager: str, **arguments: Any) -> None:
+        """pyinfra's operation makes the commands. They run here, so that a failure comes with its words."""
+        operation = dnf.packages if manager == "dnf" else apt.packages
         try:
             with ctx_state.use(self.host.state), ctx_host.use(self.host):
-                commands = list(apt.packages._inner(**arguments))
+                commands = list(operation._inner(**arguments))
         except (PyinfraError, OSError) as error:
             raise GpuwrightError(f"{self.host.name}: cannot read its packages: {error}") from None
         exports = "".join(f"export {name}={value}; " for name, value in APT_ENVIRONMENT.items())
@@ -75,7 +94,7 @@ class PyinfraShell:
             )
             if output.code != 0:
                 raise GpuwrightError(
-                    f"{self.host.name}: apt failed:\n{redact(tail(output.out + output.err))}"
+                    f"{self.host.name}: {manager} failed:\n{redact(tail(output.out + output.err))}"
                 )
 
     @property

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import os
 import re
 import tempfile
 import time
 
-from gpuwright.host import files, workloads
+from gpuwright.host import files
 from gpuwright.host.system import Failure, Json, must, run, tail
+
+# Where Debian and Ubuntu list their own archive.
+ARCHIVE_FILES = (
+    "/etc/apt/sources.list",
+    "/etc/apt/sources.list.d/debian.sources",
+    "/etc/apt/sources.list.d/ubuntu.sources",
+)
 
 
 def packages(names: list[str]) -> Json:
@@ -57,7 +65,10 @@ def refresh(request: Json) -> Json:
     result = run(["apt-get", "update", "-qq", *only, *strict], timeout=300)
     if result.code != 0:
         raise Failure(f"apt cannot use {request['source']}: {tail(result.text, 5)}")
-    # This reads all sources, so it also fails where ours conflicts with another.
+    # These read all sources, so they also fail where ours conflicts with another.
+    if not request["packages"]:
+        must(["apt-get", "indextargets"])
+        return {}
     listing = must(["apt-cache", "madison", *request["packages"]], timeout=120)
     offered = [[field.strip() for field in line.split("|")[:2]] for line in listing.splitlines()]
     for name, version in request["packages"].items():
@@ -67,22 +78,56 @@ def refresh(request: Json) -> Json:
     return {}
 
 
-def check_purge(request: Json) -> Json:
-    """Fail if another package needs these, or if a container still runs on the runtime that is among them."""
-    must(["dpkg", "--dry-run", "--purge", *request["packages"]])
+def offers(request: Json) -> Json:
+    """Update, then list each version that fits ``patterns`` with what it needs, and which ``names`` exist.
+
+    A dead source is only ``trouble``, since it may be somebody else's.
+    """
+    update = run(["apt-get", "update", "-qq"], timeout=600)
+    known = must(["apt-cache", "pkgnames"], timeout=120).split()
+    # Ubuntu has thousands of prebuilt modules.
+    names = [name for name in known if not name.startswith("linux-")]
+    names = sorted({name for pattern in request["patterns"] for name in fnmatch.filter(names, pattern)})
+    exact = sorted(set(request["names"]) & set(known))
+    versions: Json = {}
+    for stanza in run(["apt-cache", "show", *names, *exact], timeout=120).out.split("\n\n"):
+        fields = dict(re.findall(r"(?m)^([\w-]+): (.*)", stanza))
+        if "Version" in fields:
+            needs = re.findall(r"(?:^|,)\s*([a-z0-9][\w.+-]*)", fields.get("Depends", ""))
+            versions.setdefault(fields["Package"], {})[fields["Version"]] = needs
+    return {
+        "versions": versions,
+        "found": [name for name in exact if name in versions],
+        "trouble": tail(update.err, 3),
+    }
+
+
+def rehearse(request: Json) -> Json:
+    """The packages that installing these would remove. It fails where they cannot be installed."""
+    allowed = ["--allow-downgrades", "--allow-change-held-packages", "--ignore-hold"]
+    command = ["apt-get", "install", "--simulate", "--yes", "--no-install-recommends", *allowed]
+    result = run([*command, *request["pins"]], timeout=300)
+    if result.code != 0:
+        raise Failure(f"apt cannot install {' '.join(request['pins'])}:\n{tail(result.text, 8)}")
+    return {"removed": re.findall(r"(?m)^Remv ([^\s:]+)", result.out)}
+
+
+def hold(request: Json) -> Json:
+    """apt-mark does not wait for dpkg's lock, which unattended upgrades take soon after a boot."""
+    command = ["apt-mark", "hold" if request["held"] else "unhold", *request["names"]]
+    deadline = time.monotonic() + 300
+    while (result := run(command)).code != 0:
+        if "lock" not in result.err or time.monotonic() > deadline:
+            raise Failure(f"`{' '.join(command)}` failed: {tail(result.text)}")
+        time.sleep(2)
+    return {}
+
+
+def check_purge(names: list[str]) -> None:
+    must(["dpkg", "--dry-run", "--purge", *names])
     # Before 2.14, nvidia-docker2 owned this file, and dpkg remembers that across upgrades.
-    if "/etc/docker/daemon.json" in run(["dpkg-query", "-W", "-f", "${Conffiles}", *request["packages"]]).out:
+    if "/etc/docker/daemon.json" in run(["dpkg-query", "-W", "-f", "${Conffiles}", *names]).out:
         raise Failure(
             "purging nvidia-docker2 would delete /etc/docker/daemon.json. "
             "Run `apt-get remove nvidia-docker2` there, then this again."
         )
-    deadline = time.monotonic() + 60  # Pods that were just deleted take a moment to go.
-    while request["runtime"] and (
-        users := [one["name"] for one in workloads.containers() if one["nvidia_runtime"]]
-    ):
-        if time.monotonic() > deadline:
-            raise Failure(
-                f"the toolkit's packages stay, because the nvidia runtime started {', '.join(users[:5])}."
-            )
-        time.sleep(1)
-    return {}

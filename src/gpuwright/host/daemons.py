@@ -13,7 +13,7 @@ import time
 import urllib.request
 from typing import Callable
 
-from gpuwright.host import apt
+from gpuwright.host import packages
 from gpuwright.host.system import Failure, Json, must, processes, read_text, run, tail
 
 
@@ -195,10 +195,12 @@ class Scheduler(Daemon):
         return run(["tail", "-n", "10", max(paths, key=os.path.getmtime)]).out
 
 
-class AptSource(Daemon):
+class PackageSource(Daemon):
+    """Its kind is "apt" under dnf too, as journals have it."""
+
     def wait_until_well(self, changed: bool) -> None:
         if changed:
-            apt.refresh(self.spec)
+            packages.operation("refresh")(self.spec)
 
 
 class Unread(Daemon):
@@ -208,7 +210,13 @@ class Unread(Daemon):
         pass
 
 
-KINDS = {"none": Unread, "docker": Docker, "containerd": Containerd, "scheduler": Scheduler, "apt": AptSource}
+KINDS = {
+    "none": Unread,
+    "docker": Docker,
+    "containerd": Containerd,
+    "scheduler": Scheduler,
+    "apt": PackageSource,
+}
 
 
 def from_spec(spec: Json) -> Daemon:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gpuwright.host import apt, containers, examine, guard, journal, kubectl, lease, survey
+from gpuwright.host import containers, driver, examine, guard, journal, kubectl, lease, packages, survey
 from gpuwright.host.system import Failure, Json
 
 OPERATIONS = {
@@ -16,10 +16,13 @@ OPERATIONS = {
     "take_lease": lease.take,
     "release_lease": lease.release,
     "examine": examine.examine,
-    "check_purge": apt.check_purge,
+    "check_purge": packages.check_purge,
     "unload_images": containers.unload_images,
-    "download": apt.download,
-    "refresh": apt.refresh,
+    **{name: packages.operation(name) for name in ("download", "refresh", "offers", "rehearse", "hold")},
+    "start_driver": driver.start,
+    "rebuild_initramfs": driver.rebuild_initramfs,
+    "reboot": driver.reboot,
+    "booted": driver.booted,
     "inbox": containers.inbox,
     "load_image": containers.load_image,
     "docker_run": containers.docker_run,

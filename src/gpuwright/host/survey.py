@@ -11,12 +11,11 @@ import shutil
 import socket
 from typing import Iterable
 
-from gpuwright.host import apt, containers, files, journal, units, workloads
+from gpuwright.host import apt, containers, dnf, driver, files, journal, packages, units, workloads
 from gpuwright.host.daemons import docker_info
 from gpuwright.host.system import Failure, Json, Process, flag, processes, read_text, run
 
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
-_GPU_CLASSES = ("0x030000", "0x030200")
 # Kubernetes distributions that run a containerd of their own, by the name of a process of theirs.
 _DISTRIBUTIONS = {
     "k3s": "k3s",
@@ -62,11 +61,13 @@ def survey(request: Json) -> Json:
         "system_uuid": read_text("/sys/class/dmi/id/product_uuid").strip().lower(),
         "addresses": re.findall(r"inet6? ([^/ ]+)", run(["ip", "-o", "addr", "show", "scope", "global"]).out),
         "architecture": os.uname().machine,
-        "os": dict(re.findall(r"""(?m)^(\w+)=["']?([^"'\n]*)""", read_text("/etc/os-release"))),
+        "os": packages.os_release(),
         "distribution": next((_DISTRIBUTIONS[name] for name in named if name in _DISTRIBUTIONS), None),
         "smi": {"code": smi.code, "output": smi.text},
-        "pci_cards": _pci_cards(),
-        "packages": apt.packages(request["packages"]),
+        "pci_cards": len(driver.cards()),
+        "driver": _driver(reader, request["driver_files"]),
+        "packages": packages.installed(request["packages"]),
+        "dnf_sources": _dnf_sources(reader),
         "apt_sources": _apt_sources(reader, request["keyring"]),
         "kubelet": kubelet,
         "kubelet_stopped": kubelet is None and os.path.exists("/etc/kubernetes/kubelet.conf"),
@@ -91,15 +92,22 @@ def _journal(reader: Reader) -> list[Json]:
     return entries
 
 
-def _pci_cards() -> int:
-    """The NVIDIA cards on the bus that a driver could see, so not those reserved for virtual machines."""
-    return sum(
-        read_text(f"{device}/vendor").strip() == "0x10de"
-        and read_text(f"{device}/class").strip() in _GPU_CLASSES
-        and not os.path.exists(f"{device}/physfn")
-        and not os.path.realpath(f"{device}/driver").endswith(("vfio-pci", "pci-stub"))
-        for device in glob.glob("/sys/bus/pci/devices/*")
-    )
+def _driver(reader: Reader, paths: list[str]) -> Json:
+    """The system's own sources are read only where there are cards to install a driver for."""
+    facts = driver.facts()
+    archives = [path for path in apt.ARCHIVE_FILES if facts["cards"] and reader.add(path)]
+    for path in paths:
+        reader.add(path)
+    return {**facts, "archives": archives}
+
+
+def _dnf_sources(reader: Reader) -> list[str]:
+    relevant = [
+        path for path in dnf.source_files() if re.search(r"nvidia|stable/rpm", path + read_text(path))
+    ]
+    for path in relevant:
+        reader.add(path)
+    return relevant
 
 
 def _apt_sources(reader: Reader, keyring: str) -> list[str]:

@@ -4,6 +4,7 @@ from gpuwright import names
 from gpuwright.errors import InputError
 from gpuwright.objects.common import KubeObject, label_value
 from gpuwright.plan import cordon, drift
+from gpuwright.plan.driver import state
 from gpuwright.plan.model import ApplyObjects, Change, Note, PatchObject, Planned, World, diff
 from gpuwright.plan.nodes import node_of
 from gpuwright.smi import Card
@@ -61,7 +62,9 @@ def plan(world: World) -> Planned:
                 host=machine.name,
                 found={"labels": {name: {key: present.get(key) for key in labels}}},
             )
-        if reopening := cordon.opening(node):
+        if cordon.opening(node) and state.unfinished(machine):
+            yield Note("Its Node stays cordoned until the driver step has succeeded there.", machine.name)
+        elif reopening := cordon.opening(node):
             yield Change(
                 f"uncordon the Node {name}, which an earlier run left drained",
                 "",

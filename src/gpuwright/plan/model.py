@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuwright.inventory.model import Inventory
 from gpuwright.objects.common import KubeObject
+from gpuwright.plan.driver.order import DriverAction
 from gpuwright.redact import redact
 from gpuwright.survey import ClusterSurvey, Machine
 
@@ -26,6 +27,10 @@ class SigningKey:
 
     url: str
     fingerprint: str
+    # The setting that names the fingerprint.
+    setting: str = "toolkit_key_fingerprint"
+    # rpm takes a key only as text, and apt's .gpg files are binary.
+    armoured: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class FileEdit:
     def diff(self) -> str:
         if isinstance(self.after, SigningKey):
             return f"+++ {self.path}\n+(the key {self.after.fingerprint}, from {redact(self.after.url)})\n"
-        if self.after is None and self.path.endswith(".gpg"):
+        if self.after is None and (self.path.endswith(".gpg") or "RPM-GPG-KEY" in self.path):
             return f"--- {self.path}\n-(a key)\n"
         return diff(self.path, _text(self.before), _text(self.after))
 
@@ -86,10 +91,6 @@ class InstallPackages:
     """Versions by name. Each engine does this with its own package step."""
 
     packages: Mapping[str, str]
-
-    @property
-    def pins(self) -> list[str]:
-        return [f"{name}={version}" for name, version in self.packages.items()]
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,7 @@ Action = (
     | DeleteObjects
     | EnsureSecret
     | AwaitPods
+    | DriverAction
 )
 
 
@@ -206,10 +208,18 @@ class Change:
     harm: str = ""
     # No other host may take its change meanwhile.
     alone: bool = False
+    # A reboot of a Node, which is drained first.
+    on_node: bool = False
+    # It disturbs nothing, and is made on every host before the first is drained.
+    early: bool = False
     # What comes after it cannot be planned until it is made. The plan stops there, and goes on afterwards.
     ends_stage: bool = False
     # For the cluster's journal: what was there before, by kind of record and then by name.
     found: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    @property
+    def drains(self) -> bool:
+        return self.disruption == Disruption.DRAIN or self.on_node
 
     @property
     def cautions(self) -> list[str]:
@@ -249,6 +259,10 @@ class Plan:
     @property
     def ends_stage(self) -> bool:
         return any(change.ends_stage for change in self.changes)
+
+    @property
+    def has_early(self) -> bool:
+        return any(change.early for change in self.changes)
 
     def extend(self, other: "Plan") -> None:
         self.changes += other.changes

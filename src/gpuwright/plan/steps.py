@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.plan import images, kubeadm, labels, runtime, scheduler, support, toolkit, workloads
+from gpuwright.plan.driver import step as driver
 from gpuwright.plan.model import Change, Disruption, Note, Plan, Planned, Recover, World
 from gpuwright.survey import Machine
 
@@ -36,6 +37,7 @@ RECOVER = Step("recover", _plan_recovery, backwards=True, needs_cluster=False)
 STEPS = {
     step.name: step
     for step in (
+        Step("driver", driver.plan, check=support.check_bare),
         Step("toolkit", toolkit.plan),
         Step("runtime", runtime.plan),
         Step("images", images.plan, images.plan_push),

@@ -1,6 +1,8 @@
 """Which hosts gpuwright can work on. The others are refused by name, before any change."""
 
 from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.host.packages import family
+from gpuwright.plan.driver import state
 from gpuwright.survey import Containerd, Docker, Machine
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
@@ -39,18 +41,27 @@ def check(machine: Machine) -> None:
 
 def _check_gpu_host(machine: Machine) -> None:
     survey = machine.survey
-    if not {"debian", "ubuntu"} & {survey.os.get("ID"), *survey.os.get("ID_LIKE", "").split()}:
-        system = survey.os.get("PRETTY_NAME", "an unknown system")
-        raise InputError(f"it runs {system}. GPU hosts must run Debian, Ubuntu or a system based on them.")
+    check_system(machine)
     if survey.kubelet is None and survey.docker is None:
         raise InputError("it runs neither a kubelet nor Docker, so there is nothing to give its cards to.")
     for runtime in (survey.docker, survey.containerd):
         if runtime is not None:
             _check_runtime(runtime)
-    if machine.reading.fault:
-        raise GpuwrightError(
-            f"{machine.reading.problem}. Mend the driver, or leave the host out with --limit."
+    check_driver(machine)
+
+
+def check_system(machine: Machine) -> None:
+    if family(machine.survey.os) is None:
+        system = machine.survey.os.get("PRETTY_NAME", "an unknown system")
+        raise InputError(
+            f"it runs {system}. GPU hosts must run Debian, Ubuntu, RHEL or a system based on them."
         )
+
+
+def check_driver(machine: Machine) -> None:
+    if machine.reading.fault:
+        mend = "Run the driver step" if state.is_absent(machine) else "Mend the driver"
+        raise GpuwrightError(f"{machine.reading.problem}. {mend}, or leave the host out with --limit.")
 
 
 def _check_runtime(runtime: Docker | Containerd) -> None:

@@ -4,7 +4,7 @@ import re
 
 from gpuwright import openpgp
 from gpuwright.errors import InputError
-from gpuwright.plan import apt_sources, harm, support
+from gpuwright.plan import apt_sources, dnf_sources, harm, support
 from gpuwright.plan.model import (
     Action,
     Change,
@@ -17,9 +17,11 @@ from gpuwright.plan.model import (
     SigningKey,
     diff,
 )
-from gpuwright.survey import KEYRING, NVIDIA_DOCKER2, TOOLKIT_PACKAGES, Machine
+from gpuwright.survey import KEYRING, NVIDIA_DOCKER2, RPM_KEY, TOOLKIT_PACKAGES, Machine
 
 SOURCE = "/etc/apt/sources.list.d/nvidia-container-toolkit.list"
+DNF_SOURCE = "/etc/yum.repos.d/nvidia-container-toolkit.repo"
+UNHOLD = {"apt": "apt-mark unhold", "dnf": "dnf versionlock delete"}
 
 
 def plan(machine: Machine) -> Planned:
@@ -27,11 +29,13 @@ def plan(machine: Machine) -> Planned:
     packages = _wanted(machine) if machine.is_gpu else {}
     if not packages:
         return
-    source, edits = _repository(machine)
+    source, edits = _dnf_repository(machine) if machine.manager == "dnf" else _repository(machine)
     if edits:
         daemon = {"kind": "apt", "source": source, "packages": packages}
         yield Change(
-            "add NVIDIA's apt repository", "".join(edit.diff for edit in edits), [GuardedEdit(edits, daemon)]
+            f"add NVIDIA's {machine.manager} repository",
+            "".join(edit.diff for edit in edits),
+            [GuardedEdit(edits, daemon)],
         )
     installed = machine.survey.packages
     before = "\n".join(f"{name} {installed[name].version}" for name in packages if name in installed)
@@ -63,7 +67,7 @@ def _wanted(machine: Machine) -> dict[str, str]:
             if name in installed and installed[name].held:
                 raise InputError(
                     f"{name} is held at {present[name]}, and {version} is wanted. "
-                    f"Run `apt-mark unhold {name}` there, or set gpuwright_{setting}."
+                    f"Run `{UNHOLD[machine.manager]} {name}` there, or set gpuwright_{setting}."
                 )
             wanted[name] = version
     return wanted
@@ -72,6 +76,19 @@ def _wanted(machine: Machine) -> dict[str, str]:
 def order(version: str) -> list[int]:
     """Sorts NVIDIA's versions, where 1.18.0~rc.2-1 comes before 1.18.0-1."""
     return [-1 if part == "~" else int(part) for part in re.findall(r"\d+|~", version)]
+
+
+def _dnf_repository(machine: Machine) -> tuple[str, list[FileEdit]]:
+    """NVIDIA signs this repository's index, and not its packages."""
+    settings = machine.settings
+    url = f"{settings.toolkit_repository}/stable/rpm/$basearch"
+    listed = dnf_sources.find(machine, url)
+    if listed and RPM_KEY.encode() not in (machine.file(listed) or b""):
+        return listed, []
+    key = SigningKey(f"{settings.toolkit_repository}/gpgkey", settings.toolkit_key_fingerprint, armoured=True)
+    return DNF_SOURCE, dnf_sources.edits(
+        machine, DNF_SOURCE, url, RPM_KEY, key, {"repo_gpgcheck": "1", "gpgcheck": "0"}
+    )
 
 
 def _repository(machine: Machine) -> tuple[str, list[FileEdit]]:

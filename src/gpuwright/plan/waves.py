@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuwright.inventory.model import Inventory
-from gpuwright.plan.model import Change, Disruption
+from gpuwright.plan.model import Change
 
 
 @dataclass(frozen=True)
@@ -14,11 +14,14 @@ class Wave:
     hosts: Sequence[str]
     drains: Sequence[str]
     canary: bool
+    # The Nodes that must report a new boot before they are uncordoned.
+    reboots: Sequence[str] = ()
 
 
 def arrange(changes: Mapping[str, Sequence[Change]], batch_size: int) -> list[Wave]:
     """One host alone, then batches. The canary is one that needs no drain, where there is such a host."""
-    drains = {name for name, own in changes.items() if any(one.disruption == Disruption.DRAIN for one in own)}
+    drains = {name for name, own in changes.items() if any(one.drains for one in own)}
+    reboots = {name for name, own in changes.items() if any(one.on_node for one in own)}
     hosts = sorted((name for name, own in changes.items() if own), key=lambda name: name in drains)
     alone = [name for name in hosts[1:] if any(one.alone for one in changes[name])]
     together = [name for name in hosts[1:] if name not in alone]
@@ -26,7 +29,12 @@ def arrange(changes: Mapping[str, Sequence[Change]], batch_size: int) -> list[Wa
     batches += [together[start : start + batch_size] for start in range(0, len(together), batch_size)]
     batches += [[name] for name in alone]
     return [
-        Wave(batch, [name for name in batch if name in drains], canary=position == 0)
+        Wave(
+            batch,
+            [name for name in batch if name in drains],
+            position == 0,
+            sorted(reboots.intersection(batch)),
+        )
         for position, batch in enumerate(batches)
         if batch
     ]

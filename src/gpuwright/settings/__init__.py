@@ -10,6 +10,7 @@ from typing import Any, Self
 from pydantic import ConfigDict, ValidationError, field_validator
 
 from gpuwright.errors import InputError
+from gpuwright.settings.driver import DriverSettings
 from gpuwright.settings.hosts import HostSettings
 from gpuwright.settings.images import ImageSettings
 from gpuwright.settings.notebooks import NotebookSettings
@@ -27,6 +28,7 @@ class Settings(
     SharingSettings,
     ImageSettings,
     HostSettings,
+    DriverSettings,
     RunSettings,
 ):
     """One host's settings, under their names without the ``gpuwright_`` prefix."""

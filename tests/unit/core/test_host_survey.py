@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from gpuwright.host import apt, daemons, files, kubectl, survey, system, units, workloads
+from gpuwright.host import apt, daemons, driver, files, kubectl, survey, system, units, workloads
 from gpuwright.host.system import Failure
 from tests.unit.builders import SCHEDULER
 
@@ -133,12 +133,13 @@ def test_cards_on_the_bus_leave_out_audio_other_vendors_and_passed_through_ones(
         ("0x10de", "0x030200", "vfio-pci"),
         ("0x1a03", "0x030000", "ast"),
     ]
-    for vendor, kind, driver in devices:
-        put(tmp_path / driver / "vendor", vendor)
-        put(tmp_path / driver / "class", kind)
-        (tmp_path / driver / "driver").symlink_to(f"../drivers/{driver}")
+    for vendor, kind, holder in devices:
+        put(tmp_path / holder / "vendor", vendor)
+        put(tmp_path / holder / "class", kind)
+        put(tmp_path / holder / "device", "0x1eb8\n")
+        (tmp_path / holder / "driver").symlink_to(f"../drivers/{holder}")
     monkeypatch.setattr(survey.glob, "glob", lambda _: list(map(str, tmp_path.iterdir())))
-    assert survey._pci_cards() == 2
+    assert driver.cards() == [0x1EB8] * 2
 
 
 @pytest.mark.parametrize(

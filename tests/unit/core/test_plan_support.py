@@ -12,7 +12,7 @@ TOOLKIT = steps.STEPS["toolkit"]
     [
         ({"distribution": "k3s"}, "k3s"),
         ({"kubelet": {**KUBELET, "endpoint": "/var/run/crio/crio.sock"}, "containerd": None}, "CRI-O"),
-        ({"os": {"ID": "rocky", "ID_LIKE": "rhel fedora", "PRETTY_NAME": "Rocky 9"}}, "Rocky 9"),
+        ({"os": {"ID": "sles", "ID_LIKE": "suse", "PRETTY_NAME": "SLES 15"}}, "SLES 15"),
         ({"os": {}}, "an unknown system"),
         ({"architecture": "ppc64le"}, "ppc64le"),
         ({"docker": {**DOCKER, "program": "/snap/docker/1/bin/dockerd"}}, "snap"),

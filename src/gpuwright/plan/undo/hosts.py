@@ -147,7 +147,9 @@ def toolkit(scope: Scope, machine: Machine) -> Planned:
     edits, warnings = reverted(machine, sources)
     if edits:
         undo = GuardedEdit(edits, {"kind": "none"}, numbers(sources))
-        yield Change("take NVIDIA's apt repository out", _diffs(edits), [undo], warnings=warnings)
+        yield Change(
+            f"take NVIDIA's {machine.manager} repository out", _diffs(edits), [undo], warnings=warnings
+        )
     elif sources:
         yield _nothing_left(sources)
     if scope.everything and machine.survey.has_journal and not needed_by:

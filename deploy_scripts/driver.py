@@ -1,0 +1,5 @@
+"""Install or upgrade NVIDIA's driver on the GPU hosts."""
+
+from gpuwright.engine import deploys
+
+deploys.step("driver")

@@ -1,0 +1,12 @@
+---
+- name: Check the inventory
+  ansible.builtin.import_playbook: check_inventory.yml
+
+- name: Install or upgrade NVIDIA's driver on the GPU hosts
+  hosts: all
+  gather_facts: false
+  vars:
+    common_preflight: true
+  roles:
+    - role: driver
+      tags: [driver]

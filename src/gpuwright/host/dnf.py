@@ -1,0 +1,112 @@
+"""dnf and rpm: the counterpart of :mod:`gpuwright.host.apt` for the RHEL family."""
+
+from __future__ import annotations
+
+import configparser
+import glob
+import re
+import urllib.parse
+import urllib.request
+
+from gpuwright.host import files
+from gpuwright.host.system import Failure, Json, must, read_text, run, tail
+
+_LOCKS = "/etc/dnf/plugins/versionlock.list"
+_NAME_AND_VERSION = "%{name} %{version}-%{release}\n"
+# A lock hides every other version, also from a query.
+_DNF = ["dnf", "--disableplugin=versionlock"]
+
+
+def _rows(text: str) -> list[list[str]]:
+    return [line.split() for line in text.splitlines() if len(line.split()) == 2]
+
+
+def packages(names: list[str]) -> Json:
+    """The version of each of these that is installed, and whether it is locked. Names may be patterns."""
+    locked = re.findall(r"(?m)^(?:\d+:)?([^#!\s]\S*)-[^-\s]+-[^-\s]+$", read_text(_LOCKS))
+    rows = _rows(run(["rpm", "--query", "--all", "--queryformat", _NAME_AND_VERSION, *names]).out)
+    return {name: {"version": version, "held": name in locked} for name, version in rows}
+
+
+def source_files() -> list[str]:
+    return sorted(glob.glob("/etc/yum.repos.d/*.repo"))
+
+
+def _ini(path: str) -> configparser.RawConfigParser:
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read_string(read_text(path).lstrip("\ufeff"))
+    except configparser.Error as error:
+        raise Failure(f"{path} cannot be read: {str(error).splitlines()[0]}") from None
+    return parser
+
+
+def download(request: Json) -> Json:
+    """Fetch a small file through dnf's proxy, with the credentials that its address may hold."""
+    proxy = _ini("/etc/dnf/dnf.conf").get("main", "proxy", fallback="")
+    proxies = {"http": proxy, "https": proxy} if "://" in proxy else None
+    login = re.match(r"(\w+://)([^/:]*):([^/]*)@(.*)", request["url"])
+    url = login.group(1) + login.group(4) if login else request["url"]
+    passwords = urllib.request.HTTPPasswordMgrWithDefaultRealm()
+    if login:
+        passwords.add_password(None, url, *map(urllib.parse.unquote, login.group(2, 3)))
+    handlers = urllib.request.ProxyHandler(proxies), urllib.request.HTTPBasicAuthHandler(passwords)
+    try:
+        with urllib.request.build_opener(*handlers).open(url, timeout=60) as reply:
+            return {"content": files.encode(reply.read(files.MAX_BYTES))}
+    except OSError as error:
+        raise Failure(f"cannot download {url}: {getattr(error, 'reason', error)}") from None
+
+
+def refresh(request: Json) -> Json:
+    """Update the package list of one source file, and check that it offers what is wanted."""
+    source = _ini(request["source"])
+    names = [name for name in source.sections() if source.getboolean(name, "enabled", fallback=True)]
+    only = [f"--repo={','.join(names)}", "--setopt=*.skip_if_unavailable=False", "--refresh"]
+    query = ["repoquery", "--queryformat", _NAME_AND_VERSION, *(request["packages"] or ["nvidia-*"])]
+    result = run([*_DNF, "--assumeyes", "--quiet", *only, *query], timeout=600)
+    if result.code != 0:
+        raise Failure(f"dnf cannot use {request['source']}: {tail(result.text, 5)}")
+    offered = _rows(result.out)
+    for name, version in request["packages"].items():
+        if [name, version] not in offered:
+            others = ", ".join(row[1] for row in offered if row[0] == name)[:200] or "none"
+            raise Failure(f"{request['source']} offers no {name} {version}. Its versions: {others}.")
+    return {}
+
+
+def offers(request: Json) -> Json:
+    """See :func:`gpuwright.host.apt.offers`. dnf follows exact dependencies by itself, so none is listed."""
+    wanted = [*request["patterns"], *request["names"]]
+    query = ["repoquery", "--refresh", "--queryformat", _NAME_AND_VERSION, *wanted]
+    versions: Json = {}
+    for name, version in _rows(must([*_DNF, "--assumeyes", "--quiet", *query], timeout=600)):
+        versions.setdefault(name, {})[version] = []
+    known = {one for name in versions for one in (name, *(f"{name}-{version}" for version in versions[name]))}
+    return {
+        "versions": versions,
+        "found": [name for name in request["names"] if name in known],
+        "trouble": "",
+    }
+
+
+def rehearse(request: Json) -> Json:
+    """The packages that installing these would remove. It fails where they cannot be installed."""
+    options = ["--assumeno", "--allowerasing", "--setopt=install_weak_deps=False"]
+    result = run([*_DNF, "install", *options, *request["pins"]], timeout=600)
+    if "Dependencies resolved." not in result.out:
+        raise Failure(f"dnf cannot install {' '.join(request['pins'])}:\n{tail(result.text, 8)}")
+    tables = re.findall(r"(?m)^Removing[\w ]*:\n((?: .*\n)+)", result.out)
+    return {"removed": re.findall(r"(?m)^ (\S+)", "".join(tables))}
+
+
+def hold(request: Json) -> Json:
+    must(
+        ["dnf", "--assumeyes", "versionlock", "add" if request["held"] else "delete", *request["names"]],
+        timeout=600,
+    )
+    return {}
+
+
+def check_purge(names: list[str]) -> None:
+    must(["rpm", "--erase", "--test", *names])

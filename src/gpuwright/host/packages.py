@@ -1,0 +1,54 @@
+"""Package operations, by whichever of apt and dnf the host's system uses."""
+
+from __future__ import annotations
+
+import re
+import time
+from typing import Any, Callable, Mapping
+
+from gpuwright.host import apt, dnf, workloads
+from gpuwright.host.system import Failure, Json, read_text
+
+# By a word of ID or ID_LIKE in os-release. Ubuntu comes first, since it is like Debian too.
+_FAMILIES = {"ubuntu": "ubuntu", "debian": "debian", "rhel": "rhel", "centos": "rhel", "ol": "rhel"}
+
+
+def os_release() -> dict[str, str]:
+    return dict(re.findall(r"""(?m)^(\w+)=["']?([^"'\n]*)""", read_text("/etc/os-release")))
+
+
+def family(system: Mapping[str, str]) -> str | None:
+    words = [system.get("ID"), *system.get("ID_LIKE", "").split()]
+    return next((name for word, name in _FAMILIES.items() if word in words), None)
+
+
+def manager(system: Mapping[str, str]) -> str:
+    return "dnf" if family(system) == "rhel" else "apt"
+
+
+def _tool() -> Any:
+    return dnf if manager(os_release()) == "dnf" else apt
+
+
+def operation(name: str) -> Callable[[Json], Json]:
+    """The function of that name in this host's module."""
+    return lambda request: dict(getattr(_tool(), name)(request))
+
+
+def installed(names: list[str]) -> Json:
+    return dict(_tool().packages(names))
+
+
+def check_purge(request: Json) -> Json:
+    """Fail if another package needs these, or if a container still runs on the runtime that is among them."""
+    _tool().check_purge(request["packages"])
+    deadline = time.monotonic() + 60  # Pods that were just deleted take a moment to go.
+    while request["runtime"] and (
+        users := [one["name"] for one in workloads.containers() if one["nvidia_runtime"]]
+    ):
+        if time.monotonic() > deadline:
+            raise Failure(
+                f"the toolkit's packages stay, because the nvidia runtime started {', '.join(users[:5])}."
+            )
+        time.sleep(1)
+    return {}

@@ -1,0 +1,61 @@
+"""An order for a driver, and the actions that fill it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to install. The exact version is settled on the host's fresh package lists."""
+
+    # A branch, or more of a version.
+    version: str
+    flavour: str
+    # At the driver's version. Of names joined by a bar, one is enough.
+    packages: Sequence[str]
+    # At any version.
+    tools: Sequence[str]
+    # At any version, and only if they are offered.
+    extras: Sequence[str]
+    # The installed packages of the present driver, which move with it where they keep their names.
+    followers: Sequence[str]
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class FindDriver:
+    """Fail unless the package manager could fill the order."""
+
+    order: Order
+
+
+@dataclass(frozen=True)
+class InstallDriver:
+    order: Order
+
+
+@dataclass(frozen=True)
+class HoldPackages:
+    names: Sequence[str]
+    held: bool
+
+
+@dataclass(frozen=True)
+class RebuildInitramfs:
+    command: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Reboot:
+    """Reboot, and wait for a new boot id."""
+
+
+@dataclass(frozen=True)
+class ProveDriver:
+    """Start it and its units, and fail unless every card answers at this version. Then hold its packages."""
+
+    version: str
+    units: Sequence[str]
+
+
+DriverAction = FindDriver | InstallDriver | HoldPackages | RebuildInitramfs | Reboot | ProveDriver

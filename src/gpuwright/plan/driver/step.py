@@ -1,0 +1,56 @@
+"""Whether a host gets a driver, and which."""
+
+from gpuwright.errors import InputError
+from gpuwright.plan import support
+from gpuwright.plan.driver import cards, install, packages, state
+from gpuwright.plan.model import Action, Change, Planned, Record
+from gpuwright.survey import Driver, DriverRecord, Machine
+
+
+def plan(machine: Machine) -> Planned:
+    """A working driver stays unless another version is asked for. A broken one is reported, not replaced."""
+    if not machine.is_gpu:
+        return
+    asked, running, begun = machine.settings.driver_version, state.running(machine), state.unfinished(machine)
+    if running and (asked is None or packages.satisfies(running, asked)):
+        if begun:
+            yield _finish(machine, running, begun)
+        return
+    if not (begun or state.is_absent(machine)):
+        support.check_driver(machine)
+    support.check_system(machine)
+    wanted = _wanted(machine, asked or (begun.wanted.version if begun else None), begun)
+    record = DriverRecord(wanted=wanted, previous=begun.previous if begun else state.present(machine))
+    yield from install.changes(machine, wanted, [_journal(record, False)], [_journal(record, True)])
+
+
+def _journal(record: DriverRecord, proven: bool) -> Record:
+    return Record({"driver": {**record.model_dump(), "proven": proven}})
+
+
+def _finish(machine: Machine, running: str, begun: DriverRecord) -> Change:
+    """It was mended by hand, or the upgrade was given up before the old driver was touched."""
+    actions: list[Action] = [install.proof(machine, running), _journal(begun, True)]
+    return Change(f"check the driver {running}, which an earlier run left unproven", "", actions)
+
+
+def _wanted(machine: Machine, asked: str | None, begun: DriverRecord | None) -> Driver:
+    devices, release = machine.survey.driver.cards, machine.survey.os
+    if not devices:
+        raise InputError("it has no NVIDIA card on its PCI bus to choose a driver for.")
+    system, number = install.system_of(machine), release.get("VERSION_ID", "").partition(".")[0]
+    default = system.branches.get(number) or system.branches.get("")
+    # An archive may offer any branch. NVIDIA's repository must exist for the release.
+    if default is None and not (asked and system.components):
+        raise InputError(
+            f"gpuwright knows no driver for {release.get('PRETTY_NAME', 'its release')}. Install one yourself"
+            + (", or name one of its archive in gpuwright_driver_version." if system.components else ".")
+        )
+    version = asked or str(default)
+    branch = int(version.partition(".")[0])
+    cards.check_branch(devices, branch, chosen=asked is not None)
+    present = state.present(machine) or (begun.wanted if begun else None)
+    chosen = cards.flavour(
+        devices, branch, machine.settings.driver_modules, present.flavour if present else None
+    )
+    return Driver(version=version, flavour=chosen)

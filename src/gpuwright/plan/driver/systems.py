@@ -1,0 +1,84 @@
+"""How the distributions differ.
+
+In a name, {branch} is the driver's, {open} is "-open" or nothing, and {kernel} is a kernel's release.
+Of names joined by a bar, the first that is offered counts.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpuwright import pins
+from gpuwright.survey import PERSISTENCE_DROP_IN
+
+
+@dataclass(frozen=True)
+class System:
+    # Its branch by VERSION_ID, or by that ID's first number. "" stands for any other release.
+    branches: Mapping[str, int]
+    # These come at the driver's exact version: the module by its flavour, and what goes with either.
+    module: Mapping[str, str]
+    packages: tuple[str, ...]
+    # None where the system has none.
+    fabric_manager: tuple[str, ...] | None
+    # These come at any version.
+    tools: tuple[str, ...]
+    headers: str
+    initramfs: tuple[str, ...]
+    # The parts of its own archive that hold the driver. Without any, it comes from NVIDIA's repository.
+    components: tuple[str, ...] = ()
+    files: Mapping[str, str] = field(default_factory=dict)
+    # Whether installing one flavour removes the other.
+    swaps_flavours: bool = True
+    advice: str = ""
+
+
+# Ubuntu's unit runs with --no-persistence-mode, and stops when nothing needs it.
+_UBUNTU_PERSISTENCE = """\
+[Unit]
+StopWhenUnneeded=false
+
+[Service]
+ExecStart=
+ExecStart=/usr/bin/nvidia-persistenced --user nvidia-persistenced --persistence-mode --verbose
+"""
+
+SYSTEMS = {
+    "debian": System(
+        branches=pins.DEBIAN_DRIVER_BRANCHES,
+        module={"open": "nvidia-open-kernel-dkms", "proprietary": "nvidia-kernel-dkms"},
+        packages=("nvidia{open}-kernel-support", "nvidia-smi", "libcuda1", "libnvidia-cfg1"),
+        fabric_manager=None,
+        tools=("nvidia-persistenced",),
+        headers="linux-headers-{kernel}",
+        initramfs=("update-initramfs", "-u", "-k", "all"),
+        components=("contrib", "non-free", "non-free-firmware"),
+        swaps_flavours=False,
+    ),
+    "ubuntu": System(
+        branches={"": pins.DRIVER_BRANCH},
+        module={
+            "open": "nvidia-headless-{branch}-server-open",
+            "proprietary": "nvidia-headless-{branch}-server",
+        },
+        packages=("nvidia-utils-{branch}-server",),
+        fabric_manager=("nvidia-fabricmanager-{branch}", "libnvidia-nscq-{branch}"),
+        tools=(),
+        headers="linux-headers-{kernel}",
+        initramfs=("update-initramfs", "-u", "-k", "all"),
+        components=("restricted", "multiverse"),
+        files={PERSISTENCE_DROP_IN: _UBUNTU_PERSISTENCE},
+    ),
+    "rhel": System(
+        branches={"8": pins.DRIVER_BRANCH, "9": pins.DRIVER_BRANCH},
+        module={"open": "kmod-nvidia-open-dkms", "proprietary": "kmod-nvidia-latest-dkms"},
+        packages=("nvidia-driver-cuda", "nvidia-persistenced"),
+        fabric_manager=(
+            "nvidia-fabricmanager|nvidia-fabric-manager",
+            "libnvidia-nscq|libnvidia-nscq-{branch}",
+        ),
+        tools=("dkms", "python3-dnf-plugin-versionlock"),
+        headers="kernel-devel-{kernel}",
+        initramfs=("dracut", "--force", "--regenerate-all"),
+        advice="dkms comes from EPEL, which must be enabled.",
+    ),
+}
