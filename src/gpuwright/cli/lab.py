@@ -26,13 +26,16 @@ def up(
     kubernetes: Annotated[
         str | None, typer.Option(metavar="VERSION", help="A Kubernetes version that conda-forge has.")
     ] = None,
+    bare: Annotated[
+        bool, typer.Option("--bare", help="Give the hosts only an OS, and let apply make the cluster.")
+    ] = False,
 ) -> None:
     """Start the lab, and leave it unprovisioned."""
     from gpuwright.lab import HostSpec, Lab, LabSpec
 
     default = LabSpec()
     hosts = tuple(map(HostSpec.parse, host)) if host else default.hosts
-    spec = LabSpec(hosts, kubernetes.removeprefix("v") if kubernetes else default.kubernetes_version)
+    spec = LabSpec(hosts, kubernetes.removeprefix("v") if kubernetes else default.kubernetes_version, bare)
     started = time.monotonic()
 
     def progress(message: str) -> None:

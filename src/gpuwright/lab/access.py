@@ -5,6 +5,7 @@ import shlex
 import yaml
 
 from gpuwright import pins
+from gpuwright.lab import bare
 from gpuwright.lab.build.images import name_of
 from gpuwright.lab.machine import Machine
 from gpuwright.lab.state import REGISTRY, REPOSITORY_HOST, REPOSITORY_PORT, USER, State
@@ -51,8 +52,15 @@ def write_inventory(state: State) -> None:
         "gpuwright_gateway_image": f"{REGISTRY}/{name_of(pins.GATEWAY_IMAGE)}",
         "gpuwright_kernel_image": f"{REGISTRY}/{name_of(pins.KERNEL_IMAGE)}",
     }
+    hosts: dict[str, dict[str, object]] = {
+        host: {"ansible_port": port} for host, port in state.ssh_ports.items()
+    }
+    if state.spec.bare:
+        variables |= bare.settings(state)
+        for host in set(state.spec.hosts) - set(state.spec.nodes):
+            hosts[host.name]["gpuwright_cluster"] = False
     everything = {
-        "hosts": {host: {"ansible_port": port} for host, port in state.ssh_ports.items()},
+        "hosts": hosts,
         "children": {
             "control_plane": {"hosts": {host.name: {} for host in state.spec.control_planes}},
             "gpu": {"hosts": {host.name: {} for host in state.spec.hosts if host.cards}},

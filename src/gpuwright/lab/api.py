@@ -43,7 +43,7 @@ class Lab:
         requirements.need_programs()
         with self._exclusive():
             if self.is_up() and not fresh:
-                differs = "" if self.spec == spec else ", with other hosts or another version than asked for"
+                differs = "" if self.spec == spec else ", though not the one asked for"
                 progress(f"A lab is already up{differs}. Keeping it; --fresh replaces it.")
                 return False
             teardown.remove(self.directory)
@@ -78,9 +78,7 @@ class Lab:
     @property
     def kubeconfig(self) -> Path:
         """The administrator's kubeconfig, for use on this machine."""
-        state = self._state
-        cluster.kubectl_path(state)
-        return state.run / "kubeconfig"
+        return cluster.kubeconfig(self._state)
 
     @property
     def kubectl_path(self) -> Path:

@@ -28,9 +28,6 @@ def form(state: State, progress: Progress) -> None:
     first.execute(f"cat >/etc/lab/kubeadm.yaml <<'END'\n{configuration(state, key)}END\n")
     init = "init --config /etc/lab/kubeadm.yaml --skip-phases=preflight"
     _kubeadm(first, f"{init} --upload-certs" if more else init)
-    admin = first.execute("cat /etc/kubernetes/admin.conf").stdout
-    inside = f"{state.address(first.spec.name)}:{API_PORT}"
-    write(state.run / "kubeconfig", admin.replace(inside, f"127.0.0.1:{state.api_port}"), 0o600)
     kubectl(state, "apply", "-f", "-", stdin=render("coredns.yaml").encode())
     # A pod that has already mounted kubeadm's Corefile would crash on it for a minute.
     kubectl(state, "delete", "pods", "--namespace=kube-system", "--selector=k8s-app=kube-dns", "--wait=false")
@@ -78,8 +75,20 @@ def kubectl_path(state: State) -> Path:
     return state.node_programs / "usr/bin/kubectl"
 
 
+def kubeconfig(state: State) -> Path:
+    """Copied from the first control plane when it is first needed, since a bare lab starts with none."""
+    kubectl_path(state)
+    path, first = state.run / "kubeconfig", state.spec.control_planes[0].name
+    if not path.exists():
+        admin = Machine(state, first).execute("cat /etc/kubernetes/admin.conf", check=False).stdout
+        if not admin:
+            raise GpuwrightError("This lab is bare, and has no cluster until `gpuwright apply` makes one.")
+        write(path, admin.replace(f"{state.address(first)}:{API_PORT}", f"127.0.0.1:{state.api_port}"), 0o600)
+    return path
+
+
 def kubectl_command(state: State, *arguments: str) -> list[str]:
-    options = (f"--kubeconfig={state.run / 'kubeconfig'}", f"--cache-dir={state.run / 'kubectl'}")
+    options = (f"--kubeconfig={kubeconfig(state)}", f"--cache-dir={state.run / 'kubectl'}")
     return [str(kubectl_path(state)), *options, *arguments]
 
 

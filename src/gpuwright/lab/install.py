@@ -4,10 +4,19 @@ import resource
 import shutil
 import uuid
 
+from gpuwright.lab.build import kubernetes
 from gpuwright.lab.build.images import PAUSE
 from gpuwright.lab.machine import Machine
 from gpuwright.lab.nvidia.cards import write_cards
-from gpuwright.lab.state import PASSWORD_USER, REGISTRY, REGISTRY_HOST, REPOSITORY_HOST, ROUTER, USER
+from gpuwright.lab.state import (
+    BARE_REPOSITORY,
+    PASSWORD_USER,
+    REGISTRY,
+    REGISTRY_HOST,
+    REPOSITORY_HOST,
+    ROUTER,
+    USER,
+)
 from gpuwright.lab.system import render, run, write
 
 OPEN_FILES = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 1 << 20)
@@ -24,12 +33,19 @@ def install(machine: Machine) -> None:
     if machine.spec.cards:
         write_cards(disk, machine.spec)
         shutil.copy(state.driver, disk / "etc/lab/driver.deb")
-    else:
-        for unit in ("docker.service", "docker.socket"):
+    bare = state.spec.is_bare(machine.spec)
+    if bare or not machine.spec.cards:
+        for unit in ("docker.service", "docker.socket", *["containerd.service"] * bare):
             (disk / _UNITS / unit).symlink_to("/dev/null")
     machine.power_on()
+    if bare:
+        machine.execute(render("host/strip.sh"))
     users = {"user": USER, "password_user": PASSWORD_USER, "password": state.sudo_password}
     machine.execute(render("host/first-boot.sh", **users))
+
+
+def containerd_config(cni_plugins: str) -> str:
+    return render("host/containerd.toml", pause=PAUSE, plugins=cni_plugins)
 
 
 def _files(machine: Machine) -> dict[str, str]:
@@ -46,7 +62,6 @@ def _files(machine: Machine) -> dict[str, str]:
         "etc/lab/boot.sh": render("host/boot.sh", address=state.address(host.name), router=ROUTER),
         "etc/lab/routes": "".join(f"route add {state.pod_subnet(p)} via {state.address(p)}\n" for p in peers),
         "etc/ssh/sshd_config.d/lab.conf": render("host/sshd.conf"),
-        "etc/containerd/config.toml": render("host/containerd.toml", pause=PAUSE),
         f"etc/containerd/certs.d/{REGISTRY}/hosts.toml": from_lab_registry,
         "etc/containerd/certs.d/registry.k8s.io/hosts.toml": from_lab_registry,
         f"{_UNITS}/lab-reboot.service": render("host/lab-reboot.service"),
@@ -54,6 +69,13 @@ def _files(machine: Machine) -> dict[str, str]:
         f"{_UNITS}/docker.service.d/limits.conf": limits,
         f"{_UNITS}/docker.service.d/registry.conf": render("host/docker.conf", registry=REGISTRY),
     }
+    if state.bare_repository and state.spec.is_bare(host):
+        key, source = "etc/apt/keyrings/distribution.asc", f"{BARE_REPOSITORY}/{kubernetes.DISTRIBUTION}/"
+        return files | {
+            key: (state.bare_repository / kubernetes.KEY).read_text(),
+            "etc/apt/sources.list.d/distribution.list": f"deb [signed-by=/{key}] {source} /\n",
+        }
+    files["etc/containerd/config.toml"] = containerd_config("/usr/lib/cni")
     # One host has Docker settings of its own to keep, and the others have no file at all.
     if host == next((other for other in state.spec.hosts if other.cards), None):
         files["etc/docker/daemon.json"] = render("host/daemon.json")

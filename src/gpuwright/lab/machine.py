@@ -99,7 +99,7 @@ class Machine:
 
     def _create(self) -> None:
         lower: list[Path] = [self.state.rootfs]
-        if self.state.node_programs and self.spec in self.state.spec.nodes:
+        if self.state.node_programs and self.spec in self.state.spec.nodes and not self.state.spec.bare:
             lower.insert(0, self.state.node_programs)
         # Relative paths, since mount options cannot hold every character that a path can.
         layers = ":".join(os.path.relpath(path, self.directory) for path in lower)

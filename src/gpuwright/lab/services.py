@@ -21,7 +21,7 @@ from gpuwright.errors import GpuwrightError
 from gpuwright.lab import network
 from gpuwright.lab.build import debian
 from gpuwright.lab.machine import Machine
-from gpuwright.lab.state import API_PORT, REGISTRY_PORT, REPOSITORY_PORT, ROUTER, State
+from gpuwright.lab.state import API_PORT, BARE_REPOSITORY_PORT, REGISTRY_PORT, REPOSITORY_PORT, ROUTER, State
 from gpuwright.lab.system import render, write
 
 
@@ -67,8 +67,13 @@ def main() -> None:
     state = State.load(Path(sys.argv[1]))
     for descriptor, (address, port) in json.loads(sys.argv[2]).items():
         _spawn(_accept, socket.socket(fileno=int(descriptor)), (address, port))
-    files = functools.partial(SimpleHTTPRequestHandler, directory=str(state.repository))
-    _spawn(ThreadingHTTPServer((ROUTER, REPOSITORY_PORT), files).serve_forever)
+    for port, directory in (
+        (REPOSITORY_PORT, state.repository),
+        (BARE_REPOSITORY_PORT, state.bare_repository),
+    ):
+        if directory:
+            files = functools.partial(SimpleHTTPRequestHandler, directory=str(directory))
+            _spawn(ThreadingHTTPServer((ROUTER, port), files).serve_forever)
     write(state.run / "registry.yaml", render("registry.yaml", address=f"{ROUTER}:{REGISTRY_PORT}"))
     command = debian.command_outside(state.rootfs, "usr/bin/docker-registry")
     # An empty environment, because the registry takes any REGISTRY_* variable for a setting.

@@ -74,10 +74,11 @@ DEFAULT_HOSTS = (
 
 @dataclass(frozen=True)
 class LabSpec:
-    """The hosts, and the Kubernetes that runs on those that are not standalone."""
+    """The hosts, and the Kubernetes of those that are not standalone. If ``bare``, they have only an OS."""
 
     hosts: tuple[HostSpec, ...] = DEFAULT_HOSTS
     kubernetes_version: str = KUBERNETES_VERSION
+    bare: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hosts", tuple(self.hosts))
@@ -93,6 +94,12 @@ class LabSpec:
                 f"{self.kubernetes_version!r} is not a full Kubernetes version from 1.21 on, "
                 f"such as {KUBERNETES_VERSION}."
             )
+        if self.bare and (not self.nodes or self.kubernetes_minor < 24):
+            raise InputError("A bare lab needs a control plane, and Kubernetes 1.24 or later.")
+
+    def is_bare(self, host: HostSpec) -> bool:
+        """A standalone host keeps its Docker, which is all that it is for."""
+        return self.bare and host in self.nodes
 
     @property
     def kubernetes_minor(self) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuwright.errors import GpuwrightError
 from gpuwright.lab import access, cluster, network, services
-from gpuwright.lab.build import conda, debian, images, oci, python
+from gpuwright.lab.build import conda, debian, images, kubernetes, oci, python
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.install import install
 from gpuwright.lab.machine import Machine
@@ -35,7 +35,7 @@ def start(directory: Path, spec: LabSpec, progress: Progress) -> None:
         raise GpuwrightError(f"{error}\n{tail((state.run / 'services.log').read_text())}") from error
     access.write_known_hosts(state)
     access.write_inventory(state)
-    if spec.nodes:
+    if spec.nodes and not spec.bare:
         cluster.form(state, progress)
     state.ready = True
     state.save()
@@ -65,6 +65,7 @@ def _build(directory: Path, spec: LabSpec, cache: Cache) -> tuple[State, list[oc
             repository=packages.repository(cache),
             driver=packages.driver(cache),
             node_programs=node_programs,
+            bare_repository=kubernetes.repository(cache, spec.kubernetes_version) if spec.bare else None,
         )
         return state, [image for group in groups for image in group.result()]
 

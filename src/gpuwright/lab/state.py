@@ -17,10 +17,12 @@ ROUTER = "10.78.0.1"
 POD_NETWORK = "10.244.0.0/16"
 REGISTRY_PORT = 5000
 REPOSITORY_PORT = 8080
+BARE_REPOSITORY_PORT = 8090
 API_PORT = 6443
 REGISTRY_HOST = "registry.lab.test"
 REPOSITORY_HOST = "packages.lab.test"
 REGISTRY = f"{REGISTRY_HOST}:{REGISTRY_PORT}"
+BARE_REPOSITORY = f"http://{REPOSITORY_HOST}:{BARE_REPOSITORY_PORT}"
 
 
 def lab_name(directory: Path) -> str:
@@ -41,6 +43,8 @@ class State(BaseModel):
     wheelhouse: Path
     # An overlay that adds kubeadm, kubelet and kubectl to the root filesystem.
     node_programs: Path | None
+    # What bare hosts install containerd and Kubernetes from.
+    bare_repository: Path | None = None
     # Ports on this machine's loopback.
     ssh_ports: dict[str, int] = {}
     registry_port: int = 0

@@ -1,0 +1,63 @@
+"""Debian packages, and signed flat repositories of them."""
+
+import contextlib
+import email.utils
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuwright.lab.system import run, write
+
+_OWNER = "gpuwright lab <packages@lab.test>"
+
+
+@contextlib.contextmanager
+def package(folder: Path, name: str, version: str, architecture: str, depends: str = "") -> Iterator[Path]:
+    """Give a tree to fill, and then build it into ``folder``."""
+    fields = {"Package": name, "Version": version, "Architecture": architecture, "Depends": depends}
+    fields |= {"Maintainer": _OWNER, "Description": f"The lab's {name}"}
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch, "tree")
+        write(tree / "DEBIAN/control", "".join(f"{key}: {value}\n" for key, value in fields.items() if value))
+        yield tree
+        # Uncompressed, since it never leaves this machine and every host must unpack it.
+        deb = folder / f"{name}_{version}_{architecture}.deb"
+        run("dpkg-deb", "--root-owner-group", "-Znone", "--build", tree, deb)
+
+
+def publish(folders: list[Path], key: Path) -> str:
+    """Index and sign each folder. The public key goes to ``key``, and its fingerprint is returned."""
+    with tempfile.TemporaryDirectory() as home:
+        gpg = ("gpg", "--homedir", home, "--batch", "--pinentry-mode=loopback", "--passphrase=")
+        try:
+            run(*gpg, "--quick-generate-key", _OWNER, "rsa3072", "sign", "never")
+            run(*gpg, "--armor", "--output", key, "--export")
+            for folder in folders:
+                signed = ("--digest-algo=SHA512", "--output", folder / "InRelease", "--clearsign")
+                run(*gpg, *signed, stdin=_index(folder).encode())
+            listing = run(*gpg, "--with-colons", "--list-keys").stdout.splitlines()
+        finally:
+            run("gpgconf", "--homedir", home, "--kill", "gpg-agent", check=False)
+    return next(line.split(":")[9] for line in listing if line.startswith("fpr:"))
+
+
+def _index(folder: Path) -> str:
+    """Write the list of packages, and return the release that vouches for it."""
+    entries = [
+        f"{run('dpkg-deb', '--field', deb).stdout}Filename: ./{deb.name}\n"
+        f"Size: {deb.stat().st_size}\nSHA256: {_sha256(deb)}\n"
+        for deb in sorted(folder.glob("*.deb"))
+    ]
+    index = folder / "Packages"
+    write(index, "\n".join(entries))
+    return (
+        f"Origin: gpuwright lab\nDate: {email.utils.formatdate(usegmt=True)}\n"
+        f"SHA256:\n {_sha256(index)} {index.stat().st_size} Packages\n"
+    )
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

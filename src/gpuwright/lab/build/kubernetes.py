@@ -1,0 +1,50 @@
+"""What bare hosts install from: a repository in the layout of pkgs.k8s.io, and one for the distribution's."""
+
+import shutil
+from pathlib import Path
+
+from gpuwright import pins
+from gpuwright.lab.build import apt, conda, debian
+from gpuwright.lab.build.cache import Cache
+from gpuwright.lab.system import render, run, write
+
+DISTRIBUTION = "debian"
+KEY = "Release.key"
+
+
+def repository(cache: Cache, version: str) -> Path:
+    """The directory to serve. Its file ``fingerprint`` names the key of both repositories."""
+    root, programs = debian.rootfs(cache), conda.kubernetes(cache, version)
+    architecture, unit = debian.architecture(root), render("host/kubelet.service")
+    package_version = f"{version}-{pins.KUBERNETES_PACKAGE_REVISION}"
+
+    def build(target: Path) -> None:
+        flat = target / f"core:/stable:/v{version.rpartition('.')[0]}/deb"
+        for name, depends in (("kubeadm", ""), ("kubectl", ""), ("kubelet", "iptables, kubernetes-cni")):
+            with apt.package(flat, name, package_version, architecture, depends) as tree:
+                (tree / "usr/bin").mkdir(parents=True)
+                shutil.copy(programs / name, tree / "usr/bin")
+                if name == "kubelet":
+                    write(tree / "usr/lib/systemd/system/kubelet.service", unit)
+        with apt.package(flat, "kubernetes-cni", "1.1.1-1.1", architecture) as tree:
+            shutil.copytree(root / "usr/lib/cni", tree / "opt/cni/bin")
+        for name in ("containerd", "runc"):
+            _repack(root, name, target / DISTRIBUTION)
+        write(target / "fingerprint", apt.publish([flat, target / DISTRIBUTION], target / KEY))
+        shutil.copy(target / KEY, flat)
+
+    return cache.get(f"packages-{version}", (root.name, programs, package_version, unit), build)
+
+
+def _repack(root: Path, name: str, folder: Path) -> None:
+    """Debian's own package again, from the files and scripts that it installed."""
+    fields = "${Version}\t${Architecture}\t${Depends}"
+    control = run("chroot", root, "dpkg-query", "--show", "--showformat", fields, name).stdout.split("\t")
+    with apt.package(folder, name, *control) as tree:
+        for path in run("chroot", root, "dpkg", "--listfiles", name).stdout.splitlines():
+            if (root / path[1:]).is_file() and not path.startswith("/usr/share/"):
+                (tree / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(root / path[1:], tree / path[1:], follow_symlinks=False)
+        for script in (root / "var/lib/dpkg/info").glob(f"{name}.*"):
+            if script.suffix not in (".list", ".md5sums"):
+                shutil.copy(script, tree / "DEBIAN" / script.suffix[1:])
