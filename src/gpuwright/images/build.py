@@ -13,6 +13,9 @@ from gpuwright.images.sources import REQUIREMENTS, image_tag, shipped_sources
 from gpuwright.images.store import Store, default_cache, short_key
 from gpuwright.images.wheels import MACHINES, Target, wheel_files
 
+# numpy's OpenBLAS, which nothing here calls, would start a thread for each core of the host.
+ENVIRONMENT = {"PYTHONUNBUFFERED": "1", "OPENBLAS_NUM_THREADS": "1"}
+
 
 def build_image(
     base: str, architecture: str, *, wheelhouse: Path | None = None, cache: Path | None = None
@@ -70,7 +73,7 @@ def _configure(base: dict[str, Any], added: dict[str, Layer], reference: Referen
     runtime = config["config"]
     variables = {name: value for name, _, value in (item.partition("=") for item in runtime["Env"])}
     variables["PYTHONPATH"] = ":".join(filter(None, (PREFIX, variables.get("PYTHONPATH"))))
-    variables["PYTHONUNBUFFERED"] = "1"
+    variables |= ENVIRONMENT
     runtime["Env"] = [f"{name}={value}" for name, value in variables.items()]
     runtime["Labels"] = (runtime.get("Labels") or {}) | {
         "org.opencontainers.image.title": "gpuwright",

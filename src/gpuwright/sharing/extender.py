@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any, get_args
 
 from aiohttp import web
@@ -98,7 +99,9 @@ class Extender:
         if self._problem() or not size.units:
             return web.json_response([])
         scores = self._policy.scores([self._ledger.account_for(uid, node).room for node in nodes], size)
-        return web.json_response([{"Host": node, "Score": n} for node, n in zip(nodes, scores, strict=True)])
+        # Encoding a dict for each node would take nearly as long as the scores do.
+        entries = [f'{{"Host":{_quoted(node)},"Score":{n}}}' for node, n in zip(nodes, scores, strict=True)]
+        return web.json_response(text=f"[{','.join(entries)}]")
 
     async def _preempt(self, request: web.Request) -> web.Response:
         try:

@@ -9,6 +9,9 @@ from gpuwright.sharing.cards import SharedCard, published_cards
 from gpuwright.sharing.requests import Share, has_ended, host_allocatable, host_request, priority_of, share_of
 from gpuwright.sharing.sizes import Room
 
+# Far above any real card. It keeps the policy's arithmetic exact whatever a Node publishes.
+_MOST_ROOM = 2**32
+
 
 @dataclass(frozen=True, slots=True)
 class CardAccount:
@@ -53,7 +56,7 @@ def balance(
         # A pod whose card is unknown may turn up on any card that is large enough.
         possible = sum(s.units for s in unplaced if not s.granted and s.units <= card.units)
         room = card.units - possible - sum(share.units for share in held[card.uuid])
-        return CardAccount(card, tuple(held[card.uuid]), max(room, 0) if card.healthy else 0)
+        return CardAccount(card, tuple(held[card.uuid]), min(max(room, 0), _MOST_ROOM) if card.healthy else 0)
 
     accounts = tuple(map(account, cards))
     room = Room(tuple(sorted(each.room for each in accounts)), max(cpu, 0), max(memory, 0))

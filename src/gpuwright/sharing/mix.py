@@ -1,48 +1,49 @@
 """The mix of pod sizes, learnt from the pods seen so far, and how much of a node that mix could use."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
-from gpuwright.sharing.sizes import Room, Size
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuwright.sharing.sizes import Size
+
+# Whole numbers, held as floats: those are exact below 2**53, divide faster, and cannot wrap round.
+Amounts = NDArray[np.float64]
 
 # Rating a node costs time for each kind, so the rare ones are left out.
 _KINDS = 24
 # Past this many pods all counts are halved, so that the mix follows a changing workload.
 _MEMORY = 8192
-_CACHED = 8192
-_UNBOUNDED = 1 << 62
 
 
 class Mix:
-    """Kinds of pod, each with its count. It never changes, so it keeps what it has worked out."""
+    """Kinds of pod, each with its count.
+
+    A kind can use the lesser of two bounds on a node: what the cards allow, and what the CPU and memory
+    allow. Each bound has a row for each kind and a column for each card or node, in units times the count.
+    """
 
     def __init__(self, kinds: Sequence[tuple[Size, int]] = ()) -> None:
         self.kinds = tuple(kinds)
-        self.usable = lru_cache(_CACHED)(self._usable)
-        self._by_cards = lru_cache(_CACHED)(self._card_bounds)
-        self._by_card = lru_cache(_CACHED)(self._card_bound)
-        self._by_host = lru_cache(_CACHED)(self._host_bounds)
+        columns = np.array([(*size, count) for size, count in kinds], np.float64).reshape(-1, 4, 1)
+        self._units, self._cpu, self._memory, counts = columns.swapaxes(0, 1)
+        self._weights = self._units * counts
 
-    def _usable(self, room: Room) -> int:
-        """The free units that each kind could use, times its count. The rest are fragments."""
-        pairs = zip(self._by_cards(room.cards), self._by_host(room.cpu, room.memory), strict=True)
-        return sum([cards if cards < host else host for cards, host in pairs])
+    def card_bounds(self, free: Amounts) -> Amounts:
+        """The units of each card that whole pods would fill."""
+        bounds: Amounts = np.floor(free / self._units) * self._weights
+        return bounds
 
-    def _card_bounds(self, cards: tuple[int, ...]) -> list[int]:
-        return list(map(sum, zip(self._by_card(0), *map(self._by_card, cards), strict=True)))
-
-    def _card_bound(self, free: int) -> list[int]:
-        """For each kind, the units of one card that whole pods would fill."""
-        return [count * (free - free % size.units) for size, count in self.kinds]
-
-    def _host_bounds(self, cpu: int, memory: int) -> list[int]:
-        """For each kind, the units that the free CPU and memory could keep busy."""
-        bounds = []
-        for (units, wants_cpu, wants_memory), count in self.kinds:
-            by_cpu = count * units * cpu // wants_cpu if wants_cpu else _UNBOUNDED
-            by_memory = count * units * memory // wants_memory if wants_memory else _UNBOUNDED
-            fits = cpu >= wants_cpu and memory >= wants_memory
-            bounds.append((by_cpu if by_cpu < by_memory else by_memory) if fits else 0)
+    def host_bounds(self, cpu: Amounts, memory: Amounts) -> Amounts:
+        """The units that each node's free CPU and memory could keep busy."""
+        bounds = np.full((len(self.kinds), len(cpu)), np.inf)
+        for free, wanted in ((cpu, self._cpu), (memory, self._memory)):
+            bound = self._weights * free
+            bound /= np.maximum(wanted, 1)
+            bound *= free >= wanted
+            bound[wanted[:, 0] == 0] = np.inf
+            np.minimum(bounds, bound, out=bounds)
+        np.floor(bounds, out=bounds)
         return bounds
 
 
@@ -70,7 +71,7 @@ class Census:
             self._counted = sum(pods for pods, _, _ in self._sums.values())
 
     def mix(self) -> Mix:
-        """The mix, renewed only once a fifth of the pods are new, since a new one starts with no cache."""
+        """The mix. It moves only once a fifth of the pods are new, so seldom between a score and a bind."""
         if self._fresh * 5 > self._counted:
             commonest = sorted(self._sums.items(), key=lambda item: -item[1][0])[:_KINDS]
             self._mix = Mix(

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from gpuwright.sharing import choices
 from gpuwright.sharing.cards import SharedCard, gib
 from gpuwright.sharing.ledger import NodeAccount
 from gpuwright.sharing.mix import Census
@@ -12,7 +13,6 @@ from gpuwright.sharing.sizes import Room, Size
 Placement = Literal["pack", "spread"]
 # The highest score that the scheduler takes from an extender.
 TOP_SCORE = 10
-_MOST_CACHED = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,24 +24,12 @@ class Refusal:
     resolvable: bool
 
 
-class Choice(NamedTuple):
-    """A pod on one card of one node. The lesser of two choices is the better."""
-
-    cost: int
-    # Between equal costs the tighter card wins, and then the fuller node, which keeps large gaps whole.
-    card_free: int
-    node_cost: int
-
-
 class Policy:
     """``pack`` puts a pod where later pods lose least, and ``spread`` on the card with the most room."""
 
     def __init__(self, placement: Placement = "pack") -> None:
         self._placement = placement
         self._census = Census()
-        self._mix = self._census.mix()
-        self._choices: dict[Size, dict[Room, Choice]] = {}
-        self._cached = 0
 
     def learn(self, size: Size) -> None:
         """Count a sharing pod. Call it once for each."""
@@ -49,16 +37,14 @@ class Policy:
 
     def scores(self, rooms: Sequence[Room], size: Size) -> list[int]:
         """A score for each node. Only the best get the top one, so coarse scores lose nothing there."""
-        choices = self._choose_each(rooms, size)
-        best = sorted(set(filter(None, choices)))[: TOP_SCORE - 1]
-        ranks: dict[Choice | None, int] = {choice: TOP_SCORE - rank for rank, choice in enumerate(best)}
-        ranks[None] = 0
-        return [ranks.get(choice, 1) for choice in choices]
+        return self._choose(rooms, size).scores(TOP_SCORE)
 
     def card_free(self, room: Room, size: Size) -> int | None:
         """The free units of the card that the pod should take, or None if no card holds it."""
-        (choice,) = self._choose_each([room], size)
-        return choice.card_free if choice else None
+        fitting = {free for free in room.cards if free >= size.units}
+        if len(fitting) < 2:
+            return min(fitting, default=None)
+        return int(self._choose([room], size).card_free[0])
 
     def place(self, node: NodeAccount, size: Size) -> SharedCard | Refusal:
         """The card on which the node's score rests."""
@@ -67,27 +53,10 @@ class Policy:
         free = self.card_free(node.room, size)
         return next(account.card for account in node.cards if account.room == free)
 
-    def _choose_each(self, rooms: Sequence[Room], size: Size) -> list[Choice | None]:
-        mix = self._census.mix()
-        if mix is not self._mix or self._cached > _MOST_CACHED:
-            self._mix, self._choices, self._cached = mix, {}, 0
-        known = self._choices.get(size, {})
-        return [known.get(room) or self._choose(room, size) for room in rooms]
-
-    def _choose(self, room: Room, size: Size) -> Choice | None:
-        fitting = {free for free in room.cards if free >= size.units}
-        if not fitting:
-            return None
-        total = sum(room.cards)
+    def _choose(self, rooms: Sequence[Room], size: Size) -> choices.Choices:
         if self._placement == "spread":
-            choice = Choice(-max(fitting), max(fitting), -total)
-        else:
-            usable = self._mix.usable
-            before = usable(room)
-            choice = min(Choice(before - usable(room.after(size, free)), free, total) for free in fitting)
-        self._choices.setdefault(size, {})[room] = choice
-        self._cached += 1
-        return choice
+            return choices.spread(rooms, size)
+        return choices.pack(rooms, size, self._census.mix())
 
 
 def refusal(node: NodeAccount, units: int) -> Refusal | None:

@@ -1,13 +1,18 @@
 """The scheduler's part: offer nodes to the policy, take the top score, and settle ties by its own scores."""
 
 import random
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuwright.sharing.policy import Policy
 from gpuwright.sharing.sizes import Room, Size
 from gpuwright.simulation.trace import CARD_UNITS, Node, Pod
+
+# Places in the list of nodes.
+_Places = NDArray[np.intp]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +41,14 @@ class _Cluster:
         self._nodes, self._policy, self._sample = nodes, policy, sample
         self._cards = [[CARD_UNITS] * node.cards for node in nodes]
         self._rooms = [Room((CARD_UNITS,) * node.cards, node.cpu, node.memory) for node in nodes]
+        # A number for each state that a node has been in, so that the policy rates alike nodes once.
+        self._numbers: dict[Room, int] = {}
         # Each node's free units in all, which is what the scheduler checks, and on its emptiest card.
-        self._totals = [CARD_UNITS * node.cards for node in nodes]
-        self._largest = [min(total, CARD_UNITS) for total in self._totals]
+        self._totals, self._largest = np.zeros((2, len(nodes)), np.int64)
+        self._cpu, self._memory, self._states = np.zeros((3, len(nodes)), np.int64)
+        for at, room in enumerate(self._rooms):
+            self._record(at, room)
+        self._all_cpu, self._all_memory = np.maximum(self._cpu, 1), np.maximum(self._memory, 1)
         self._next = 0
         # The scheduler draws lots between equals. A fixed seed makes a replay repeatable.
         self._lots = random.Random(0)
@@ -48,46 +58,35 @@ class _Cluster:
         if size.units:
             self._policy.learn(size)
         offered = self._offer(pod)
-        if not offered:
+        if not len(offered):
             return None
         if size.units:
-            rooms = self._rooms
-            scores = self._policy.scores([rooms[at] for at in offered], size)
-            top = max(scores)
-            offered = [at for at, score in zip(offered, scores, strict=True) if score == top]
-        own = [self._default_score(at, size) for at in offered]
-        top = max(own)
-        return self._bind(
-            pod, self._lots.choice([at for at, n in zip(offered, own, strict=True) if n == top])
-        )
+            _, firsts, alike = np.unique(self._states[offered], return_index=True, return_inverse=True)
+            scores = np.array(self._policy.scores([self._rooms[at] for at in offered[firsts].tolist()], size))
+            offered = offered[scores[alike] == scores.max()]
+        own = self._default_scores(offered, size)
+        return self._bind(pod, self._lots.choice(offered[own == own.max()].tolist()))
 
-    def _offer(self, pod: Pod) -> list[int]:
+    def _offer(self, pod: Pod) -> _Places:
         """The nodes that pass the scheduler's filters, its sampling, and then the extender's filter."""
         units, cpu, memory = pod.size
-        count, rooms, largest = len(self._nodes), self._rooms, self._largest
-        free = self._totals if self._sample else largest
-        found = [
-            at
-            for at, have in enumerate(free)
-            if have >= units and rooms[at].cpu >= cpu and rooms[at].memory >= memory
-        ]
+        passes = (self._totals >= units) & (self._cpu >= cpu) & (self._memory >= memory)
         if pod.models:
-            found = [at for at in found if self._nodes[at].model in pod.models]
-        if not self._sample:
-            return found
-        if len(found) > (wanted := sample_size(count)):
+            passes &= np.array([node.model in pod.models for node in self._nodes], bool)
+        found = np.flatnonzero(passes)
+        if self._sample and len(found) > (wanted := sample_size(len(self._nodes))):
             # Each search starts where the last one stopped.
-            start = bisect_left(found, self._next)
-            found = (found[start:] + found[:start])[:wanted]
-            self._next = (found[-1] + 1) % count
-        return [at for at in found if largest[at] >= units]
+            found = np.roll(found, -found.searchsorted(self._next))[:wanted]
+            self._next = (found[-1] + 1) % len(self._nodes)
+        offered: _Places = found[self._largest[found] >= units]
+        return offered
 
-    def _default_score(self, at: int, size: Size) -> int:
+    def _default_scores(self, offered: _Places, size: Size) -> NDArray[np.float64]:
         """kube-scheduler's least-allocated and balanced-allocation scores, added."""
-        node, room = self._nodes[at], self._rooms[at]
-        cpu = (room.cpu - size.cpu) / (node.cpu or 1)
-        memory = (room.memory - size.memory) / (node.memory or 1)
-        return int(50 * (cpu + memory)) + int(100 - 50 * abs(cpu - memory))
+        cpu = (self._cpu[offered] - size.cpu) / self._all_cpu[offered]
+        memory = (self._memory[offered] - size.memory) / self._all_memory[offered]
+        scores: NDArray[np.float64] = np.trunc(50 * (cpu + memory)) + np.trunc(100 - 50 * abs(cpu - memory))
+        return scores
 
     def _bind(self, pod: Pod, at: int) -> Placed:
         cards, room, units = self._cards[at], self._rooms[at], pod.size.units
@@ -95,6 +94,11 @@ class _Cluster:
         if free:
             card = cards.index(free)
             cards[card] -= units
-            self._totals[at], self._largest[at] = sum(cards), max(cards)
-        self._rooms[at] = room.after(pod.size, free or 0)
+        self._record(at, room.after(pod.size, free or 0))
         return Placed(pod, self._nodes[at].name, card)
+
+    def _record(self, at: int, room: Room) -> None:
+        self._rooms[at] = room
+        self._states[at] = self._numbers.setdefault(room, len(self._numbers))
+        self._totals[at], self._largest[at] = sum(room.cards), max(room.cards, default=0)
+        self._cpu[at], self._memory[at] = room.cpu, room.memory

@@ -34,7 +34,7 @@ def test_the_pins_are_the_projects_own_and_complete():
     pins = sources.REQUIREMENTS.read_text().splitlines()
     assert set(pins) <= set((ROOT / "requirements.txt").read_text().splitlines())
     names = {pin.partition("==")[0] for pin in pins}
-    needed = {"aiohttp", "grpcio", "protobuf"}
+    needed = {"aiohttp", "grpcio", "numpy", "protobuf"}
     for name in names:
         for dependency in map(Requirement, requires(name) or []):
             if not dependency.marker or dependency.marker.evaluate({"python_version": "3.11", "extra": ""}):

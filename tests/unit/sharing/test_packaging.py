@@ -33,7 +33,8 @@ def pod_spec(objects):
 def test_the_services_import_nothing_outside_their_image():
     ours = [f"gpuwright.{name}" for name in (*MODULES, "sharing", "__version__")]
     allowed = tuple(
-        f"{name}." for name in (*sys.stdlib_module_names, *ours, "aiohttp", "grpc", "google.protobuf")
+        f"{name}."
+        for name in (*sys.stdlib_module_names, *ours, "aiohttp", "grpc", "google.protobuf", "numpy")
     )
     for path in IMAGE:
         for statement in ast.walk(ast.parse(path.read_text())):
@@ -43,10 +44,15 @@ def test_the_services_import_nothing_outside_their_image():
                     assert f"{prefix}{alias.name}.".startswith(allowed), path
 
 
-def test_the_controller_needs_none_of_the_services_libraries():
-    code = "import sys, gpuwright.sharing.usage, gpuwright.sharing.policy; print(*sys.modules)"
+@pytest.mark.parametrize(
+    ("modules", "unwanted"),
+    [(["usage", "policy"], {"aiohttp", "grpc", "google.protobuf"}), (["plugin"], {"numpy"})],
+    ids=["controller", "plugin"],
+)
+def test_no_program_loads_the_libraries_of_another(modules, unwanted):
+    code = f"import sys; from gpuwright.sharing import {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"aiohttp", "grpc", "google.protobuf"} & set(loaded.split())
+    assert not unwanted & set(loaded.split())
 
 
 @pytest.mark.parametrize("service", ["plugin", "extender"])

@@ -31,7 +31,7 @@ def test_a_hungry_pod_does_not_strand_the_rest_of_a_card(size):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_many_nodes_blur_neither_the_top_score_nor_the_cache(seed):
+def test_many_nodes_do_not_blur_the_top_score(seed):
     rng = random.Random(seed)
     sizes = [Size(rng.randint(1, 12), rng.randint(0, 8), rng.randint(0, 8)) for _ in range(40)]
     rooms = [Room(tuple(sorted(rng.choices(range(17), k=2))), rng.randint(8, 40), 40) for _ in range(60)]
@@ -45,6 +45,49 @@ def test_many_nodes_blur_neither_the_top_score_nor_the_cache(seed):
     winner = rooms[scores.index(10)]
     for room, score in zip(rooms, scores, strict=True):
         assert (policy.scores([winner, room], sizes[0]) == [10, 10]) == (score == 10)
+
+
+def usable(room, kinds):
+    """The rule in docs/sharing.md, one node and one kind at a time."""
+    total = 0
+    for (units, cpu, memory), count in kinds:
+        if room.cpu >= cpu and room.memory >= memory:
+            by_host = [count * units * has // n for has, n in ((room.cpu, cpu), (room.memory, memory)) if n]
+            total += min([count * sum(free - free % units for free in room.cards), *by_host])
+    return total
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rating_all_nodes_at_once_agrees_with_the_plain_rule(seed):
+    rng, census, policy = random.Random(seed), mix.Census(), Policy()
+    sizes = [Size(rng.randint(1, 12), rng.randint(0, 8), rng.randint(0, 8)) for _ in range(30)]
+    for size in sizes[: seed * 2]:
+        census.count(size)
+        policy.learn(size)
+    rooms = [
+        Room(tuple(sorted(rng.choices(range(17), k=rng.randrange(5)))), rng.randrange(30), rng.randrange(30))
+        for _ in range(seed * 2)
+    ]
+    size, kinds = sizes[-1], census.mix().kinds
+
+    def choice(room):
+        fitting = (free for free in room.cards if free >= size.units)
+        costs = [(usable(room, kinds) - usable(room.after(size, free), kinds), free) for free in fitting]
+        return (*min(costs), sum(room.cards)) if costs else None
+
+    choices = list(map(choice, rooms))
+    ranked = sorted(set(filter(None, choices)))
+    assert policy.scores(rooms, size) == [max(10 - ranked.index(one), 1) if one else 0 for one in choices]
+    assert [policy.card_free(room, size) for room in rooms] == [one and one[1] for one in choices]
+
+
+@pytest.mark.filterwarnings("error")
+def test_absurd_amounts_do_not_upset_the_scores():
+    ledger = Ledger.of([offering(node("vast", 10**400, 2**60 + 1), cpu="1e999"), node("n", 6, 8)], [])
+    policy = taught(Size(2**63, 2**63, 2**63), *[Size(6)] * 5)
+    accounts = [ledger.account("vast"), ledger.account("n")]
+    assert sorted(policy.scores([account.room for account in accounts], Size(2))) == [9, 10]
+    assert [policy.place(account, Size(2)).index for account in accounts] == [0, 1]
 
 
 def test_old_pods_fade_from_the_mix(monkeypatch):
