@@ -62,6 +62,20 @@ def test_no_process_uses_a_card(root):
     assert ask(root, query, "--format=csv,noheader,nounits") == (0, "")
 
 
+def test_processes_are_listed_with_their_card_and_counted_in_its_use(root):
+    first, second = uuids(root)
+    for pid, name in {7: f"{second}/3000", 8: f"{second}/500", 9: f"{first}/unknown"}.items():
+        write(root / f"proc/{pid}/cmdline", f"simulated-cuda/{name}/sleep\0" + "9\0")
+    write(root / "proc/10/cmdline", "sleep\0" + "9\0")
+    assert ask(root, "--query-compute-apps=gpu_uuid,pid,used_memory", "--format=csv,noheader") == (
+        0,
+        f"{first}, 9, [N/A]\n{second}, 7, 3000 MiB\n{second}, 8, 500 MiB\n",
+    )
+    memory = ask(root, "--query-gpu=memory.used,memory.free", "--format=csv,noheader,nounits")
+    assert memory == (0, "0, 15109\n3500, 78059\n")
+    assert "|    1   N/A  N/A         7      C   use-card" + " " * 37 + "3000MiB |" in ask(root)[1]
+
+
 def test_the_table_is_aligned(root):
     code, output = ask(root)
     assert code == 0

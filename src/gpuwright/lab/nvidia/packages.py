@@ -21,6 +21,7 @@ def driver(cache: Cache) -> Path:
         "usr/bin/nvidia-smi": render("nvidia/nvidia-smi"),
         "usr/lib/nvidia-simulated/smi.awk": render("nvidia/smi.awk"),
         "usr/lib/nvidia-simulated/make-nodes": render("nvidia/make-nodes"),
+        "usr/lib/nvidia-simulated/use-card": render("nvidia/use-card"),
         "usr/lib/systemd/system/nvidia-devices.service": render("nvidia/nvidia-devices.service"),
         "DEBIAN/postinst": render("nvidia/postinst"),
     }

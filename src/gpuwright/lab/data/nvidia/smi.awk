@@ -8,6 +8,7 @@ index(nodes, "," $1 ",") {
 }
 
 END {
+  read_processes()
   if (mode == "gpu" || mode == "apps") read_fields()
   choose()
   if (mode == "table") table()
@@ -17,10 +18,21 @@ END {
     if (!(i in shown)) continue
     if (mode == "list") printf "GPU %d: %s (UUID: %s)\n", i, model[i], uuid[i]
     if (mode == "gpu") row(i)
+    for (p = 1; mode == "apps" && p <= processes; p++) if (on[p] == uuid[i]) row(i, p)
   }
   if (lost != "") {
     print "Unable to determine the device handle for GPU" substr(lost, 5) ": Unknown Error"
     exit 15
+  }
+}
+
+# Each of "users" is …/proc/PID/cmdline:simulated-cuda/UUID/MIB, and ends with a comma.
+function read_processes(   entry, part, n, p) {
+  processes = split(users, entry, ",") - 1
+  for (p = 1; p <= processes; p++) {
+    n = split(entry[p], part, "/")
+    pid[p] = part[n - 3]; on[p] = part[n - 1]; held[p] = part[n]
+    used[on[p]] += held[p]
   }
 }
 
@@ -62,13 +74,19 @@ function unit(name) {
 
 function mig(i) { return cap[i] == "8.0" || cap[i] == "9.0" ? "Disabled" : "N/A" }
 
-function value(i, name) {
+function value(i, name, p) {
+  if (name == "pid") return p ? pid[p] : "?"
+  if (name == "process_name") return p ? "use-card" : "?"
+  if (name == "used_gpu_memory") return !p ? "?" : held[p] == "unknown" ? "[N/A]" : held[p]
+  if (p) name = name == "gpu_bus_id" ? "pci.bus_id" : substr(name, 5)
   if (name == "index") return i
   if (name == "count") return count
   if (name == "uuid") return uuid[i]
   if (name == "name") return model[i]
-  if (name == "memory.total" || name == "memory.free") return mib[i]
-  if (name ~ /^(memory\.(used|reserved)|utilization\.(gpu|memory))$/) return 0
+  if (name == "memory.total") return mib[i]
+  if (name == "memory.used") return used[uuid[i]] + 0
+  if (name == "memory.free") return mib[i] - used[uuid[i]]
+  if (name ~ /^(memory\.reserved|utilization\.(gpu|memory))$/) return 0
   if (name == "driver_version") return DRIVER
   if (name == "compute_cap") return cap[i]
   if (name == "pci.bus_id") return bus[i]
@@ -82,10 +100,10 @@ function value(i, name) {
   return "?"
 }
 
-function row(i,   f, line) {
+function row(i, p,   f, line) {
   for (f = 1; f <= columns; f++) {
-    line = line (f > 1 ? ", " : "") value(i, field[f])
-    if (unit(field[f]) != "" && format !~ /nounits/) line = line " " unit(field[f])
+    line = line (f > 1 ? ", " : "") value(i, field[f], p)
+    if (unit(field[f]) != "" && format !~ /nounits/ && line !~ /\]$/) line = line " " unit(field[f])
   }
   print line
 }
@@ -111,7 +129,7 @@ function thirds(left, text, right) { print left repeat(text, 41) "+" repeat(text
 function cells(left, middle, right) { printf "| %-39s | %22s | %20s |\n", left, middle, right }
 function wide(text) { printf "| %-87s |\n", text }
 
-function table(   i, border) {
+function table(   i, p, listed, amount, border) {
   border = "+" repeat("-", 89) "+"
   print now repeat(" ", 7) "\n" border
   wide(sprintf("NVIDIA-SMI %-22s Driver Version: %-14s CUDA Version: %s", DRIVER, DRIVER, CUDA))
@@ -123,7 +141,7 @@ function table(   i, border) {
   for (i = 0; i < count; i++) {
     if (!(i in shown)) continue
     cells(sprintf("%3d  %-30.30s On", i, model[i]), bus[i] " Off", "0")
-    cells("N/A   30C    P0             12W /   70W", sprintf("0MiB / %6dMiB", mib[i]), "0%      Default")
+    cells("N/A   30C    P0             12W /   70W", sprintf("%dMiB / %6dMiB", used[uuid[i]], mib[i]), "0%      Default")
     cells("", "", mig(i))
     thirds("+", "-", "+")
   }
@@ -132,6 +150,13 @@ function table(   i, border) {
   wide(" GPU   GI   CI        PID   Type   Process name                              GPU Memory")
   wide("       ID   ID                                                               Usage")
   print "|" repeat("=", 89) "|"
-  wide(" No running processes found")
+  for (i = 0; i < count; i++)
+    for (p = 1; (i in shown) && p <= processes; p++) {
+      if (on[p] != uuid[i]) continue
+      amount = held[p] == "unknown" ? "N/A" : held[p] "MiB"
+      wide(sprintf("%4d   N/A  N/A %9d      C   %-41s %10s", i, pid[p], "use-card", amount))
+      listed = 1
+    }
+  if (!listed) wide(" No running processes found")
   print border
 }
