@@ -21,6 +21,7 @@ _LAB_ORDER = (
     "main_path",
     "verify",
     "sharing",
+    "monitoring",
     "ansible",
     "faults",
     "rolling",

@@ -25,4 +25,8 @@ CARD_UUID = "gpuwright.io/card"
 # Pod annotation that only the extender's bind writes: the UUID of the card that it chose.
 BOOKED_CARD = "gpuwright.io/booked-card"
 
+NODE_AGENT = "gpuwright-node-agent"
+# Container variable: its share in MiB, whatever the unit.
+CONTAINER_MIB = "ALIYUN_COM_GPU_MEM_CONTAINER_MIB"
+
 EXTENDER_PATH = "/gpushare-scheduler"

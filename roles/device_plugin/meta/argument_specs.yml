@@ -29,3 +29,21 @@ argument_specs:
         description: The kubelet's root folder on GPU nodes.
         type: str
         default: /var/lib/kubelet
+      gpuwright_node_agent:
+        description: Run the node agent on sharing nodes, for metrics and for Events about pods over their
+          share.
+        type: bool
+        default: true
+      gpuwright_overuse_tolerance_mib:
+        description: The MiB that a pod may use above its share, for each container, since CUDA's context
+          takes some.
+        type: int
+        default: 1024
+      gpuwright_evict_overuse:
+        description: Have the node agent evict a pod that stays over its share.
+        type: bool
+        default: false
+      gpuwright_overuse_grace_seconds:
+        description: How long a pod may stay over its share before it is evicted.
+        type: int
+        default: 300

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuwright import __version__
-from gpuwright.cli import changing, doctor, lab, preview, reading, simulate, starting, why
+from gpuwright.cli import changing, dashboard, doctor, lab, preview, reading, simulate, starting, why
 from gpuwright.errors import GpuwrightError
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ for _command in (
     reading.inspect,
     why.why,
     reading.render,
+    dashboard.dashboard,
     simulate.simulate,
     starting.demo,
 ):

@@ -17,6 +17,7 @@ _MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open")
 _BRIDGE_CLASS = "0x068000"
 # NVIDIA's old chipsets have bridges of the same class, with lower device numbers.
 _FIRST_NVSWITCH = 0x1A00
+_SERVICES = {"gpuwright.sharing.plugin", "gpuwright.sharing.metering.agent"}
 _SCAN_SECONDS = 20
 
 
@@ -129,9 +130,7 @@ def _container(processes: list[str]) -> Json | None:
             "pod_uid": pod.group(1).replace("_", "-") if pod else None,
             "hostname": _harmless(environment.get("HOSTNAME", "")),
             "booked": "ALIYUN_COM_GPU_MEM_IDX" in environment,
-            "ours": any(
-                "gpuwright.sharing.plugin" in read_text(f"{one}/cmdline").split("\0") for one in processes
-            ),
+            "ours": any(_SERVICES & set(read_text(f"{one}/cmdline").split("\0")) for one in processes),
         }
     return None
 

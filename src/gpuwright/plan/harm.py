@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpuwright.names import NODE_AGENT
 from gpuwright.objects.sharing import DEVICE_PLUGIN
 from gpuwright.plan.model import Change, Disruption
 from gpuwright.survey import Containerd, Docker, Machine
 
 
 def of_packages(machine: Machine, change: Change) -> Change:
-    """The toolkit's packages may run `systemctl daemon-reload`. Our plugin gets over that by itself."""
-    users = [one.name for one in machine.survey.containers if one.has_cards and DEVICE_PLUGIN not in one.name]
+    """The toolkit's packages may run `systemctl daemon-reload`. Our services get over that by themselves."""
+    holders = [one.name for one in machine.survey.containers if one.has_cards]
+    users = [name for name in holders if DEVICE_PLUGIN not in name and NODE_AGENT not in name]
     if not users:
         return change
     harm = f"The packages may run `systemctl daemon-reload`, which can take the cards from {listed(users)}."

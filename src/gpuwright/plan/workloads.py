@@ -6,6 +6,7 @@ from gpuwright import names
 from gpuwright.errors import InputError
 from gpuwright.objects import gateway, sharing, verify
 from gpuwright.objects.common import COMPONENT_LABEL, KubeObject
+from gpuwright.objects.monitoring import node_agent_objects
 from gpuwright.plan import drift, history, images, labels, nodes, takeover
 from gpuwright.plan.model import (
     Action,
@@ -42,7 +43,7 @@ def objects(step: str, settings: Settings) -> list[KubeObject]:
         plugin = sharing.device_plugin_objects(
             image=image, pull_policy=policy, kubelet_dir=settings.kubelet_dir
         )
-        wanted = [verify.priority_class(), *plugin]
+        wanted = [verify.priority_class(), *node_agent_objects(settings, image, policy), *plugin]
     elif step == "extender":
         wanted = sharing.extender_objects(
             image=image, pull_policy=policy, port=settings.extender_port, placement=settings.placement
@@ -204,8 +205,10 @@ def plan_deletion(step: str, items: Sequence[KubeObject], journalled: bool = Tru
     actions += [PatchObject(drift.reference(item), unlabel) for item in kept]
     warnings = [f"{drift.title(item)} is not gpuwright's own, so it only loses our labels." for item in kept]
     found = {drift.title(item): history.restorable(item) for item in items}
+    agent_alone = [item["metadata"]["name"] for item in workloads] == [names.NODE_AGENT]
+    subject = "the node agent" if agent_alone else STEPS[step]
     yield Change(
-        f"delete {STEPS[step]}" if workloads else f"delete what {STEPS[step]} no longer needs",
+        f"delete {subject}" if workloads else f"delete what {STEPS[step]} no longer needs",
         "".join(f"--- {drift.title(item)}\n" for item in deleted),
         actions + [AwaitNoPods(item) for item in workloads],
         warnings=warnings + (_WHEN_STOPPED.get(step, []) if workloads else []),

@@ -13,6 +13,7 @@ from gpuwright.errors import InputError
 from gpuwright.settings.driver import DriverSettings
 from gpuwright.settings.hosts import HostSettings
 from gpuwright.settings.images import ImageSettings
+from gpuwright.settings.monitoring import MonitoringSettings
 from gpuwright.settings.notebooks import NotebookSettings
 from gpuwright.settings.run import RunSettings
 from gpuwright.settings.sharing import SharingSettings
@@ -25,6 +26,7 @@ PREFIX = "gpuwright_"
 class Settings(
     VerifySettings,
     NotebookSettings,
+    MonitoringSettings,
     SharingSettings,
     ImageSettings,
     HostSettings,

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _DRIVER_CARDS = Path("/proc/driver/nvidia/gpus")
 _CONTROL_NODES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools")
 # What nvidia-smi says once the container's cgroup no longer lets it open the device nodes.
-_ACCESS_REVOKED = "Failed to initialize NVML: Unknown Error"
+ACCESS_REVOKED = "Failed to initialize NVML: Unknown Error"
 
 
 class Discovery:
@@ -36,8 +36,8 @@ class Discovery:
 
     async def refresh(self, published: Iterable[SharedCard] = ()) -> None:
         """Read the cards. If nvidia-smi reports a fault, those ``published`` before count as lost."""
-        reading = smi.parse(*await _run(*smi.QUERY))
-        self.blind = self._has_read and _ACCESS_REVOKED in reading.evidence
+        reading = smi.parse(*await run_program(*smi.QUERY))
+        self.blind = self._has_read and ACCESS_REVOKED in reading.evidence
         if self.blind:
             self._say(["a systemd reload has probably revoked this container's access to the cards"])
             return
@@ -46,12 +46,12 @@ class Discovery:
         if reading.fault is smi.Fault.LOST_CARD:
             # One lost card can spoil the answer for all, so ask the others one by one.
             for uuid in known.keys() - found.keys():
-                alone = smi.parse(*await _run(*smi.QUERY, f"--id={uuid}"))
+                alone = smi.parse(*await run_program(*smi.QUERY, f"--id={uuid}"))
                 found |= {card.uuid: card for card in alone.cards}
         if found.keys() - self._minors.keys():
             self._minors |= _minors_from_proc()
         if found.keys() - self._minors.keys():
-            self._minors |= _minors_from_xml((await _run("nvidia-smi", "-q", "-x"))[1])
+            self._minors |= _minors_from_xml((await run_program("nvidia-smi", "-q", "-x"))[1])
 
         cards = {uuid: replace(card, healthy=False) for uuid, card in known.items()}
         for card in found.values():
@@ -94,7 +94,7 @@ def _describe(card: SharedCard) -> str:
     return f"card {card.index} ({card.model}, {card.uuid}) {state}"
 
 
-async def _run(*command: str) -> tuple[int, str]:
+async def run_program(*command: str) -> tuple[int, str]:
     try:
         process = await asyncio.create_subprocess_exec(
             *command, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT

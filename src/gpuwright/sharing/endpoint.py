@@ -88,6 +88,7 @@ class Endpoint:
             CARD_UNITS: card.units,
             POD_UNITS: share.units if share else len(ids),
             CONTAINER_UNITS: len(ids),
+            names.CONTAINER_MIB: len(ids) * card.unit_mib,
         }
         return {
             "envs": [{"key": name, "value": str(value)} for name, value in variables.items()],

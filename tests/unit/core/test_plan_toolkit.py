@@ -164,6 +164,7 @@ def test_a_mirrors_credentials_are_neither_shown_nor_readable_by_all():
         (container("0123456789ab"), Disruption.RESTART),
         (container("team/web", has_cards=False), Disruption.NONE),
         (container("kube-system/gpuwright-device-plugin-x"), Disruption.NONE),
+        (container("kube-system/gpuwright-node-agent-x"), Disruption.NONE),
     ],
 )
 def test_packages_can_take_the_cards_from_running_work(user, disruption):

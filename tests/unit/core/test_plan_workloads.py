@@ -59,9 +59,9 @@ def test_a_field_that_is_no_longer_wanted_is_drift():
     assert drift.STAMP in drift.object_diff(drift.stamped(bare), former)
 
 
-def test_the_plugin_is_awaited_on_the_selected_nodes():
+def test_the_plugin_and_the_agent_are_awaited_on_the_selected_nodes():
     planned = workloads.plan_device_plugin(world(machine(), machine("gpu2"), selected=["gpu2"]))
-    assert [one.nodes for one in actions_of(planned, AwaitPods)] == [["gpu2"]]
+    assert [one.nodes for one in actions_of(planned, AwaitPods)] == [["gpu2"], ["gpu2"]]
 
 
 def test_converged_steps_plan_nothing():

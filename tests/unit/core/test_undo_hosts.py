@@ -154,6 +154,7 @@ def test_a_rollback_unloads_only_its_own_runs_image():
 
 def test_remove_purges_what_was_installed_and_then_forgets():
     ours = [container("kube-system/gpuwright-device-plugin-x"), container("gpuwright/kernel-1")]
+    ours.append(container("kube-system/gpuwright-node-agent-x"))
     purge, forget = hosts.toolkit(REMOVE, with_toolkit(containers=ours))
     assert purge.actions[0] == PurgePackages(list(TOOLKIT_PACKAGES), True)
     assert forget.actions == [ForgetJournal()]

@@ -61,6 +61,6 @@ def test_render_follows_the_settings(tmp_path, write):
     guarded_inventory(write, tmp_path, "gpuwright_namespace=notebooks\n")
     objects = list(yaml.safe_load_all(gpuwright(tmp_path, "render", "-i", "hosts.ini").stdout))
     kinds = [item["kind"] for item in objects]
-    assert (kinds.count("DaemonSet"), kinds.count("Secret")) == (2, 0)
+    assert (kinds.count("DaemonSet"), kinds.count("Secret")) == (3, 0)
     assert objects[kinds.index("Deployment")]["metadata"]["namespace"] == "notebooks"
     assert not (tmp_path / "guard.dialled").exists()

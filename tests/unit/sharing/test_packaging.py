@@ -21,7 +21,7 @@ from tests.unit.sharing.fake_scheduler import Scheduler
 
 PACKAGE = Path(gpuwright.__file__).parent
 MODULES = ("errors", "names", "smi")
-IMAGE = [PACKAGE / f"{name}.py" for name in ("__init__", *MODULES)] + sorted(PACKAGE.glob("sharing/*.py"))
+IMAGE = [PACKAGE / f"{name}.py" for name in ("__init__", *MODULES)] + sorted(PACKAGE.glob("sharing/**/*.py"))
 PLUGIN = device_plugin_objects(image="i", pull_policy="Never", kubelet_dir="/data/kubelet/")
 EXTENDER = extender_objects(image="i", pull_policy="Never", port=1234)
 
@@ -32,10 +32,8 @@ def pod_spec(objects):
 
 def test_the_services_import_nothing_outside_their_image():
     ours = [f"gpuwright.{name}" for name in (*MODULES, "sharing", "__version__")]
-    allowed = tuple(
-        f"{name}."
-        for name in (*sys.stdlib_module_names, *ours, "aiohttp", "grpc", "google.protobuf", "numpy")
-    )
+    libraries = ("aiohttp", "grpc", "google.protobuf", "numpy", "prometheus_client")
+    allowed = tuple(f"{name}." for name in (*sys.stdlib_module_names, *ours, *libraries))
     for path in IMAGE:
         for statement in ast.walk(ast.parse(path.read_text())):
             if isinstance(statement, ast.Import | ast.ImportFrom):
@@ -59,7 +57,7 @@ def test_no_program_loads_the_libraries_of_another(modules, unwanted):
 def test_the_daemon_sets_command_starts_a_service_that_stops_on_sigterm(api, tmp_path, service):
     port = free_port()
     for path in IMAGE:
-        (copy := tmp_path / path.relative_to(PACKAGE.parent)).parent.mkdir(exist_ok=True)
+        (copy := tmp_path / path.relative_to(PACKAGE.parent)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
     objects, local = {
         "plugin": (PLUGIN, [f"--probe-port={port}", "--probe-host=127.0.0.1", f"--kubelet-dir={tmp_path}"]),

@@ -97,6 +97,7 @@ def test_a_container_gets_its_variables_and_the_node_of_its_minor(host, api, tmp
             "ALIYUN_COM_GPU_MEM_DEV": "14",
             "ALIYUN_COM_GPU_MEM_POD": "5",
             "ALIYUN_COM_GPU_MEM_CONTAINER": "3",
+            "ALIYUN_COM_GPU_MEM_CONTAINER_MIB": "3072",
         }
         assert [device.host_path for device in second.devices] == [
             own_node,

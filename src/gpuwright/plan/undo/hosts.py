@@ -182,7 +182,7 @@ def _runtime_users(scope: Scope, machine: Machine) -> str:
     users = [
         one.name
         for one in machine.survey.containers
-        if one.nvidia_runtime and not any(ours in one.name for ours in going)
+        if one.nvidia_runtime and not any(ours in one.name for ours in [*going, f"/{names.NODE_AGENT}-"])
     ]
     if users:
         return f"the nvidia runtime started {harm.listed(users)}"

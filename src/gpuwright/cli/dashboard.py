@@ -1,0 +1,8 @@
+"""`gpuwright dashboard`."""
+
+
+def dashboard() -> None:
+    """Print the Grafana dashboard for the node agent's metrics, as JSON."""
+    from gpuwright.objects.monitoring import DASHBOARD
+
+    print(DASHBOARD.read_text(), end="")

@@ -1,0 +1,1 @@
+"""The node agent: sets what each pod uses of a card against what it booked."""
