@@ -1,5 +1,6 @@
 """The hosts and the cluster of one run, with what has been surveyed of them so far."""
 
+import contextlib
 import dataclasses
 import threading
 import time
@@ -12,7 +13,7 @@ from gpuwright.cluster import Cluster
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.inventory.model import Inventory
 from gpuwright.plan import images as image_plan
-from gpuwright.plan import steps, undo, waves
+from gpuwright.plan import parking, steps, undo, waves
 from gpuwright.plan.model import Note, Plan, World
 from gpuwright.remote import Remote, Shell
 from gpuwright.survey import HOST_REQUEST, ClusterSurvey, HostSurvey, Machine
@@ -55,6 +56,14 @@ class Fleet:
         if name not in self.surveys:
             self.surveys[name] = HostSurvey.model_validate(self.remote(name).call("survey", HOST_REQUEST))
         return Machine(self.inventory.targets[name], self.surveys[name])
+
+    def leave_sleepers(self) -> None:
+        """Go on without the pools' machines that are off on purpose. Call it before any host is reached."""
+        if parking.members(self.inventory) and self.cluster is not None:
+            nodes = None
+            with contextlib.suppress(GpuwrightError):  # Whatever needs the cluster reports that.
+                nodes = self.cluster.get("nodes", "--request-timeout=30s")
+            self.inventory = parking.without(self.inventory, parking.sleepers(self.inventory, nodes))
 
     def machines(self) -> list[Machine]:
         """The selected hosts. Those that cannot be reached count against the failure budget."""
@@ -117,6 +126,7 @@ class Fleet:
         with self._cluster_lock:
             if self._cluster_survey is None:
                 survey, settings = self.required_cluster().survey(), self.inventory.settings
+                parking.confirm(self.inventory, survey.nodes)
                 if settings.image_registry:
                     reference, architectures = (
                         image_plan.reference(settings),
@@ -162,7 +172,10 @@ class Fleet:
             drained = [change.host for change in plan.changes if change.drains]
             if drained:
                 raise InputError(f"{drained[0]} would have to be drained. {NO_CLUSTER}")
-        if not self.inventory.limited and not any(machine.is_gpu for machine in machines):
+        plan.notes += parking.notes(self.inventory)
+        if not (self.inventory.limited or self.inventory.skipped) and not any(
+            machine.is_gpu for machine in machines
+        ):
             raise InputError("No GPU host: the gpu group is empty, or no host has an NVIDIA card.")
         return plan
 
@@ -170,6 +183,7 @@ class Fleet:
         """That of `remove`, or of `rollback`. With nothing to roll back, it names no real run."""
         machines = self.machines()
         if everything:
+            parking.refuse_removal(self.inventory)
             return undo.Scope(None, self.inventory.limited)
         last = undo.last_run(machines, self.cluster_survey() if self.cluster else None)
         return undo.Scope(last or "", self.inventory.limited)

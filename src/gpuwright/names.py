@@ -16,6 +16,12 @@ MODEL_LABEL = "aliyun.accelerator/nvidia"
 COUNT_LABEL = "aliyun.accelerator/nvidia_count"
 MEMORY_LABEL = "aliyun.accelerator/nvidia_mem"
 
+POOL_LABEL = "gpuwright.io/pool"
+# On a pool's Node: its host's name in the inventory.
+HOST_LABEL = "gpuwright.io/host"
+# A taint from the start of parking to the end of waking, and a label while the Node is off.
+PARKED = "gpuwright.io/parked"
+
 OWNER_LABEL = "app.kubernetes.io/managed-by"
 OWNER = "gpuwright"
 

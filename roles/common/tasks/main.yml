@@ -1,4 +1,22 @@
 ---
+- name: Look for pools
+  gpuwright:  # noqa: fqcn[action]
+    do: find_pools
+  run_once: true  # noqa: run-once[task]
+  any_errors_fatal: true
+  register: common_pools
+  tags: [always]
+
+- name: Leave out their machines that are off
+  gpuwright:  # noqa: fqcn[action]
+    do: find_sleepers
+  become: true
+  run_once: true  # noqa: run-once[task]
+  any_errors_fatal: true
+  delegate_to: "{{ common_pools.delegate }}"
+  when: common_pools.found
+  tags: [always]
+
 - name: Survey the host
   gpuwright:  # noqa: fqcn[action]
     do: survey

@@ -16,3 +16,6 @@ argument_specs:
         description: How many pods take turns on each card in time_slicing mode.
         type: int
         default: 4
+      gpuwright_pool:
+        description: The pool that the host belongs to. Set it on a group, which becomes that pool.
+        type: str

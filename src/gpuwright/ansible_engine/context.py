@@ -14,14 +14,15 @@ from gpuwright.errors import InputError, UnreachableError
 from gpuwright.fleet import Fleet, new_run_id
 from gpuwright.inventory import model
 from gpuwright.inventory.reader import plain
-from gpuwright.plan import steps, undo
+from gpuwright.plan import parking, steps, undo
 from gpuwright.remote import Shell
-from gpuwright.settings import is_setting
+from gpuwright.settings import PREFIX, is_setting
 from gpuwright.survey import HostSurvey
 
 Result = dict[str, Any]
 
 _INTERPRETER = "ansible_python_interpreter"
+_WAY_IN = (f"{PREFIX}kubeconfig", f"{PREFIX}kube_context")
 
 
 class Context:
@@ -35,7 +36,10 @@ class Context:
         self.failed = [name for name in in_play if name in self.roles and name not in alive]
         # A host that a `when` has kept out of our roles has no survey, and is not part of the run.
         surveyed = (alive & self.roles.keys() & Shelf("surveys").keys()) | ({self.host} & self.roles.keys())
-        self.batch = [name for name in plain(task_vars["ansible_play_batch"]) if name in surveyed]
+        self.asleep: dict[str, model.Sleep] = Shelf("run").get("asleep", {})
+        playing = [name for name in plain(task_vars["ansible_play_batch"]) if name in self.roles]
+        self.batch = [name for name in playing if name in surveyed and name not in self.asleep]
+        self.skipped = [name for name in playing if name in self.asleep]
 
     def own_variables(self) -> dict[str, Any]:
         """The host's settings with those of the play and the role, which hostvars does not show."""
@@ -73,15 +77,25 @@ class Context:
             variables |= {name: kept for name in self.batch if (kept := own.get(name))}
         if self.host in self.roles:
             variables[self.host] |= self.own_variables()
-        return model.build(self.groups, variables, self.batch + self.failed)
+        inventory = model.build(self.groups, variables, self.batch + self.failed + self.skipped)
+        return parking.without(inventory, self.asleep)
 
-    def delegate(self) -> str:
+    def whole_play(self) -> model.Inventory | None:
+        """The play's hosts before any is surveyed, if the inventory has a pool."""
+        if not any(f"{PREFIX}pool" in self.task_vars["hostvars"][name] for name in self.roles):
+            return None
+        play = {name: value for name, value in self.own_variables().items() if name in _WAY_IN and value}
+        variables = {name: self.inventory_variables(name) | play for name in self.roles}
+        return model.build(self.groups, variables, plain(self.task_vars["ansible_play_hosts_all"]))
+
+    def delegate(self, inventory: model.Inventory | None = None) -> str:
         """The host of the cluster's tasks: a control plane, even one outside --limit.
 
         Without one they need no connection. Not localhost, where the inventory's templates may not resolve.
         """
-        ways_in = sorted(self.inventory.ways_in, key=lambda name: name in self.failed)
-        return ways_in[0] if ways_in and not self.inventory.settings.kubeconfig else self.host
+        inventory = inventory or self.inventory
+        ways_in = sorted(inventory.ways_in, key=lambda name: name in self.failed)
+        return ways_in[0] if ways_in and not inventory.settings.kubeconfig else self.host
 
     def shell_for(self, name: str) -> Shell:
         if name != (self.action._task.delegate_to or self.host):

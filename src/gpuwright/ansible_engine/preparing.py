@@ -30,6 +30,20 @@ def check_inventory(context: Context) -> Result:
     return {}
 
 
+def find_pools(context: Context) -> Result:
+    inventory = context.whole_play()
+    return {"found": bool(inventory), "delegate": context.delegate(inventory) if inventory else context.host}
+
+
+def find_sleepers(context: Context) -> Result:
+    """Ask the cluster which machines are off on purpose, before the survey would dial them."""
+    if inventory := context.whole_play():
+        fleet = Fleet(inventory, context.shell_for, ways_in=[context.delegate(inventory)])
+        fleet.leave_sleepers()
+        Shelf("run").put("asleep", fleet.inventory.asleep)
+    return {}
+
+
 def survey(context: Context) -> Result:
     variables = context.keep_variables()
     remote = Remote(context.host, context.shell_for(context.host), model.python_of(variables))
@@ -69,5 +83,5 @@ def _check_plan(context: Context, fleet: Fleet, wanted: Sequence[steps.Step]) ->
         raise type(error)(f"{error}\nNothing was changed.") from None
     for note in plan.notes:
         if not note.step:  # The steps' own are shown by their tasks.
-            Display().warning(note.text)
+            Display().warning(f"{note.host}: {note.text}" if note.host else note.text)
     return {"msg": text.summary_of(plan)}

@@ -18,6 +18,8 @@ _FOR_EACH_HOST: dict[str, Callable[..., Result]] = {
 }
 _ONCE: dict[str, Callable[..., Result]] = {
     "check_inventory": preparing.check_inventory,
+    "find_pools": preparing.find_pools,
+    "find_sleepers": preparing.find_sleepers,
     "read_inventory": preparing.read_inventory,
     "preflight": preparing.preflight,
     "choose_undo": preparing.choose_undo,
@@ -39,6 +41,8 @@ def run(action: Any, task_vars: dict[str, Any]) -> Result:
         context = Context(action, task_vars)
         if name in _FOR_EACH_HOST and context.host not in context.roles:
             return {"changed": False, "skipped": True, "msg": "Neither a GPU host nor a control plane."}
+        if name in _FOR_EACH_HOST and context.host in context.asleep:
+            return {"changed": False, "skipped": True, "msg": "A pool's machine that is off."}
         return {"changed": False, **(_FOR_EACH_HOST | _ONCE)[name](context, **arguments)}
     except UnreachableError as error:
         return {"changed": False, "unreachable": True, "msg": str(error)}

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -10,6 +11,11 @@ import typer
 app = typer.Typer(no_args_is_help=True, help="A real cluster on this machine, with simulated cards.")
 
 _PASS_THROUGH = {"allow_extra_args": True, "allow_interspersed_args": False, "ignore_unknown_options": True}
+
+
+class Power(StrEnum):
+    ON = "on"
+    OFF = "off"
 
 
 @app.command()
@@ -60,6 +66,14 @@ def inventory() -> None:
     from gpuwright.lab import Lab
 
     print(Lab().inventory)
+
+
+@app.command()
+def power(state: Annotated[Power, typer.Argument(case_sensitive=False)], host: str) -> None:
+    """Boot HOST, or cut its power. Its disk stays."""
+    from gpuwright.lab import Lab
+
+    (Lab().power_on if state is Power.ON else Lab().power_off)(host)
 
 
 @app.command(context_settings=_PASS_THROUGH)

@@ -61,7 +61,8 @@ class Hosts:
         return loaded
 
     @contextmanager
-    def connect(self) -> Iterator["Runner"]:
+    def connect(self, *, sleepers: bool = False) -> Iterator["Runner"]:
+        """Unless ``sleepers``, the pools' machines that are off are not among the selected hosts."""
         from gevent import monkey
 
         # pyinfra's concurrency. It must come before anything imports ssl. Names are resolved by ssh.
@@ -71,4 +72,6 @@ class Hosts:
         from gpuwright.engine.runner import Runner
 
         with Runner(loaded) as runner:
+            if not sleepers:
+                runner.fleet.leave_sleepers()
             yield runner

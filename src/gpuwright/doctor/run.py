@@ -8,7 +8,7 @@ from gpuwright.doctor import drift, driver, node, packages, rivals, scheduler
 from gpuwright.doctor.model import SEVERITIES, Examination, Finding, Findings, from_error
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.fleet import NO_CLUSTER, Fleet
-from gpuwright.plan import kubeadm, support, takeover
+from gpuwright.plan import kubeadm, parking, support, takeover
 from gpuwright.plan.model import World
 from gpuwright.survey import KUBEADM_CONFIG, Machine
 
@@ -106,6 +106,8 @@ def _no_way_in(nodes: Sequence[Machine]) -> Findings:
 
 def _judge_cluster(fleet: Fleet, world: World, on_nodes: Mapping[str, drift.Attempt]) -> list[Finding]:
     found = [*rivals.on_our_nodes(world), *rivals.in_cluster(world.cluster)]
+    for note in parking.notes(world.inventory):
+        found.append(Finding("asleep", note.host, "note", note.text, "None is needed."))
     record = (takeover.find(world, KUBEADM_CONFIG) or {}).get("data", {}).get(kubeadm.KEY, "")
     if path := scheduler.recorded_path(record):
         for machine in filter(lambda machine: machine.target.control_plane, world.machines):

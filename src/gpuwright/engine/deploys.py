@@ -119,8 +119,6 @@ def _show_late(fleet: Fleet, change: Change) -> Iterator[None]:
 
 def _fleet(state: State) -> Fleet:
     hosts = state.inventory
-    if state.failed_hosts:
-        raise GpuwrightError(f"Not reached: {', '.join(sorted(host.name for host in state.failed_hosts))}.")
     groups = {name: [host.name for host in members] for name, members in hosts.groups.items()}
     groups["all"] = [host.name for host in hosts]
     inventory = model.build(
@@ -128,7 +126,11 @@ def _fleet(state: State) -> Fleet:
         {host.name: host.data.dict() for host in hosts},
         [host.name for host in hosts if state.is_host_in_limit(host)],
     )
-    return Fleet(inventory, lambda name: PyinfraShell(hosts.get_host(name)))
+    fleet = Fleet(inventory, lambda name: PyinfraShell(hosts.get_host(name)))
+    fleet.leave_sleepers()
+    if failed := sorted({host.name for host in state.failed_hosts} - fleet.inventory.asleep.keys()):
+        raise GpuwrightError(f"Not reached: {', '.join(failed)}.")
+    return fleet
 
 
 def _verify(session: operations.Session, scope: verification.Scope) -> None:

@@ -1,8 +1,8 @@
 """Hosts with roles and settings, whichever engine read them."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from gpuwright.errors import InputError
 from gpuwright.settings import Settings, share_cluster_settings
@@ -14,6 +14,9 @@ WORKER_GROUPS = ("kube_node", "kube-node")
 
 BYTE_ORDER_MARK = "starts with a byte order mark, which Ansible misreads. Save it as UTF-8 without one."
 NO_HOSTS = "The inventory has no host in the groups control_plane and gpu."
+
+# Why a pool's machine is taken to be off.
+Sleep = Literal["parked", "new", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class Inventory:
 
     targets: Mapping[str, Target]
     selected: tuple[str, ...]
+    # The pools' machines that are off, and those of them that would otherwise be selected.
+    asleep: Mapping[str, Sleep] = field(default_factory=dict)
+    skipped: tuple[str, ...] = ()
 
     @property
     def settings(self) -> Settings:
@@ -62,7 +68,7 @@ class Inventory:
 
     @property
     def limited(self) -> bool:
-        return len(self.selected) < len(self.targets)
+        return len(self.selected) + len(self.skipped) < len(self.targets)
 
     @property
     def covers_cluster(self) -> bool:

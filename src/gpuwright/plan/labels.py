@@ -1,9 +1,11 @@
 """The labels that mark a Node for sharing and describe its cards."""
 
+from collections.abc import Iterable
+
 from gpuwright import names
 from gpuwright.errors import InputError
 from gpuwright.objects.common import KubeObject, label_value
-from gpuwright.plan import cordon, drift
+from gpuwright.plan import cordon, drift, parking
 from gpuwright.plan.driver import state
 from gpuwright.plan.model import ApplyObjects, Change, Note, PatchObject, Planned, World, diff
 from gpuwright.plan.nodes import node_of
@@ -28,7 +30,7 @@ def wanted(machine: Machine) -> dict[str, str]:
     if sizes := [card.memory_mib for card in cards if card.memory_mib is not None]:
         # The smallest, so that the label is true of every card that a pod may get.
         labels |= {names.SHARE_LABEL: "true", names.MEMORY_LABEL: f"{min(sizes)}MiB"}
-    return labels
+    return labels | parking.pool_labels(machine.target)
 
 
 def sharing_nodes(world: World) -> list[str]:
@@ -57,7 +59,7 @@ def plan(world: World) -> Planned:
             metadata = {"name": name, "uid": node["metadata"]["uid"], "labels": labels}
             yield Change(
                 f"label the Node {name}",
-                diff(f"Node/{name}", as_lines(present), as_lines(labels)),
+                diff(f"Node/{name}", as_lines(present, labels), as_lines(labels, labels)),
                 [ApplyObjects([{"apiVersion": "v1", "kind": "Node", "metadata": metadata}])],
                 host=machine.name,
                 found={"labels": {name: {key: present.get(key) for key in labels}}},
@@ -73,8 +75,8 @@ def plan(world: World) -> Planned:
             )
 
 
-def as_lines(labels: dict[str, str]) -> str:
-    return "\n".join(f"{key}={labels[key]}" for key in ALL if key in labels)
+def as_lines(labels: dict[str, str], also: Iterable[str] = ()) -> str:
+    return "\n".join(f"{key}={labels[key]}" for key in dict.fromkeys((*ALL, *also)) if key in labels)
 
 
 def _refuse_rival(machine: Machine, node: KubeObject) -> None:

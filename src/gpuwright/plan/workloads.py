@@ -7,7 +7,7 @@ from gpuwright.errors import InputError
 from gpuwright.objects import gateway, sharing, verify
 from gpuwright.objects.common import COMPONENT_LABEL, KubeObject
 from gpuwright.objects.monitoring import node_agent_objects
-from gpuwright.plan import drift, history, images, labels, nodes, takeover
+from gpuwright.plan import drift, history, images, labels, nodes, parking, takeover
 from gpuwright.plan.model import (
     Action,
     ApplyObjects,
@@ -50,7 +50,7 @@ def objects(step: str, settings: Settings) -> list[KubeObject]:
         )
     else:
         wanted = gateway.gateway_objects(settings) if settings.gateway else []
-    return [drift.stamped(item) for item in wanted]
+    return [drift.stamped(parking.off_parked_nodes(item)) for item in wanted]
 
 
 def plan_device_plugin(world: World) -> Planned:
@@ -91,6 +91,9 @@ def plan_extender(world: World) -> Planned:
 def plan_gateway(world: World) -> Planned:
     settings = world.inventory.settings
     if not world.inventory.covers_cluster:
+        return
+    if settings.gateway and parking.has_no_worker(world.inventory, world.cluster.nodes):
+        yield Note("No worker is running, so the gateway is left for an apply when one is.")
         return
     if settings.gateway:
         yield from _gateway_token(world)
@@ -133,7 +136,7 @@ def _is_operators_secret(item: KubeObject) -> bool:
 def _refuse_partial_upgrade(world: World, step: str, hosts: Sequence[str]) -> None:
     """A DaemonSet must not move to an image that only the selected hosts have been given."""
     settings = world.inventory.settings
-    if settings.image_registry or set(hosts) <= set(world.inventory.selected):
+    if settings.image_registry or set(hosts) <= {*world.inventory.selected, *world.inventory.asleep}:
         return
     for live in drift.owned_by(step, world.cluster.objects).values():
         if live["kind"] == "DaemonSet":

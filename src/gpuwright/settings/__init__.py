@@ -15,6 +15,7 @@ from gpuwright.settings.hosts import HostSettings
 from gpuwright.settings.images import ImageSettings
 from gpuwright.settings.monitoring import MonitoringSettings
 from gpuwright.settings.notebooks import NotebookSettings
+from gpuwright.settings.pools import PoolSettings
 from gpuwright.settings.run import RunSettings
 from gpuwright.settings.sharing import SharingSettings
 from gpuwright.settings.verify import VerifySettings
@@ -24,6 +25,7 @@ PREFIX = "gpuwright_"
 
 # Fields are listed from the last base to the first.
 class Settings(
+    PoolSettings,
     VerifySettings,
     NotebookSettings,
     MonitoringSettings,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from gpuwright import names
 from gpuwright.sharing.cards import UNIT_MIB, unit_of
 from gpuwright.sharing.ledger import CardAccount, Ledger
 from gpuwright.sharing.requests import Share
@@ -48,6 +49,7 @@ class NodeUsage:
 
 def cluster_usage(nodes: list[dict[str, Any]], pods: list[dict[str, Any]]) -> list[NodeUsage]:
     """The usage of every node that shares cards, by name, from the API's Node and Pod objects."""
+    nodes = [node for node in nodes if names.PARKED not in (node["metadata"].get("labels") or {})]
     ledger = Ledger.of(nodes, pods)
     addresses = {node["metadata"]["name"]: _address(node) for node in nodes}
     return [node_usage(ledger, name, addresses[name]) for name in ledger.nodes()]

@@ -88,6 +88,8 @@ def _verdict(
     opening, obstacle = f"{gib(free, unit)} GiB free on {name}", ""
     if unmet:
         obstacle = f"the pod's nodeSelector asks for {', '.join(unmet)}"
+    elif names.PARKED in labels:
+        obstacle = "the node is parked, until `gpuwright autoscale` wakes it"
     elif node.get("spec", {}).get("unschedulable"):
         obstacle = "the node is cordoned"
     elif refusal and not refusal.resolvable:

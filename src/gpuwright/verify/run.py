@@ -7,7 +7,7 @@ from gpuwright import parallel
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import NO_CLUSTER, Fleet
 from gpuwright.objects import verify as objects
-from gpuwright.plan import drift, steps
+from gpuwright.plan import drift, parking, steps
 from gpuwright.verify import gateway
 from gpuwright.verify.hosts import verify_host
 from gpuwright.verify.model import ALL_CHECKS, HOST_CHECKS, POD_CHECKS, Check, Report, Skipped
@@ -50,6 +50,9 @@ def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
     """The checks with pods. ``report`` already holds those of the hosts."""
     if set(report.wanted) <= set(HOST_CHECKS):
         return
+    report.checks += [
+        Check("driver", note.host, "skipped", False, note.text) for note in parking.notes(fleet.inventory)
+    ]
     machines = [fleet.machine(name) for name in hosts if name in fleet.surveys]
     nodes = {machine.name: machine for machine in machines if machine.is_gpu_node}
     if fleet.cluster is None:
@@ -68,6 +71,8 @@ def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
         )
 
         def try_gateway() -> str:
+            if parking.all_gpus_sleep(inventory):
+                raise Skipped("every GPU machine is asleep, so a kernel would have no card")
             for check in report.checks:  # A kernel could land on that node, and fail for the same cause.
                 if check.status == "failed" and check.name in ("driver", "shared_pod"):
                     raise Skipped(f"{check.name} failed on {check.host}")

@@ -150,5 +150,7 @@ def _node(world: World, node: KubeObject, before: dict[str, str | None], host: s
         actions.append(PatchObject(reference, reopening))
     if actions:
         restored = {key: value for key, value in {**present, **before}.items() if value is not None}
-        text = diff(f"Node/{name}", label_plan.as_lines(present), label_plan.as_lines(restored))
+        text = diff(
+            f"Node/{name}", label_plan.as_lines(present, before), label_plan.as_lines(restored, before)
+        )
         yield Change(f"restore the Node {name}", text, actions, host=host)
