@@ -22,10 +22,13 @@ _LAB_ORDER = (
     "verify",
     "sharing",
     "monitoring",
+    "churn",
+    "modes",
     "ansible",
     "faults",
     "rolling",
     "undo",
+    "second_scheduler",
     "molecule",
     "docker_host",
 )

@@ -12,7 +12,7 @@ from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.host import files
 from gpuwright.objects.common import COMPONENT_LABEL, KubeObject
-from gpuwright.plan import drift, model
+from gpuwright.plan import drift, model, modes
 from gpuwright.plan.driver.order import DriverAction
 from gpuwright.plan.model import Change, FileEdit, SigningKey
 from gpuwright.redact import redact
@@ -79,6 +79,8 @@ def on_cluster(fleet: Fleet, action: model.Action) -> None:
             rollout.wait_until_gone(cluster, action, timeout)
         case model.DropCapacity():
             _drop_capacity(cluster, action)
+        case model.RequireIdle():
+            _require_idle(cluster, action)
         case model.ReleaseNamespace():
             _release_namespace(cluster, action.namespace)
         case _:
@@ -141,6 +143,12 @@ def _drop_capacity(cluster: Cluster, action: model.DropCapacity) -> None:
 
     if not poll(attempt, 20):
         raise GpuwrightError(f"Cannot take {', '.join(action.resources)} out of the Node {action.node}.")
+
+
+def _require_idle(cluster: Cluster, action: model.RequireIdle) -> None:
+    if found := modes.holders(cluster.nodes_and_pods()[1], action.resources, action.node):
+        cluster.patch(action.otherwise.target, action.otherwise.patch)
+        raise GpuwrightError(modes.busy(action.node, found))
 
 
 def _release_namespace(cluster: Cluster, namespace: KubeObject) -> None:

@@ -68,6 +68,11 @@ class Cluster:
         path = os.path.expanduser(path)
         if not os.path.isfile(path):
             raise InputError(f"gpuwright_kubeconfig: there is no file {path}.")
+        return cls.through_kubectl(f"context {context}", ["--kubeconfig", path, "--context", context])
+
+    @classmethod
+    def through_kubectl(cls, via: str, flags: Sequence[str]) -> Self:
+        """With the controller's own kubectl."""
 
         def send(request: Json) -> Json:
             try:
@@ -75,7 +80,7 @@ class Cluster:
             except Failure as error:
                 raise InputError(f"On the controller, {error}") from None
 
-        return cls(f"context {context}", ["--kubeconfig", path, "--context", context], send)
+        return cls(via, flags, send)
 
     def _batch(self, *calls: Json) -> list[Output]:
         """Several calls in one round trip."""
@@ -110,6 +115,10 @@ class Cluster:
         unfinished = "--field-selector=status.phase!=Succeeded,status.phase!=Failed"
         nodes, pods = self.get_each(("nodes",), ("pods", "--all-namespaces", unfinished))
         return nodes, pods
+
+    def version(self) -> str:
+        """The API server's, such as ``v1.30.4-eks-a737599``."""
+        return str(json.loads(self.must("get", "--raw", "/version"))["gitVersion"])
 
     def apply(self, objects: Sequence[KubeObject]) -> None:
         listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})

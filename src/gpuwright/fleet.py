@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from gpuwright import images, parallel
 from gpuwright.cluster import Cluster
@@ -135,8 +135,14 @@ class Fleet:
                     survey = survey.model_copy(
                         update={"image_pushed": images.image_exists(reference, architectures)}
                     )
+                if settings.second_scheduler:
+                    survey = survey.model_copy(update={"version": self.required_cluster().version()})
                 self._cluster_survey = survey
             return self._cluster_survey
+
+    def world(self, machines: Sequence[Machine]) -> World:
+        pods = cache(lambda: self.required_cluster().nodes_and_pods()[1])
+        return World(self.inventory, machines, self.cluster_survey(), pods)
 
     def plan_host(self, step: steps.Step, name: str) -> Plan:
         return steps.plan_host(step, self.machine(name))
@@ -144,7 +150,7 @@ class Fleet:
     def plan_cluster(self, step: steps.Step) -> Plan:
         if step.for_cluster is None or self.cluster is None:
             return Plan()
-        return steps.plan_cluster(step, World(self.inventory, self.machines(), self.cluster_survey()))
+        return steps.plan_cluster(step, self.world(self.machines()))
 
     def plan(self, wanted: Sequence[steps.Step]) -> Plan:
         """The plan up to the end of a stage, or one error that lists everything in its way."""
@@ -173,7 +179,7 @@ class Fleet:
             if drained:
                 raise InputError(f"{drained[0]} would have to be drained. {NO_CLUSTER}")
         plan.notes += parking.notes(self.inventory)
-        if not (self.inventory.limited or self.inventory.skipped) and not any(
+        if not (self.inventory.limited or self.inventory.skipped or self.inventory.node_groups) and not any(
             machine.is_gpu for machine in machines
         ):
             raise InputError("No GPU host: the gpu group is empty, or no host has an NVIDIA card.")

@@ -12,6 +12,8 @@ SECOND_SCHEDULER = "gpuwright-scheduler"
 
 SHARE_LABEL = "gpushare"
 MODE_LABEL = "gpuwright.io/mode"
+# On nodes that NVIDIA's plugin serves: how many pods each card takes.
+SLICES_LABEL = "gpuwright.io/pods-per-card"
 MODEL_LABEL = "aliyun.accelerator/nvidia"
 COUNT_LABEL = "aliyun.accelerator/nvidia_count"
 MEMORY_LABEL = "aliyun.accelerator/nvidia_mem"

@@ -23,5 +23,8 @@ TENSORFLOW_IMAGE = f"docker.io/tensorflow/tensorflow:{TENSORFLOW_VERSION}-gpu"
 GATEWAY_VERSION = "3.3.0"
 GATEWAY_IMAGE = f"docker.io/elyra/enterprise-gateway:{GATEWAY_VERSION}"
 KERNEL_IMAGE = f"docker.io/elyra/kernel-tf-gpu-py:{GATEWAY_VERSION}"
+NVIDIA_PLUGIN_IMAGE = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
+# Its tag is the cluster's version.
+SCHEDULER_IMAGE = "registry.k8s.io/kube-scheduler"
 
 EXTENDER_PORT = 10276

@@ -269,3 +269,5 @@ class ClusterSurvey(_Facts):
     gpushare_pods: list[KubeObject] = []
     # Whether the operator's registry holds our image; None where images are loaded over SSH.
     image_pushed: bool | None = None
+    # The API server's, where a second scheduler has to match it.
+    version: str | None = None

@@ -54,6 +54,12 @@ def as_text_mapping(value: Any) -> Any:
     return {key: json.dumps(item) if isinstance(item, int | float) else item for key, item in value.items()}
 
 
+def _as_selector(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        value = ",".join(f"{key}={item}" for key, item in as_text_mapping(value).items())
+    return re.sub(r"\s*([,=])\s*", r"\1", value) if isinstance(value, str) else value
+
+
 _NO_SLASH = AfterValidator(lambda value: value.rstrip("/"))
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
@@ -82,3 +88,9 @@ Registry = Annotated[
 ]
 Label = Annotated[str, _matching(_DNS_LABEL, "up to 63 lower-case letters, digits and inner hyphens")]
 NodeName = Annotated[str, _matching(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", "a Node's name, in lower case")]
+_LABEL_PAIR = r"([a-z0-9.-]{1,253}/)?[\w.-]{1,63}=[\w.-]{0,63}"
+Selector = Annotated[
+    str,
+    BeforeValidator(_as_selector),
+    _matching(rf"{_LABEL_PAIR}(,{_LABEL_PAIR})*", "labels, such as pool=gpu,zone=a"),
+]

@@ -1,10 +1,12 @@
 """The extender, the device plugin and the gateway, on the real scheduler and kubelet."""
 
 import json
+import signal
+import subprocess
 from collections import Counter
 
 from gpuwright import names
-from tests.lab.site import eventually
+from tests.lab.site import BIN, eventually, run
 
 
 def test_a_burst_of_equal_pods_gets_the_booked_cards_and_overbooks_none(provisioned):
@@ -31,6 +33,23 @@ def test_a_second_pod_fills_the_first_ones_card_where_the_scheduler_alone_would_
     site.start(site.pod("first-half", share=7, node="gpu2"))
     site.start(site.pod("second-half", share=7))
     assert site.cards_in("second-half") == site.cards_in("first-half")
+
+
+def test_inspect_watches_and_serves_as_a_kubectl_plugin(provisioned):
+    site = provisioned
+    command = [BIN / "gpuwright", "inspect", "--watch", "--json", "--interval=0.5", "-i", site.inventory]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watcher:
+        try:
+            assert json.loads(watcher.stdout.readline())["booked"] == 0
+            site.start(site.pod("watched", share=4, node="gpu2"))
+            assert json.loads(watcher.stdout.readline())["booked"] == 4
+        finally:
+            watcher.send_signal(signal.SIGTERM)
+    assert watcher.returncode == 0
+    environment = {"KUBECONFIG": str(site.lab.kubeconfig), "PATH": f"{BIN}:{site.lab.kubectl_path.parent}"}
+    lines = run(site.lab.kubectl_path, "inspect", "gpushare", env=environment).stdout.splitlines()
+    assert lines[2].split() == ["gpu2", site.lab.address("gpu2"), "4/14", "0/0", "4/14"]
+    assert lines[-1] == "4/42 (9%)"
 
 
 def test_why_names_the_room_that_is_split_between_cards(provisioned):

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from gpuwright.edits.scheduler import SCHEDULER_CONFIG, edit_scheduler
+from gpuwright.objects import second_scheduler
 from gpuwright.objects.sharing import extender_entry
 from tests.unit.edits.support import DATA
 
@@ -114,3 +115,17 @@ def test_rejects_the_version_of_another_release(scheduler_binary, kubeconfig, tm
     assert process.returncode != 0
     assert written is None
     assert f'is registered for version "{GROUP}/{wrong}"' in process.stderr.replace("\\", "")
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_second_schedulers_configuration_is_read_as_meant(
+    scheduler_binary, release, kubeconfig, tmp_path
+):
+    config = second_scheduler.configuration((1, int(release.split(".")[1])), 10276)
+    config["clientConnection"] = {"kubeconfig": str(kubeconfig)}  # In a pod, the service account serves.
+    manifest = patched(release, kubeconfig).manifest
+    process, understood = run(scheduler_binary(release), manifest, yaml.safe_dump(config).encode(), tmp_path)
+    assert process.returncode == 0, process.stderr
+    assert [profile["schedulerName"] for profile in understood["profiles"]] == ["gpuwright-scheduler"]
+    assert understood["leaderElection"]["resourceName"] == "gpuwright-scheduler"
+    assert understood["extenders"][0]["bindVerb"] == "bind"

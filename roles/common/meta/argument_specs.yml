@@ -31,6 +31,10 @@ argument_specs:
         description: Consent to a change that disturbs running work, and to the drain before it.
         type: bool
         default: false
+      gpuwright_node_selector:
+        description: Labels, as key=value,key=value. The entry then stands for the Nodes that have them,
+          with no SSH.
+        type: str
       common_preflight:
         description: Plan every step of the play first, and stop on bad input.
         type: bool

@@ -21,6 +21,10 @@ argument_specs:
         description: How many pods take turns on each card in time_slicing mode.
         type: int
         default: 4
+      gpuwright_nvidia_plugin_image:
+        description: NVIDIA's device plugin, for the modes exclusive and time_slicing.
+        type: str
+        default: nvcr.io/nvidia/k8s-device-plugin:v0.20.0
       gpuwright_share_unit_mib:
         description: 'The MiB that one aliyun.com/gpu-mem stands for: 1024, 512, 256 or 128.'
         type: int

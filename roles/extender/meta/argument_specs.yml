@@ -17,6 +17,10 @@ argument_specs:
           plane alone.
         type: bool
         default: false
+      gpuwright_scheduler_image:
+        description: The second scheduler's image. Without a tag, it has the cluster's version.
+        type: str
+        default: registry.k8s.io/kube-scheduler
       gpuwright_extender_port:
         description: The loopback port of the extender on each control plane.
         type: int

@@ -62,6 +62,13 @@ class Context:
         Shelf("variables").put(self.host, variables)
         return variables
 
+    def is_node_group(self) -> bool:
+        return bool(self.own_variables().get(f"{PREFIX}node_selector"))
+
+    def join_without_survey(self) -> None:
+        self.keep_variables()
+        Shelf("surveys").put(self.host, None)
+
     def read_inventory(self) -> None:
         """Keep every host's variables for the tasks to come."""
         own = Shelf("variables")

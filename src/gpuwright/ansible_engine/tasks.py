@@ -43,6 +43,13 @@ def run(action: Any, task_vars: dict[str, Any]) -> Result:
             return {"changed": False, "skipped": True, "msg": "Neither a GPU host nor a control plane."}
         if name in _FOR_EACH_HOST and context.host in context.asleep:
             return {"changed": False, "skipped": True, "msg": "A pool's machine that is off."}
+        if name in _FOR_EACH_HOST and context.is_node_group():
+            context.join_without_survey()
+            return {
+                "changed": False,
+                "skipped": True,
+                "msg": "It stands for Nodes that are not logged in to.",
+            }
         return {"changed": False, **(_FOR_EACH_HOST | _ONCE)[name](context, **arguments)}
     except UnreachableError as error:
         return {"changed": False, "unreachable": True, "msg": str(error)}

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuwright import __version__
-from gpuwright.cli import changing, dashboard, doctor, lab, preview, reading, simulate, starting, why
+from gpuwright.cli import changing, dashboard, doctor, inspect, lab, preview, reading, simulate, starting, why
 from gpuwright.errors import GpuwrightError
 
 app = typer.Typer(
@@ -25,7 +25,7 @@ for _command in (
     changing.rollback,
     changing.remove,
     doctor.doctor,
-    reading.inspect,
+    inspect.inspect,
     why.why,
     reading.render,
     dashboard.dashboard,

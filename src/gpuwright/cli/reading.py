@@ -1,4 +1,4 @@
-"""The commands that change nothing: `inventory`, `verify`, `inspect` and `render`."""
+"""The commands that change nothing: `inventory`, `verify` and `render`."""
 
 from typing import Any
 
@@ -29,14 +29,21 @@ def inventory(
         {"name": name, **login, "roles": targets[name].roles, "gpu_by_survey": targets[name].gpu is None}
         for name, login in logins.items()
     ]
+    groups = {
+        name: loaded.inventory.node_groups[name].settings.node_selector
+        for name in loaded.inventory.selected_groups
+    }
     if as_json:
-        output.print_json({"hosts": hosts})
+        node_groups = [{"name": name, "selector": selector} for name, selector in groups.items()]
+        output.print_json({"hosts": hosts, **({"node_groups": node_groups} if groups else {})})
         return
     table = Table("Host", "Address", "Port", "User", "Roles", box=None, pad_edge=False)
     for host in hosts:
         roles = ", ".join(host["roles"] + ["gpu, if it has cards"] * host["gpu_by_survey"])
         cells = [host[key] or "" for key in ("name", "address", "port", "user")]
         table.add_row(*(Text(str(cell), overflow="fold") for cell in (*cells, roles)))
+    for name, selector in groups.items():
+        table.add_row(Text(name), Text(f"Nodes with {selector}", overflow="fold"), "", "", "gpu")
     output.out.print(table)
 
 
@@ -56,7 +63,7 @@ def verify(
 
         with output.Activity() as activity:
             report = Report(watch=activity.check)
-            verification.verify(runner.fleet, runner.fleet.inventory.selected, report)
+            verification.verify(runner.fleet, runner.fleet.inventory.selected_entries, report)
     if not report.checks:
         raise GpuwrightError("There was nothing to check: no selected host has a card.")
     if as_json:
@@ -65,35 +72,6 @@ def verify(
         output.print_checks(report)
     if not report.ok:
         raise typer.Exit(GpuwrightError.exit_code)
-
-
-def inspect(
-    sources: options.Sources = None,
-    limit: options.Limit = None,
-    as_json: options.AsJson = False,
-    vault_files: options.VaultFiles = None,
-    ask_vault: options.AskVault = False,
-    ask_become: options.AskBecome = False,
-) -> None:
-    """Show who holds each card. A share is a booking, not a hardware limit."""
-    with options.Hosts(sources, limit, vault_files, ask_vault, ask_become).connect() as runner:
-        from gpuwright.cli import output
-        from gpuwright.cli.usage_table import usage_table
-        from gpuwright.plan.nodes import name_of
-        from gpuwright.sharing.usage import cluster_usage, usage_json
-
-        fleet = runner.fleet
-        nodes, pods = fleet.required_cluster().nodes_and_pods()
-        usages = cluster_usage(nodes, pods)
-        if fleet.inventory.limited:
-            wanted = {name_of(machine, nodes) for machine in fleet.machines() if machine.is_gpu_node}
-            usages = [usage for usage in usages if usage.name in wanted]
-    if as_json:
-        output.print_json(usage_json(usages))
-    elif usages:
-        output.out.print(usage_table(usages))
-    else:
-        output.say(output.out, "No node shares its cards. `gpuwright apply` sets that up.")
 
 
 def render(
@@ -112,7 +90,8 @@ def render(
     from gpuwright.settings import Settings
 
     hosts = options.Hosts(sources, limit, vault_files, ask_vault)
-    settings = hosts.load().inventory.settings if sources or reader.default_sources() else Settings()
+    given = hosts.load().inventory if sources or reader.default_sources() else None
+    settings = given.settings if given else Settings()
     objects = []
     for step in [step.name for step in steps.select(only or ()) if step.name in workloads.STEPS]:
         if step == "gateway" and settings.gateway:
@@ -122,7 +101,7 @@ def render(
                 output.err,
                 f"The gateway also needs the Secret {secret}, with the key '{gateway.TOKEN_KEY}'.",
             )
-        objects += workloads.objects(step, settings)
+        objects += workloads.objects(step, settings, given)
     if as_json:
         output.print_json({"apiVersion": "v1", "kind": "List", "items": objects})
     else:

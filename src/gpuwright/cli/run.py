@@ -79,7 +79,7 @@ class Run:
         fleet = self.runner.fleet
         touched = {change.host for change in self.done}
         scope = (
-            verification.Scope(fleet.inventory.selected)
+            verification.Scope(fleet.inventory.selected_entries)
             if everything
             else verification.scope_of(fleet, touched, ran)
         )

@@ -26,17 +26,18 @@ def why(
     wanted = full_name(pod, namespace)
     with options.Hosts(sources, limit, vault_files, ask_vault, ask_become).connect() as runner:
         from gpuwright.cli import output
-        from gpuwright.plan.nodes import name_of
-        from gpuwright.sharing.cards import UNIT_MIB
+        from gpuwright.plan.nodes import selected_names
+        from gpuwright.sharing.cards import published_cards, unit_of
         from gpuwright.sharing.waiting import explain
 
         fleet, only = runner.fleet, None
         nodes, pods = fleet.required_cluster().nodes_and_pods()
         if fleet.inventory.limited:
-            only = {name_of(machine, nodes) for machine in fleet.machines() if machine.is_gpu_node}
+            only = selected_names(fleet.inventory, fleet.machines(), nodes)
     found = explain(find(wanted, pods), nodes, pods, only)
     if as_json:
-        output.print_json({"unit_mib": UNIT_MIB, **asdict(found)})
+        unit = unit_of(card for node in nodes for card in published_cards(node))
+        output.print_json({"unit_mib": unit, **asdict(found)})
         return
     output.say(output.out, found.summary, "bold")
     for verdict in found.nodes:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpuwright.doctor.model import Finding, Findings, from_error
 from gpuwright.errors import GpuwrightError
+from gpuwright.objects import nvidia_plugin
 from gpuwright.plan import labels
 from gpuwright.plan.model import World
 from gpuwright.plan.nodes import node_of
@@ -28,7 +29,11 @@ def on_our_nodes(world: World) -> Findings:
         try:
             node_of(machine, world.cluster.nodes)
             check, fix = "rival_plugin", _KEEP_APART
-            list(labels.plan(replace(world, machines=[machine])))
+            list(
+                labels.plan(
+                    replace(world, machines=[machine], inventory=replace(world.inventory, selected_groups=()))
+                )
+            )
         except GpuwrightError as error:
             yield from_error(check, machine.name, error, fix)
 
@@ -40,7 +45,7 @@ def in_cluster(cluster: ClusterSurvey) -> Findings:
         title = f"{daemon_set['namespace']}/{daemon_set['name']}"
         signs = " ".join([daemon_set["name"], *daemon_set["images"]])
         rival = next((name for name, pattern in _RIVALS.items() if re.search(pattern, signs)), None)
-        if rival and daemon_set["pods"]:
+        if rival and daemon_set["pods"] and not daemon_set["name"].startswith(nvidia_plugin.PREFIX):
             found.setdefault(rival, []).append(f"{title} on {daemon_set['pods']} node(s)")
     for rival, daemon_sets in found.items():
         yield Finding(

@@ -91,7 +91,7 @@ def cluster_findings(fleet: Fleet) -> list[Finding]:
     try:
         if fleet.cluster is None:
             return [*_no_way_in(nodes), *drift.changes(pending)]
-        return _judge_cluster(fleet, World(fleet.inventory, machines, fleet.cluster_survey()), attempts)
+        return _judge_cluster(fleet, fleet.world(machines), attempts)
     except GpuwrightError as error:
         fix = "Check that `kubectl get nodes` works on a control plane, or with gpuwright_kubeconfig."
         return [from_error("unreachable", None, error, fix), *drift.changes(pending)]

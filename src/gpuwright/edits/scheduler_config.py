@@ -45,12 +45,18 @@ _CARRIED: dict[str, tuple[tuple[str, ...], Callable[[str], Any]]] = {
 }
 
 
+def _accepted(version: tuple[int, int]) -> list[str]:
+    return [f"{_GROUP}/{name}" for name, (first, last) in _VERSIONS.items() if first <= version[1] <= last]
+
+
+def newest_version(version: tuple[int, int]) -> str:
+    """The newest ``apiVersion`` that this scheduler reads."""
+    return _accepted(version)[-1]
+
+
 def set_version(config: Document, version: tuple[int, int], ours: bool) -> list[str]:
     """Give the file a version that this scheduler reads. Someone else's keeps its own while that works."""
-    accepted = [
-        f"{_GROUP}/{name}" for name, (first, last) in _VERSIONS.items() if first <= version[1] <= last
-    ]
-    best = accepted[-1]
+    accepted, best = _accepted(version), newest_version(version)
     if not config.data:
         config.data.update(apiVersion=best, kind=KIND)
     if config.data.get("kind") != KIND:

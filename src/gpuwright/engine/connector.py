@@ -36,7 +36,7 @@ def hosts_of(loaded: "Loaded") -> Iterator[tuple[str, dict[str, Any], list[str]]
         data = {key: value for key, value in variables.items() if key.startswith("gpuwright_")}
         data |= {
             LOGIN_KEY: loaded.logins[name],
-            "ansible_python_interpreter": loaded.inventory.targets[name].python,
+            "ansible_python_interpreter": loaded.inventory.entries[name].python,
         }
         yield name, data, [group for group, members in loaded.groups.items() if name in members]
 

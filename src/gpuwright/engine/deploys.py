@@ -51,7 +51,7 @@ def step(name: str) -> None:
         _queue(name, lambda fleet: steps.select([name]))
         return
     session, _ = _prepared(name, lambda fleet: [])
-    scope = verification.Scope(session.converger.fleet.inventory.selected)
+    scope = verification.Scope(session.converger.fleet.inventory.selected_entries)
     _call(operations.once, session, lambda: _verify(session, scope), name=steps.VERIFY)
 
 

@@ -61,9 +61,10 @@ class Session:
     def is_runner(self, host: Host) -> bool:
         """Whether this host stands for the cluster in pyinfra's results."""
         inventory = self.converger.fleet.inventory
-        return [host.name] == sorted(
-            inventory.selected, key=lambda name: not inventory.targets[name].control_plane
-        )[:1]
+        return [host.name] == [
+            *(name for name in inventory.selected if inventory.targets[name].control_plane),
+            *inventory.selected_entries,
+        ][:1]
 
 
 @operation()

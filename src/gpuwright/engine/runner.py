@@ -32,7 +32,7 @@ class Runner:
         for name, data, _ in hosts_of(loaded):
             self._hosts.host_data[name] = data
             self._hosts.hosts[name] = Host(name, self._hosts, [], OpenSSHConnector)
-        self._selected = [self._hosts.hosts[name] for name in loaded.inventory.selected]
+        self._selected = [self._hosts.hosts[name] for name in loaded.inventory.selected_entries]
         self._new_state()
         self.fleet = Fleet(loaded.inventory, lambda name: PyinfraShell(self._hosts.hosts[name]))
 

@@ -36,18 +36,31 @@ class Target:
 
 @dataclass(frozen=True)
 class Inventory:
-    """Every host with a role, and the names of those that this run is limited to."""
+    """Every host with a role, and the names of those that this run is limited to.
+
+    An entry with gpuwright_node_selector is no host to log in to. It is among the ``node_groups`` instead.
+    """
 
     targets: Mapping[str, Target]
     selected: tuple[str, ...]
+    node_groups: Mapping[str, Target] = field(default_factory=dict)
+    selected_groups: tuple[str, ...] = ()
     # The pools' machines that are off, and those of them that would otherwise be selected.
     asleep: Mapping[str, Sleep] = field(default_factory=dict)
     skipped: tuple[str, ...] = ()
 
     @property
+    def entries(self) -> dict[str, Target]:
+        return {**self.targets, **self.node_groups}
+
+    @property
+    def selected_entries(self) -> tuple[str, ...]:
+        return (*self.selected, *self.selected_groups)
+
+    @property
     def settings(self) -> Settings:
         """Good for the cluster-wide settings, which all hosts share."""
-        return next(iter(self.targets.values())).settings
+        return next(iter((self.targets or self.node_groups).values())).settings
 
     def with_settings(self, **values: Any) -> "Inventory":
         """The same, with these settings on every host."""
@@ -68,7 +81,7 @@ class Inventory:
 
     @property
     def limited(self) -> bool:
-        return len(self.selected) + len(self.skipped) < len(self.targets)
+        return len(self.selected_entries) + len(self.skipped) < len(self.targets) + len(self.node_groups)
 
     @property
     def covers_cluster(self) -> bool:
@@ -117,7 +130,24 @@ def build(
     selected = tuple(name for name in targets if limit is None or name in limit)
     if not selected:
         raise InputError(f"--limit matches no GPU host or control plane. Those are: {_some(targets)}.")
-    return Inventory(targets, selected)
+    node_groups = {name: targets.pop(name) for name in by_host if settings[name].node_selector}
+    for name, group in node_groups.items():
+        if group.control_plane:
+            raise InputError(f"{name}: gpuwright_node_selector is for GPU nodes, not for a control plane.")
+    inventory = Inventory(
+        targets,
+        tuple(name for name in selected if name in targets),
+        node_groups,
+        tuple(name for name in selected if name in node_groups),
+    )
+    if node_groups and not (
+        inventory.settings.image_registry and (inventory.settings.kubeconfig or inventory.control_planes)
+    ):
+        raise InputError(
+            f"{next(iter(node_groups))} has gpuwright_node_selector, so it is not logged in to. "
+            "That needs gpuwright_image_registry, and gpuwright_kubeconfig or a control plane."
+        )
+    return inventory
 
 
 def python_of(variables: Mapping[str, Any]) -> str:

@@ -47,6 +47,7 @@ def write_inventory(state: State) -> None:
         "gpuwright_toolkit_key_fingerprint": (state.repository / "fingerprint").read_text(),
         "gpuwright_base_image": f"127.0.0.1:{state.registry_port}/{name_of(pins.BASE_IMAGE)}",
         "gpuwright_wheelhouse": str(state.wheelhouse),
+        "gpuwright_nvidia_plugin_image": f"{REGISTRY}/{name_of(pins.NVIDIA_PLUGIN_IMAGE)}",
         "gpuwright_cuda_image": f"{REGISTRY}/{name_of(pins.CUDA_IMAGE)}",
         "gpuwright_tensorflow_image": f"{REGISTRY}/{name_of(pins.TENSORFLOW_IMAGE)}",
         "gpuwright_gateway_image": f"{REGISTRY}/{name_of(pins.GATEWAY_IMAGE)}",

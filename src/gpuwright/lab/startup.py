@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuwright.errors import GpuwrightError
 from gpuwright.lab import access, cluster, network, services
-from gpuwright.lab.build import conda, debian, images, kubernetes, oci, python
+from gpuwright.lab.build import conda, debian, images, kubernetes, nvidia_plugin, oci, python
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.install import install
 from gpuwright.lab.machine import Machine
@@ -52,7 +52,10 @@ def _build(directory: Path, spec: LabSpec, cache: Cache) -> tuple[State, list[oc
     node_programs = _node_programs(cache, spec.kubernetes_version) if spec.nodes else None
     with ThreadPoolExecutor(max_workers=6) as pool:
         rootfs = pool.submit(debian.rootfs, cache)
-        groups = [pool.submit(build, cache) for build in (images.tensorflow, images.gateway, images.general)]
+        groups = [
+            pool.submit(build, cache)
+            for build in (images.tensorflow, images.gateway, images.general, nvidia_plugin.stand_in)
+        ]
         if spec.nodes:
             groups.append(pool.submit(images.kubernetes, cache, spec.kubernetes_version))
         state = State(

@@ -1,5 +1,7 @@
 """The objects that run the device plugin and the scheduler extender, each list in apply order."""
 
+from collections.abc import Sequence
+
 from gpuwright import names
 from gpuwright.objects.common import (
     NAME_LABEL,
@@ -11,11 +13,19 @@ from gpuwright.objects.common import (
     rule,
     service_account,
 )
+from gpuwright.sharing.cards import UNIT_MIB
 
 DEVICE_PLUGIN = "gpuwright-device-plugin"
 EXTENDER = "gpuwright-extender"
+UNIT_FLAG = "--unit-mib="
 
 CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+NOBODY = {
+    "runAsNonRoot": True,
+    "runAsUser": 65534,
+    "runAsGroup": 65534,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
 _PLUGIN_PROBE_PORT = 8080
 # The scheduler adds score * weight * 10 to its own plugins' scores, which are 0 to 100 times a weight of 1
 # to 3. So one point of ours is 1,000, and all its spreading together is at most 400.
@@ -23,7 +33,12 @@ _SCORE_WEIGHT = 100
 
 
 def device_plugin_objects(
-    *, namespace: str = "kube-system", image: str, pull_policy: str, kubelet_dir: str = "/var/lib/kubelet"
+    *,
+    namespace: str = "kube-system",
+    image: str,
+    pull_policy: str,
+    kubelet_dir: str = "/var/lib/kubelet",
+    unit_mib: int = UNIT_MIB,
 ) -> list[KubeObject]:
     """The device plugin, on every node labelled for sharing. ``kubelet_dir`` is the kubelet's --root-dir."""
     rules = [
@@ -49,6 +64,7 @@ def device_plugin_objects(
             "--node=$(NODE_NAME)",
             "--kubelet-dir=/kubelet",
             "--host-dev=/host/dev",
+            f"{UNIT_FLAG}{unit_mib}",
             f"--probe-port={_PLUGIN_PROBE_PORT}",
         ],
         "env": [
@@ -65,7 +81,7 @@ def device_plugin_objects(
             for name, (_, path, read_only) in volumes.items()
         ],
         **_probes({"port": _PLUGIN_PROBE_PORT}),
-        **_confinement(),
+        **confinement(),
     }
     pod = {
         "nodeSelector": {names.SHARE_LABEL: "true"},
@@ -90,36 +106,28 @@ def extender_objects(
         rule(["pods"], ["get", "list", "watch"]),
         rule(["pods/binding"], ["create"]),
     ]
-    container = {
+    container = extender_container(image, pull_policy, port, placement)
+    container |= _probes({"host": "127.0.0.1", "port": port})
+    pod = {
+        "hostNetwork": True,
+        "affinity": on_any_of(CONTROL_PLANE_LABELS),
+        "priorityClassName": "system-cluster-critical",
+        "securityContext": NOBODY,
+        "containers": [container],
+    }
+    return _service(EXTENDER, namespace, rules, pod, component="extender", max_unavailable=1)
+
+
+def extender_container(image: str, pull_policy: str, port: int, placement: str) -> KubeObject:
+    return {
         "name": "extender",
         "image": image,
         "imagePullPolicy": pull_policy,
         "command": ["python3", "-m", "gpuwright.sharing.extender"],
         "args": [f"--port={port}", f"--placement={placement}"],
         "resources": {"requests": {"cpu": "50m", "memory": "96Mi"}},
-        **_probes({"host": "127.0.0.1", "port": port}),
-        **_confinement(),
+        **confinement(),
     }
-    either_label = [
-        {"matchExpressions": [{"key": label, "operator": "Exists"}]} for label in CONTROL_PLANE_LABELS
-    ]
-    pod = {
-        "hostNetwork": True,
-        "affinity": {
-            "nodeAffinity": {
-                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": either_label}
-            }
-        },
-        "priorityClassName": "system-cluster-critical",
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": 65534,
-            "runAsGroup": 65534,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-        "containers": [container],
-    }
-    return _service(EXTENDER, namespace, rules, pod, component="extender", max_unavailable=1)
 
 
 def extender_entry(port: int) -> KubeObject:
@@ -137,6 +145,12 @@ def extender_entry(port: int) -> KubeObject:
         "managedResources": [{"name": names.GPU_MEM, "ignoredByScheduler": False}],
         "httpTimeout": "30s",
     }
+
+
+def on_any_of(keys: Sequence[str]) -> KubeObject:
+    """An affinity for the nodes that have one of these labels."""
+    terms = [{"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in keys]
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
 
 
 def _service(
@@ -187,7 +201,7 @@ def _probes(address: KubeObject) -> KubeObject:
     }
 
 
-def _confinement() -> KubeObject:
+def confinement() -> KubeObject:
     return {
         "securityContext": {
             # A pointer in the API's types, so the server keeps this false.

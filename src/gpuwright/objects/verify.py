@@ -1,6 +1,6 @@
 """The pods with which `verify` tries the cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpuwright import names
 from gpuwright.objects.common import KubeObject, labels, metadata
@@ -23,7 +23,15 @@ def priority_class() -> KubeObject:
 
 
 def trial_pod(
-    name: str, node: str, image: str, command: Sequence[str], *, units: int, deadline: int, has_class: bool
+    name: str,
+    node: str,
+    image: str,
+    command: Sequence[str],
+    *,
+    limits: Mapping[str, int],
+    deadline: int,
+    has_class: bool,
+    scheduler: str | None = None,
 ) -> KubeObject:
     """A pod for one node. It gets there by affinity, since nodeName would bypass the scheduler."""
     container = {
@@ -31,8 +39,8 @@ def trial_pod(
         "image": image,
         "command": list(command),
         # The device plugin's value wins over the image's, but not over one in the pod.
-        **({"resources": {"limits": {names.GPU_MEM: str(units)}}} if units else {}),
-        **({} if units else {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]}),
+        **({"resources": {"limits": {key: str(value) for key, value in limits.items()}}} if limits else {}),
+        **({} if limits else {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]}),
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
@@ -48,6 +56,7 @@ def trial_pod(
             },
             "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
             **({"priorityClassName": NAME} if has_class else {}),
+            **({"schedulerName": scheduler} if scheduler and names.GPU_MEM in limits else {}),
             "restartPolicy": "Never",
             # The share comes back by itself if the controller is killed.
             "activeDeadlineSeconds": deadline,

@@ -17,6 +17,9 @@ def plan(world: World) -> Planned:
     hosts = [machine for machine in world.machines if machine.target.control_plane]
     if not hosts or len(hosts) < len(world.inventory.control_planes):
         return
+    if world.inventory.settings.second_scheduler:
+        yield from plan_undo(world)
+        return
     yield from takeover.plan_extender(world)
     edits = [scheduler.edit_for(machine) for machine in hosts]
     config_map = takeover.find(world, KUBEADM_CONFIG)

@@ -4,16 +4,15 @@ from collections.abc import Iterable
 
 from gpuwright import names
 from gpuwright.errors import InputError
-from gpuwright.objects.common import KubeObject, label_value
-from gpuwright.plan import cordon, drift, parking
+from gpuwright.objects.common import label_value
+from gpuwright.plan import cordon, drift, modes, nodes, parking
 from gpuwright.plan.driver import state
-from gpuwright.plan.model import ApplyObjects, Change, Note, PatchObject, Planned, World, diff
-from gpuwright.plan.nodes import node_of
+from gpuwright.plan.model import ApplyObjects, Change, Disruption, Note, PatchObject, Planned, World, diff
 from gpuwright.smi import Card
 from gpuwright.survey import Machine
 
 MIXED = "mixed"
-ALL = (names.SHARE_LABEL, names.MODEL_LABEL, names.COUNT_LABEL, names.MEMORY_LABEL)
+ALL = (*modes.LABELS, names.MODEL_LABEL, names.COUNT_LABEL, names.MEMORY_LABEL)
 
 
 def shareable(machine: Machine) -> list[Card]:
@@ -29,60 +28,72 @@ def wanted(machine: Machine) -> dict[str, str]:
     }
     if sizes := [card.memory_mib for card in cards if card.memory_mib is not None]:
         # The smallest, so that the label is true of every card that a pod may get.
-        labels |= {names.SHARE_LABEL: "true", names.MEMORY_LABEL: f"{min(sizes)}MiB"}
+        labels[names.MEMORY_LABEL] = f"{min(sizes)}MiB"
+    if sizes or machine.settings.mode != "share":
+        labels |= modes.labels_for(machine.settings)
     return labels | parking.pool_labels(machine.target)
-
-
-def sharing_nodes(world: World) -> list[str]:
-    """The selected hosts' Nodes that are to run the device plugin."""
-    machines = [machine for machine in world.machines if machine.is_gpu_node and shareable(machine)]
-    return [node_of(machine, world.cluster.nodes)["metadata"]["name"] for machine in machines]
 
 
 def plan(world: World) -> Planned:
     owners: dict[str, str] = {}
-    for machine in filter(lambda machine: machine.is_gpu_node, world.machines):
-        node = node_of(machine, world.cluster.nodes)
-        name = node["metadata"]["name"]
-        if owners.setdefault(name, machine.name) != machine.name:
-            raise InputError(f"{owners[name]} and {machine.name} are both the Node {name}. List it once.")
-        _refuse_rival(machine, node)
-        for card in machine.reading.cards:
-            if card.memory_mib is None:
-                yield Note(
-                    f"Card {card.index} ({card.name}) does not report its memory, so it is not shared.",
-                    machine.name,
-                )
-        labels, present = wanted(machine), node["metadata"].get("labels", {})
-        if any(present.get(key) != value for key, value in labels.items()):
-            # With the uid, a Node that was deleted meanwhile is not made anew.
-            metadata = {"name": name, "uid": node["metadata"]["uid"], "labels": labels}
-            yield Change(
-                f"label the Node {name}",
-                diff(f"Node/{name}", as_lines(present, labels), as_lines(labels, labels)),
-                [ApplyObjects([{"apiVersion": "v1", "kind": "Node", "metadata": metadata}])],
-                host=machine.name,
-                found={"labels": {name: {key: present.get(key) for key in labels}}},
+    for one in nodes.gpu_nodes(world.inventory, world.machines, world.cluster.nodes):
+        if owners.setdefault(one.name, one.target.name) != one.target.name:
+            raise InputError(
+                f"{owners[one.name]} and {one.target.name} are both the Node {one.name}. List it once."
             )
-        if cordon.opening(node) and state.unfinished(machine):
-            yield Note("Its Node stays cordoned until the driver step has succeeded there.", machine.name)
-        elif reopening := cordon.opening(node):
-            yield Change(
-                f"uncordon the Node {name}, which an earlier run left drained",
-                "",
-                [PatchObject(drift.reference(node), reopening)],
-                host=machine.name,
+        yield from _plan_node(world, one)
+    for name in sorted(set(world.inventory.selected_groups) - set(owners.values())):
+        selector = world.inventory.node_groups[name].settings.node_selector
+        yield Note(f"No Node has the labels {selector}, so {name} stands for none.")
+
+
+def _plan_node(world: World, one: nodes.GpuNode) -> Planned:
+    node, machine, present = one.node, one.machine, one.labels
+    host = machine.name if machine else None
+    _refuse_rival(one)
+    for card in machine.reading.cards if machine and one.target.settings.mode == "share" else ():
+        if card.memory_mib is None:
+            yield Note(
+                f"Card {card.index} ({card.name}) does not report its memory, so it is not shared.", host
             )
+    labels = wanted(machine) if machine else modes.labels_for(one.target.settings)
+    keys = [*labels, names.SLICES_LABEL]
+    if any(present.get(key) != labels.get(key) for key in keys):
+        # With the uid, a Node that was deleted meanwhile is not made anew.
+        metadata = {"name": one.name, "uid": node["metadata"]["uid"], "labels": labels}
+        switch = modes.switch(world, node, labels)
+        yield Change(
+            f"switch the Node {one.name} to {labels[names.MODE_LABEL]}"
+            if switch
+            else f"label the Node {one.name}",
+            diff(f"Node/{one.name}", as_lines(present, labels), as_lines(labels, labels)),
+            [*switch, ApplyObjects([{"apiVersion": "v1", "kind": "Node", "metadata": metadata}])],
+            Disruption.RESTART if switch else Disruption.NONE,
+            host=host,
+            found={"labels": {one.name: {key: present.get(key) for key in keys}}},
+        )
+    if cordon.opening(node) and machine and state.unfinished(machine):
+        yield Note("Its Node stays cordoned until the driver step has succeeded there.", host)
+    elif reopening := cordon.opening(node):
+        yield Change(
+            f"uncordon the Node {one.name}, which an earlier run left drained",
+            "",
+            [PatchObject(drift.reference(node), reopening)],
+            host=host,
+        )
 
 
 def as_lines(labels: dict[str, str], also: Iterable[str] = ()) -> str:
     return "\n".join(f"{key}={labels[key]}" for key in dict.fromkeys((*ALL, *also)) if key in labels)
 
 
-def _refuse_rival(machine: Machine, node: KubeObject) -> None:
-    for resource, amount in node["status"].get("allocatable", {}).items():
-        if resource.startswith("nvidia.com/") and amount != "0":
+def _refuse_rival(one: nodes.GpuNode) -> None:
+    # Our own copy of NVIDIA's plugin is no rival, nor is what it has just left behind.
+    ours = names.WHOLE_GPU if one.labels.get(names.MODE_LABEL, "share") != "share" else None
+    for resource, amount in one.node["status"].get("allocatable", {}).items():
+        if resource.startswith("nvidia.com/") and amount != "0" and resource != ours:
             raise InputError(
-                f"{machine.name}: its Node already offers {resource}, and two device plugins would hand out "
-                "the same card. Take the other plugin off this node, or the host out of the gpu group."
+                f"{one.target.name}: its Node already offers {resource}, and two device plugins would "
+                "hand out the same card. Take the other plugin off this node, or the host out of the "
+                "gpu group."
             )

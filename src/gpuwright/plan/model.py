@@ -1,7 +1,7 @@
 """What a plan is made of: changes for the operator to read, each with actions for an engine to carry out."""
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -165,6 +165,15 @@ class DropCapacity:
 
 
 @dataclass(frozen=True)
+class RequireIdle:
+    """Fail, after ``otherwise``, if a pod on the Node holds one of the resources."""
+
+    node: str
+    resources: Sequence[str]
+    otherwise: PatchObject
+
+
+@dataclass(frozen=True)
 class ReleaseNamespace:
     """Delete a namespace that is empty. One that is not only loses our labels."""
 
@@ -180,6 +189,7 @@ Action = (
     | AwaitNoPods
     | PatchObject
     | DropCapacity
+    | RequireIdle
     | ReleaseNamespace
     | Recover
     | RefreshSource
@@ -283,6 +293,8 @@ class World:
     inventory: Inventory
     machines: Sequence[Machine]
     cluster: ClusterSurvey
+    # Every unfinished pod. They are many and seldom matter, so they are surveyed on demand.
+    pods: Callable[[], Sequence[KubeObject]] = list
 
 
 def diff(name: str, before: str | None, after: str | None) -> str:

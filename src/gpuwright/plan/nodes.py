@@ -1,8 +1,10 @@
 """Which Node a host is. Its name in the inventory is no evidence."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from gpuwright.errors import InputError
+from gpuwright.inventory.model import Inventory, Target
 from gpuwright.objects.common import KubeObject
 from gpuwright.survey import Machine
 
@@ -46,3 +48,44 @@ def _evidence(machine: Machine, node: KubeObject) -> int:
 
 def name_of(machine: Machine, nodes: Sequence[KubeObject]) -> str:
     return str(node_of(machine, nodes)["metadata"]["name"])
+
+
+@dataclass(frozen=True)
+class GpuNode:
+    """A Node, and the inventory's entry for it. One of a node group has no ``machine``."""
+
+    node: KubeObject
+    target: Target
+    machine: Machine | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self.node["metadata"]["name"])
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self.node["metadata"].get("labels", {}))
+
+
+def members(group: Target, nodes: Sequence[KubeObject]) -> list[GpuNode]:
+    """The Nodes that an entry with gpuwright_node_selector stands for."""
+    wanted = {tuple(pair.split("=")) for pair in (group.settings.node_selector or "").split(",")}
+    return [
+        GpuNode(node, group) for node in nodes if wanted <= set(node["metadata"].get("labels", {}).items())
+    ]
+
+
+def gpu_nodes(
+    inventory: Inventory, machines: Sequence[Machine], nodes: Sequence[KubeObject]
+) -> list[GpuNode]:
+    """Those of these machines and of the selected node groups."""
+    found = [GpuNode(node_of(one, nodes), one.target, one) for one in machines if one.is_gpu_node]
+    return found + [
+        one for name in inventory.selected_groups for one in members(inventory.node_groups[name], nodes)
+    ]
+
+
+def selected_names(
+    inventory: Inventory, machines: Sequence[Machine], nodes: Sequence[KubeObject]
+) -> set[str]:
+    return {one.name for one in gpu_nodes(inventory, machines, nodes)}

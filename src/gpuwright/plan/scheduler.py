@@ -2,8 +2,10 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
+from gpuwright import names
 from gpuwright.edits.document import Document
 from gpuwright.edits.scheduler import SchedulerEdit, edit_scheduler
 from gpuwright.edits.scheduler_pod import SchedulerPod
@@ -22,6 +24,9 @@ _NAMED = re.compile(rb"""\bname"?\s*:\s*["']?kube-scheduler["']?\s*(?:[,}#]|$)""
 def plan(machine: Machine) -> Planned:
     if not machine.target.control_plane:
         return
+    if machine.settings.second_scheduler:
+        yield from _plan_unpatch(machine)
+        return
     path, port, edit = manifest_path(machine), machine.settings.extender_port, edit_for(machine)
     manifest = machine.file(path)
     # The configuration goes first, so that no manifest ever names a file that is not there.
@@ -37,6 +42,17 @@ def plan(machine: Machine) -> Planned:
             Disruption.RESTART,
             [*edit.notes, *_kubespray_warning(edit, port)],
         )
+
+
+def _plan_unpatch(machine: Machine) -> Planned:
+    from gpuwright.plan.undo import Scope, hosts  # It imports every step, and so this one.
+
+    warnings = [
+        f"From now on, sharing pods need schedulerName: {names.SECOND_SCHEDULER}.",
+        "`rollback` does not put the patch back: switch gpuwright_second_scheduler off and apply.",
+    ]
+    for item in hosts.scheduler(Scope(None, limited=False), machine):
+        yield replace(item, warnings=[*item.warnings, *warnings]) if isinstance(item, Change) else item
 
 
 def _kubespray_warning(edit: SchedulerEdit, port: int) -> list[str]:

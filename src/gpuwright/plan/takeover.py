@@ -45,7 +45,7 @@ def _refuse_unsafe(world: World, plugin: KubeObject) -> None:
     container = plugin["spec"]["template"]["spec"]["containers"][0]
     if "MiB" in " ".join([*container.get("command", ()), *container.get("args", ())]):
         raise InputError(
-            f"Alibaba's gpushare counts {names.GPU_MEM} in MiB here, and gpuwright counts in GiB."
+            f"Alibaba's gpushare counts {names.GPU_MEM} in MiB here, a finer unit than gpuwright has."
         )
     several = {
         node["metadata"]["name"]

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from gpuwright import names
 from gpuwright.errors import InputError
-from gpuwright.objects import gateway, sharing, verify
+from gpuwright.inventory.model import Inventory
+from gpuwright.objects import gateway, nvidia_plugin, sharing, verify
 from gpuwright.objects.common import COMPONENT_LABEL, KubeObject
 from gpuwright.objects.monitoring import node_agent_objects
-from gpuwright.plan import drift, history, images, labels, nodes, parking, takeover
+from gpuwright.plan import drift, history, images, modes, nodes, parking, second_scheduler, takeover
 from gpuwright.plan.model import (
     Action,
     ApplyObjects,
@@ -36,14 +37,29 @@ _WORKLOAD_KINDS = ("DaemonSet", "Deployment")
 _GENERATED = "gpuwright.io/generated"
 
 
-def objects(step: str, settings: Settings) -> list[KubeObject]:
-    """What a step wants in the cluster, apart from the gateway's namespace and token."""
+def objects(
+    step: str, settings: Settings, inventory: Inventory | None = None, version: str | None = None
+) -> list[KubeObject]:
+    """What a step wants in the cluster, apart from the gateway's namespace and token.
+
+    The ``inventory`` says which modes there are, and the cluster's ``version`` which second scheduler fits.
+    """
     image, policy = images.reference(settings), images.pull_policy(settings)
     if step == "device_plugin":
         plugin = sharing.device_plugin_objects(
-            image=image, pull_policy=policy, kubelet_dir=settings.kubelet_dir
+            image=image,
+            pull_policy=policy,
+            kubelet_dir=settings.kubelet_dir,
+            unit_mib=settings.share_unit_mib,
         )
         wanted = [verify.priority_class(), *node_agent_objects(settings, image, policy), *plugin]
+        entries = inventory.entries.values() if inventory else ()
+        for count in sorted(
+            {modes.pods_per_card(one.settings) for one in entries if one.gpu is not False} - {0}
+        ):
+            wanted += nvidia_plugin.nvidia_plugin_objects(settings.nvidia_plugin_image, count)
+    elif step == "extender" and settings.second_scheduler:
+        wanted = second_scheduler.objects(settings, version)
     elif step == "extender":
         wanted = sharing.extender_objects(
             image=image, pull_policy=policy, port=settings.extender_port, placement=settings.placement
@@ -55,7 +71,7 @@ def objects(step: str, settings: Settings) -> list[KubeObject]:
 
 def plan_device_plugin(world: World) -> Planned:
     machines = [machine for machine in world.machines if machine.is_gpu_node]
-    if not machines:
+    if not machines and not world.inventory.selected_groups:
         return
     for machine in machines:
         kubelet = machine.survey.kubelet
@@ -66,14 +82,24 @@ def plan_device_plugin(world: World) -> Planned:
     yield from takeover.plan_plugin(world)
     runs_on = [name for name, target in world.inventory.targets.items() if target.gpu is not False]
     _refuse_partial_upgrade(world, "device_plugin", runs_on)
-    yield from _converge(world, "device_plugin", labels.sharing_nodes(world))
+    selected = nodes.selected_names(world.inventory, machines, world.cluster.nodes)
+    yield from _converge(world, "device_plugin", sorted(selected))
 
 
 def plan_extender(world: World) -> Planned:
     hosts = [machine for machine in world.machines if machine.target.control_plane]
+    if world.inventory.settings.second_scheduler:
+        if world.inventory.covers_cluster:
+            second_scheduler.require_every_patched_host(world)
+            _refuse_partial_upgrade(world, "extender", list(world.inventory.targets))
+            yield from _converge(world, "extender", None)
+        return
     if not hosts:
         if not world.inventory.control_planes:
-            yield Note("The inventory has no control plane, so no scheduler will place pods by card.")
+            yield Note(
+                "The inventory has no control plane, so no scheduler will place pods by card. "
+                "gpuwright_second_scheduler runs one that does."
+            )
         return
     _refuse_partial_upgrade(world, "extender", world.inventory.control_planes)
     known = [nodes.name_of(machine, world.cluster.nodes) for machine in hosts]
@@ -139,8 +165,8 @@ def _refuse_partial_upgrade(world: World, step: str, hosts: Sequence[str]) -> No
     if settings.image_registry or set(hosts) <= {*world.inventory.selected, *world.inventory.asleep}:
         return
     for live in drift.owned_by(step, world.cluster.objects).values():
-        if live["kind"] == "DaemonSet":
-            running = live["spec"]["template"]["spec"]["containers"][0]["image"]
+        if live["kind"] in _WORKLOAD_KINDS and not live["metadata"]["name"].startswith(nvidia_plugin.PREFIX):
+            running = live["spec"]["template"]["spec"]["containers"][-1]["image"]
             if running != images.reference(settings):
                 raise InputError(
                     f"{drift.title(live)} runs {running}, which is not this gpuwright's image. "
@@ -150,7 +176,7 @@ def _refuse_partial_upgrade(world: World, step: str, hosts: Sequence[str]) -> No
 
 def _converge(world: World, step: str, on_nodes: Sequence[str] | None) -> Planned:
     settings = world.inventory.settings
-    wanted = objects(step, settings)
+    wanted = objects(step, settings, world.inventory, world.cluster.version)
     yield from plan_objects(world, step, wanted, on_nodes)
     kept = [*wanted, *([gateway.token_secret(settings)] if settings.gateway else [])]
     live = drift.owned_by(step, world.cluster.objects)
@@ -167,6 +193,7 @@ def plan_objects(
     journalled: bool = True,
 ) -> Planned:
     """Apply those of ``items`` that differ from the cluster's, and wait for their pods."""
+    warnings = modes.check_unit(world, items)
     wanted, live = {drift.title(item): item for item in items}, drift.owned_by(step, world.cluster.objects)
     diffs = {title: drift.object_diff(item, live.get(title)) for title, item in wanted.items()}
     diffs = {title: text for title, text in diffs.items() if text}
@@ -185,11 +212,19 @@ def plan_objects(
     yield Change(
         f"{'update' if live.keys() & wanted.keys() else 'roll out'} {STEPS[step]}",
         "".join(diffs.values()),
-        actions + [AwaitPods(wanted[title], on_nodes) for title in workloads],
+        actions + [AwaitPods(wanted[title], _places(world, wanted[title], on_nodes)) for title in workloads],
         Disruption.RESTART if restarts else Disruption.NONE,
-        _WHEN_STOPPED.get(step, []) if restarts else [],
+        (_WHEN_STOPPED.get(step, []) if restarts else []) + warnings,
         found={"objects": found} if journalled else {},
     )
+
+
+def _places(world: World, workload: KubeObject, among: Sequence[str] | None) -> list[str] | None:
+    """The Nodes on which a workload must come up. With None, one pod anywhere will do."""
+    if among is None:
+        return None
+    labels = {node["metadata"]["name"]: node["metadata"].get("labels", {}) for node in world.cluster.nodes}
+    return [name for name in among if modes.selects(workload, labels[name])]
 
 
 def _pods_differ(wanted: KubeObject, live: KubeObject) -> bool:

@@ -6,10 +6,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator
 
 from gpuwright import pins
 from gpuwright.settings.field import setting
-from gpuwright.values import (
-    Number,
-    absolute_path,
-)
+from gpuwright.values import Image, Number, Selector, absolute_path
 
 Mode = Literal["share", "exclusive", "time_slicing"]
 
@@ -40,6 +37,12 @@ class SharingSettings(BaseModel):
         ge=2,
         le=64,
     )
+    nvidia_plugin_image: Image = setting(
+        pins.NVIDIA_PLUGIN_IMAGE,
+        "NVIDIA's device plugin, for the modes exclusive and time_slicing.",
+        "device_plugin",
+        cluster=True,
+    )
     share_unit_mib: Annotated[Number, AfterValidator(_power_of_two)] = setting(
         1024,
         "The MiB that one aliyun.com/gpu-mem stands for: 1024, 512, 256 or 128.",
@@ -52,6 +55,16 @@ class SharingSettings(BaseModel):
         "extender",
         "scheduler",
         cluster=True,
+    )
+    scheduler_image: Image = setting(
+        pins.SCHEDULER_IMAGE,
+        "The second scheduler's image. Without a tag, it has the cluster's version.",
+        "extender",
+        cluster=True,
+    )
+    node_selector: Selector | None = setting(
+        None,
+        "Labels, as key=value,key=value. The entry then stands for the Nodes that have them, with no SSH.",
     )
     kubelet_dir: Annotated[str, AfterValidator(absolute_path)] = setting(
         "/var/lib/kubelet", "The kubelet's root folder on GPU nodes.", "device_plugin", cluster=True

@@ -10,45 +10,70 @@ from gpuwright.cluster import poll
 from gpuwright.errors import InputError
 from gpuwright.host.system import tail
 from gpuwright.objects import sharing, verify
+from gpuwright.objects.asking import GpuWish
 from gpuwright.objects.common import NAME_LABEL, KubeObject
 from gpuwright.plan import labels
-from gpuwright.plan.nodes import name_of
+from gpuwright.plan.nodes import GpuNode, name_of
+from gpuwright.settings import Settings
+from gpuwright.sharing.cards import gib
 from gpuwright.sharing.usage import NodeUsage, cluster_usage
 from gpuwright.survey import ClusterSurvey, Machine
+from gpuwright.verify import whole_cards
 from gpuwright.verify.hosts import SMI_COMMAND, expect_only
 from gpuwright.verify.model import Failed, Report, Skipped
 from gpuwright.verify.trials import SCHEDULING_SECONDS, Trials, layer_of_refusal, require_booking
 
-_UNITS = 1
 _PLUGIN_SECONDS = 90
 _REPORT = "gpuwright-report:"
 
 
 @dataclass
 class NodeChecks:
-    machine: Machine
+    """``subject`` is a host, or a Node that is not logged in to."""
+
+    subject: Machine | GpuNode
     cluster: ClusterSurvey
     trials: Trials
 
+    @property
+    def settings(self) -> Settings:
+        return self.subject.target.settings
+
     def run(self, report: Report) -> None:
-        host, settings = self.machine.name, self.machine.settings
-        report.run("shared_pod", host, settings.simulated, self.shared_pod, after="driver")
-        blocker = "driver" if report.failed("driver", host) else "shared_pod"
-        report.run("oversized_pod", host, settings.simulated, self.oversized_pod, after=blocker)
+        host, settings = self.subject.name, self.settings
+        first, trial = (
+            ("shared_pod", self.shared_pod) if settings.mode == "share" else ("gpu_pod", self.gpu_pod)
+        )
+        report.run(first, host, settings.simulated, trial, after="driver")
+        blocker = "driver" if report.failed("driver", host) else first
+        if settings.mode == "share":
+            report.run("oversized_pod", host, settings.simulated, self.oversized_pod, after=blocker)
         report.run("ordinary_pod", host, False, self.ordinary_pod)
         simulated = settings.simulated or settings.tensorflow_device != "GPU"
         report.run("tensorflow", host, simulated, self.tensorflow, after=blocker)
 
     @cached_property
     def node(self) -> str:
+        if isinstance(self.subject, GpuNode):
+            return self.subject.name
         try:
-            return name_of(self.machine, self.cluster.nodes)
+            return name_of(self.subject, self.cluster.nodes)
         except InputError as error:
             raise Failed("labels", str(error)) from None
 
+    def gpu_pod(self) -> str:
+        self._require_room()
+        done = self.trials.run(self.node, self.settings.cuda_image, SMI_COMMAND, 1, names.WHOLE_GPU)
+        reading = smi.parse(done.code, done.log)
+        if reading.fault:
+            raise Failed("runtime", f"in a pod with {names.WHOLE_GPU}, {reading.problem}")
+        if len(reading.cards) != 1:
+            raise Failed("device_plugin", f"a pod that asked for one card sees {len(reading.cards)}")
+        return f"a pod that asks for one {names.WHOLE_GPU} sees one card alone"
+
     def shared_pod(self) -> str:
         self._require_room()
-        done = self.trials.run(self.node, self.machine.settings.cuda_image, SMI_COMMAND, _UNITS)
+        done = self.trials.run(self.node, self.settings.cuda_image, SMI_COMMAND, self._one_gib)
         booked = done.pod["metadata"]["annotations"][names.BOOKED_CARD]
         expect_only(booked, smi.parse(done.code, done.log), "device_plugin")
         index = done.pod["metadata"]["annotations"][names.CARD_INDEX]
@@ -57,7 +82,7 @@ class NodeChecks:
     def oversized_pod(self) -> str:
         """One unit more than any card has, which a node with several cards does have in total."""
         units = max(card.total for card in self._usage().cards) + 1
-        with self.trials.pod(self.node, self.machine.settings.cuda_image, ["true"], units) as name:
+        with self.trials.pod(self.node, self.settings.cuda_image, ["true"], units) as name:
 
             def judged() -> KubeObject | None:
                 pod = self.trials.read(name)
@@ -68,14 +93,16 @@ class NodeChecks:
             raise Failed("scheduler", f"no scheduler looked at the pod in {SCHEDULING_SECONDS} s")
         if pod["spec"].get("nodeName"):
             require_booking(pod)
-            raise Failed("extender", f"a pod of {units} GiB was placed, though no card is that large")
+            raise Failed(
+                "extender", f"a pod of {self._gib(units)} GiB was placed, though no card is that large"
+            )
         if layer_of_refusal(pod) == "extender":
             raise Failed("extender", pods.why_not_running(pod))
-        return f"a pod of {units} GiB, more than any one card, stays Pending"
+        return f"a pod of {self._gib(units)} GiB, more than any one card, stays Pending"
 
     def ordinary_pod(self) -> str:
         self._require_schedulable(self.trials.cluster.get("node", self.node)[0])
-        done = self.trials.run(self.node, self.machine.settings.cuda_image, ["true"], 0)
+        done = self.trials.run(self.node, self.settings.cuda_image, ["true"], 0)
         if done.code != 0:
             raise Failed(
                 "runtime", f"a pod without a share ended with status {done.code}: {tail(done.log, 3)}"
@@ -84,10 +111,12 @@ class NodeChecks:
 
     def tensorflow(self) -> str:
         self._require_room()
-        settings = self.machine.settings
+        settings = self.settings
         kind = settings.tensorflow_device
         script = (resources.files("gpuwright.verify") / "tensorflow_trial.py").read_text("utf-8")
-        done = self.trials.run(self.node, settings.tensorflow_image, ["python3", "-c", script, kind], _UNITS)
+        # CUDA's context alone takes some hundreds of MiB, so a finer unit must not shrink the share.
+        amount = (self._one_gib, names.GPU_MEM) if settings.mode == "share" else (1, names.WHOLE_GPU)
+        done = self.trials.run(self.node, settings.tensorflow_image, ["python3", "-c", script, kind], *amount)
         return judge_tensorflow(kind, done.code, done.log)
 
     def _require_schedulable(self, node: KubeObject) -> None:
@@ -96,16 +125,29 @@ class NodeChecks:
         if node["spec"].get("unschedulable"):
             raise Skipped(f"the Node {self.node} is cordoned")
 
+    @property
+    def _one_gib(self) -> int:
+        return GpuWish(gib=1).units(self.settings)
+
+    def _gib(self, units: int) -> str:
+        return gib(units, self.settings.share_unit_mib)
+
     def _require_room(self) -> None:
+        if self.settings.mode != "share":
+            cards = len(self.subject.reading.cards) if isinstance(self.subject, Machine) else None
+            whole_cards.require_offer(self.trials, self.node, self.settings, cards, self._require_schedulable)
+            return
         usage = self._usage()
         if not any(card.healthy for card in usage.cards):
             raise Failed("device_plugin", "the device plugin reports every card as unhealthy")
-        if not any(card.healthy and card.free >= _UNITS for card in usage.cards):
-            raise Skipped(f"the node is full: {usage.booked} of {usage.total} GiB are booked")
+        if not any(card.healthy and card.free >= self._one_gib for card in usage.cards):
+            raise Skipped(
+                f"the node is full: {self._gib(usage.booked)} of {self._gib(usage.total)} GiB are booked"
+            )
 
     def _usage(self) -> NodeUsage:
         """Who holds the node's cards, once a device plugin that has just started offers them."""
-        if not labels.shareable(self.machine):
+        if isinstance(self.subject, Machine) and not labels.shareable(self.subject):
             raise Skipped("no card of this host reports its memory, so none is shared")
         cluster, on_node = self.trials.cluster, f"--field-selector=spec.nodeName={self.node}"
 
@@ -119,11 +161,12 @@ class NodeChecks:
             if not any(item["metadata"]["name"] == sharing.DEVICE_PLUGIN for item in self.cluster.objects):
                 raise Failed("device_plugin", "the device plugin is not rolled out. Run gpuwright apply.")
             usages = cluster_usage(nodes, residents)
-            return (
-                usages[0]
-                if usages and nodes[0]["status"]["allocatable"].get(names.GPU_MEM, "0") != "0"
-                else None
-            )
+            if not usages or usages[0].unit_mib != self.settings.share_unit_mib:
+                return None
+            # After a change of unit, the kubelet's total follows the plugin's by some seconds.
+            healthy = sum(card.total for card in usages[0].cards if card.healthy)
+            allocatable = int(nodes[0]["status"]["allocatable"].get(names.GPU_MEM, "0").replace("k", "000"))
+            return usages[0] if allocatable and allocatable >= healthy else None
 
         if (usage := poll(offered, _PLUGIN_SECONDS)) is None:
             selector = f"--selector={NAME_LABEL}={sharing.DEVICE_PLUGIN}"

@@ -3,11 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from gpuwright import parallel
+from gpuwright import names, parallel
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import NO_CLUSTER, Fleet
 from gpuwright.objects import verify as objects
 from gpuwright.plan import drift, parking, steps
+from gpuwright.plan.nodes import GpuNode, members
+from gpuwright.survey import Machine
 from gpuwright.verify import gateway
 from gpuwright.verify.hosts import verify_host
 from gpuwright.verify.model import ALL_CHECKS, HOST_CHECKS, POD_CHECKS, Check, Report, Skipped
@@ -37,12 +39,13 @@ def scope_of(fleet: Fleet, touched: Collection[str | None], ran: Sequence[steps.
         checks.discard("gateway")
     if fleet.cluster and not drift.owned_by("extender", fleet.cluster_survey().objects):
         checks &= set(HOST_CHECKS)  # A first run under --limit, which has not reached the control plane.
-    hosts = [name for name in inventory.selected if wide or name in touched]
+    hosts = [name for name in inventory.selected_entries if wide or name in touched]
     return Scope(hosts, tuple(check for check in ALL_CHECKS if check in checks))
 
 
 def verify(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
-    parallel.all_of(hosts, lambda name: verify_host(fleet, name, report))
+    logins = [name for name in hosts if name in fleet.inventory.targets]
+    parallel.all_of(logins, lambda name: verify_host(fleet, name, report))
     verify_cluster(fleet, hosts, report)
 
 
@@ -54,18 +57,23 @@ def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
         Check("driver", note.host, "skipped", False, note.text) for note in parking.notes(fleet.inventory)
     ]
     machines = [fleet.machine(name) for name in hosts if name in fleet.surveys]
-    nodes = {machine.name: machine for machine in machines if machine.is_gpu_node}
+    nodes: dict[str, Machine | GpuNode] = {
+        machine.name: machine for machine in machines if machine.is_gpu_node
+    }
     if fleet.cluster is None:
         for name, machine in nodes.items():
-            report.run("shared_pod", name, machine.settings.simulated, _no_cluster)
+            report.run("shared_pod", name, machine.target.settings.simulated, _no_cluster)
         return
     try:
         inventory, survey = fleet.inventory, fleet.cluster_survey()
     except GpuwrightError as error:
         report.checks.append(Check("shared_pod", None, "failed", False, str(error), "connection"))
         return
+    for name in filter(inventory.node_groups.__contains__, hosts):
+        nodes |= {one.name: one for one in members(inventory.node_groups[name], survey.nodes)}
+    scheduler = names.SECOND_SCHEDULER if inventory.settings.second_scheduler else None
     has_class = any(drift.title(item) == drift.title(objects.priority_class()) for item in survey.objects)
-    with Trials(fleet.cluster, inventory.settings.pod_timeout, has_class) as trials:
+    with Trials(fleet.cluster, inventory.settings.pod_timeout, has_class, scheduler) as trials:
         parallel.all_of(
             nodes, lambda name: NodeChecks(nodes[name], survey, trials).run(report), _NODES_AT_ONCE
         )
@@ -76,10 +84,14 @@ def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
             for check in report.checks:  # A kernel could land on that node, and fail for the same cause.
                 if check.status == "failed" and check.name in ("driver", "shared_pod"):
                     raise Skipped(f"{check.name} failed on {check.host}")
+            if all(
+                one.settings.mode != "share" for one in inventory.entries.values() if one.gpu is not False
+            ):
+                raise Skipped("no node is in the mode share, which the kernel asks for")
             return gateway.check(inventory.settings, survey, trials)
 
         if inventory.settings.gateway and inventory.covers_cluster:
-            simulated = any(target.settings.simulated for target in inventory.targets.values())
+            simulated = any(target.settings.simulated for target in inventory.entries.values())
             report.run("gateway", None, simulated, try_gateway)
 
 

@@ -18,7 +18,7 @@ from gpuwright.verify.model import Failed, Skipped
 # How long the scheduler may take, and how long it may keep refusing a pod that ought to fit.
 SCHEDULING_SECONDS = 90
 _REFUSAL_SECONDS = 30
-_FULL = ("Too many pods", "Insufficient cpu", "Insufficient memory")
+_FULL = ("Too many pods", "Insufficient cpu", "Insufficient memory", f"Insufficient {names.WHOLE_GPU}")
 _OURS = f"{names.OWNER_LABEL}={names.OWNER},{COMPONENT_LABEL}=verify"
 
 
@@ -32,7 +32,8 @@ class Finished:
 class Trials:
     """The test pods of one run. Leaving the ``with`` block deletes any that an interruption left."""
 
-    def __init__(self, cluster: Cluster, timeout: int, has_class: bool) -> None:
+    def __init__(self, cluster: Cluster, timeout: int, has_class: bool, scheduler: str | None = None) -> None:
+        self.scheduler = scheduler
         self.cluster, self.timeout, self.has_class = cluster, timeout, has_class
         self.alive: dict[str, KubeObject] = {}
 
@@ -61,10 +62,19 @@ class Trials:
             del self.alive[name]
 
     @contextlib.contextmanager
-    def pod(self, node: str, image: str, command: Sequence[str], units: int) -> Iterator[str]:
+    def pod(
+        self, node: str, image: str, command: Sequence[str], units: int, resource: str = names.GPU_MEM
+    ) -> Iterator[str]:
         name = f"{verify.NAME}-{uuid.uuid4().hex[:8]}"
         pod = verify.trial_pod(
-            name, node, image, command, units=units, deadline=self.timeout + 60, has_class=self.has_class
+            name,
+            node,
+            image,
+            command,
+            limits={resource: units} if units else {},
+            deadline=self.timeout + 60,
+            has_class=self.has_class,
+            scheduler=self.scheduler,
         )
         with self.owning(pod):
             try:
@@ -78,9 +88,11 @@ class Trials:
             return pod
         raise Skipped("something deleted the test pod; a pod of higher priority may have needed its room")
 
-    def run(self, node: str, image: str, command: Sequence[str], units: int) -> Finished:
+    def run(
+        self, node: str, image: str, command: Sequence[str], units: int, resource: str = names.GPU_MEM
+    ) -> Finished:
         """Run a pod to its end."""
-        with self.pod(node, image, command, units) as name:
+        with self.pod(node, image, command, units, resource) as name:
             start = time.monotonic()
             pod = poll(lambda: _ended(self.read(name), time.monotonic() - start), self.timeout)
             if pod is None:

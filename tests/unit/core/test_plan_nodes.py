@@ -33,6 +33,7 @@ def test_labels_go_to_the_node_whatever_its_name():
         "name": "gpu-a.lab.example",
         "uid": "uid-gpu1",
         "labels": {
+            names.MODE_LABEL: "share",
             names.SHARE_LABEL: "true",
             names.MODEL_LABEL: "Tesla-T4",
             names.COUNT_LABEL: "2",
@@ -57,7 +58,6 @@ def test_a_card_of_unknown_memory_is_counted_but_not_shared(memory):
     host = machine(smi=smi_rows(("NVIDIA GB10", memory)))
     assert labels.wanted(host) == {names.MODEL_LABEL: "NVIDIA-GB10", names.COUNT_LABEL: "1"}
     assert "not shared" in notes_of(labels.plan(world(host)))[0]
-    assert labels.sharing_nodes(world(host)) == []
 
 
 @pytest.mark.parametrize("resource", ["nvidia.com/gpu", "nvidia.com/mig-1g.5gb"])

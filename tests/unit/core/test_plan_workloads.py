@@ -60,7 +60,8 @@ def test_a_field_that_is_no_longer_wanted_is_drift():
 
 
 def test_the_plugin_and_the_agent_are_awaited_on_the_selected_nodes():
-    planned = workloads.plan_device_plugin(world(machine(), machine("gpu2"), selected=["gpu2"]))
+    nodes = [node(name, labels={"gpushare": "true"}) for name in ("gpu1", "gpu2")]
+    planned = workloads.plan_device_plugin(world(machine(), machine("gpu2"), selected=["gpu2"], nodes=nodes))
     assert [one.nodes for one in actions_of(planned, AwaitPods)] == [["gpu2"], ["gpu2"]]
 
 

@@ -72,7 +72,7 @@ def test_labels_return_to_what_the_first_run_found():
     now = world(machine(), nodes=[node("gpu1", labels=labels.wanted(machine()))], objects=[second, first])
     planned = list(cluster.labels(REMOVE, now))
     restored = actions_of(planned, PatchObject)[0].patch["metadata"]["labels"]
-    assert restored == dict.fromkeys(labels.ALL) | {names.MODEL_LABEL: "own"}
+    assert restored == dict.fromkeys(labels.wanted(machine())) | {names.MODEL_LABEL: "own"}
     assert actions_of(planned, DropCapacity)[0].node == "gpu1"
 
 

@@ -42,6 +42,9 @@ class _Cluster:
     def __init__(self, found):
         self.found = found
 
+    def nodes_and_pods(self):
+        return self.found.nodes, []
+
     def survey(self):
         if isinstance(self.found, Exception):
             raise self.found

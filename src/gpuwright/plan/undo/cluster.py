@@ -6,7 +6,7 @@ from typing import Any
 from gpuwright import names
 from gpuwright.errors import InputError
 from gpuwright.objects.common import KubeObject
-from gpuwright.plan import cordon, drift, history, kubeadm, takeover, workloads
+from gpuwright.plan import cordon, drift, history, kubeadm, modes, takeover, workloads
 from gpuwright.plan import labels as label_plan
 from gpuwright.plan.model import (
     Action,
@@ -20,7 +20,7 @@ from gpuwright.plan.model import (
     World,
     diff,
 )
-from gpuwright.plan.nodes import node_of
+from gpuwright.plan.nodes import gpu_nodes
 from gpuwright.plan.undo.scope import Scope
 from gpuwright.sharing.cards import CARDS_ANNOTATION
 from gpuwright.survey import GPUSHARE_EXTENDER, GPUSHARE_PLUGIN
@@ -81,8 +81,12 @@ def scheduler(scope: Scope, world: World) -> Planned:
 def extender(scope: Scope, world: World) -> Planned:
     if scope.limited:
         return
-    live = drift.owned_by("extender", world.cluster.objects)
-    if scope.everything and live and not world.inventory.control_planes:
+    live = drift.owned_by("extender", world.cluster.objects).values()
+    if (
+        scope.everything
+        and any(item["kind"] == "DaemonSet" for item in live)
+        and not world.inventory.control_planes
+    ):
         raise InputError(
             "The inventory has no control plane, so the schedulers cannot be unhooked from the extender."
         )
@@ -117,11 +121,8 @@ def _workload(scope: Scope, world: World, step: str) -> Planned:
 def labels(scope: Scope, world: World) -> Planned:
     entries = scope.in_cluster(world, "labels")
     found = _found(entries, "labels")
-    hosts = {
-        node_of(one, world.cluster.nodes)["metadata"]["name"]: one.name
-        for one in world.machines
-        if one.is_gpu_node
-    }
+    selected = gpu_nodes(world.inventory, world.machines, world.cluster.nodes)
+    hosts = {one.name: one.machine.name if one.machine else None for one in selected}
     for node in world.cluster.nodes:
         name = node["metadata"]["name"]
         if name in hosts or (name in found and not scope.limited):
@@ -134,22 +135,29 @@ def _node(world: World, node: KubeObject, before: dict[str, str | None], host: s
     name, present = node["metadata"]["name"], node["metadata"].get("labels", {})
     reference = drift.reference(node)
     changed = {key: value for key, value in before.items() if present.get(key) != value}
-    actions: list[Action] = [PatchObject(reference, {"metadata": {"labels": changed}})] if changed else []
-    plugins = [
-        item
-        for item in drift.owned_by("device_plugin", world.cluster.objects).values()
-        if item["kind"] == "DaemonSet"
-    ]
-    stops_sharing = names.SHARE_LABEL in before and (before[names.SHARE_LABEL] != "true" or not plugins)
-    if stops_sharing and (changed or CARDS_ANNOTATION in node["metadata"].get("annotations", {})):
+    restored = {key: value for key, value in {**present, **before}.items() if value is not None}
+    plugins = modes.plugins(world)
+    actions: list[Action] = modes.switch(world, node, restored) if modes.offer(present) else []
+    switches = bool(actions)
+    # A switch closes the Node first, so its labels are all written again.
+    relabel = {key: restored.get(key) for key in modes.LABELS} if switches else {}
+    actions += [PatchObject(reference, {"metadata": {"labels": changed | relabel}})] if changed else []
+    published = CARDS_ANNOTATION in node["metadata"].get("annotations", {})
+    if (
+        names.SHARE_LABEL in before
+        and not switches
+        and not (modes.offer(restored) and plugins)
+        and (changed or published)
+    ):
         actions += [AwaitNoPods(plugin, name) for plugin in plugins]
-        actions.append(PatchObject(reference, {"metadata": {"annotations": {CARDS_ANNOTATION: None}}}))
-        if takeover.find(world, GPUSHARE_PLUGIN) is None:
-            actions.append(DropCapacity(name, [names.GPU_COUNT, names.GPU_MEM]))
+        ours = present.get(names.SLICES_LABEL)
+        unpublish = modes.withdrawal(node, present if ours else {names.SHARE_LABEL: "true"})
+        # Alibaba's plugin is about to return, and keeps the same resources.
+        returns = not ours and takeover.find(world, GPUSHARE_PLUGIN) is not None
+        actions += [one for one in unpublish if not (returns and isinstance(one, DropCapacity))]
     if reopening := cordon.opening(node):
         actions.append(PatchObject(reference, reopening))
     if actions:
-        restored = {key: value for key, value in {**present, **before}.items() if value is not None}
         text = diff(
             f"Node/{name}", label_plan.as_lines(present, before), label_plan.as_lines(restored, before)
         )

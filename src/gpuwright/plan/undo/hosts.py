@@ -11,7 +11,7 @@ from gpuwright.edits.docker import needs_restart, spell_out_defaults
 from gpuwright.edits.nvidia import BINARY
 from gpuwright.edits.scheduler import SCHEDULER_CONFIG
 from gpuwright.errors import GpuwrightError
-from gpuwright.objects import gateway, sharing
+from gpuwright.objects import gateway, nvidia_plugin, sharing
 from gpuwright.plan import harm
 from gpuwright.plan import runtime as runtime_plan
 from gpuwright.plan import scheduler as scheduler_plan
@@ -177,8 +177,12 @@ def _runtime_users(scope: Scope, machine: Machine) -> str:
         return ""
     if machine.survey.kubelet_stopped:
         return "its kubelet is stopped, so it is not known whether the node's runtime still uses them"
-    going = [f"/{sharing.DEVICE_PLUGIN}-", f"/{sharing.EXTENDER}-"]
-    going += [] if scope.limited else [f"/{gateway.NAME}-", f"{machine.settings.namespace}/kernel-"]
+    going = [f"/{sharing.DEVICE_PLUGIN}-", f"/{sharing.EXTENDER}-", f"/{nvidia_plugin.PREFIX}"]
+    going += (
+        []
+        if scope.limited
+        else [f"/{names.SECOND_SCHEDULER}-", f"/{gateway.NAME}-", f"{machine.settings.namespace}/kernel-"]
+    )
     users = [
         one.name
         for one in machine.survey.containers

@@ -1,0 +1,84 @@
+"""`inspect`: who holds each card."""
+
+import contextlib
+import json
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuwright.cli import options
+from gpuwright.errors import GpuwrightError
+
+if TYPE_CHECKING:
+    from gpuwright.fleet import Fleet
+    from gpuwright.sharing.usage import NodeUsage
+
+
+def inspect(
+    sources: options.Sources = None,
+    limit: options.Limit = None,
+    as_json: options.AsJson = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Show each change, until Ctrl-C.")] = False,
+    interval: Annotated[
+        float,
+        typer.Option(metavar="SECONDS", min=0.1, max=3600, help="The pause between looks under --watch."),
+    ] = 2,
+    vault_files: options.VaultFiles = None,
+    ask_vault: options.AskVault = False,
+    ask_become: options.AskBecome = False,
+) -> None:
+    """Show who holds each card. A share is a booking, not a hardware limit."""
+    with options.Hosts(sources, limit, vault_files, ask_vault, ask_become).connect() as runner:
+        from gpuwright.cli import output
+        from gpuwright.cli.usage_table import usage_table
+        from gpuwright.sharing.usage import usage_json
+
+        if watch:
+            with contextlib.suppress(KeyboardInterrupt):
+                follow(lambda: _look(runner.fleet), lambda: time.sleep(interval), as_json)
+        elif as_json:
+            output.print_json(usage_json(_look(runner.fleet)))
+        else:
+            output.out.print(usage_table(_look(runner.fleet)))
+
+
+def _look(fleet: "Fleet") -> list["NodeUsage"]:
+    from gpuwright.plan.nodes import selected_names
+    from gpuwright.sharing.usage import cluster_usage
+
+    nodes, pods = fleet.required_cluster().nodes_and_pods()
+    usages = cluster_usage(nodes, pods)
+    if fleet.inventory.limited:
+        wanted = selected_names(fleet.inventory, fleet.machines(), nodes)
+        return [usage for usage in usages if usage.name in wanted]
+    return usages
+
+
+def follow(look: Callable[[], list["NodeUsage"]], pause: Callable[[], None], as_json: bool) -> None:
+    """Print each new state: over the last on a terminal, and in JSON as one line. An outage is waited out."""
+    from gpuwright.cli import output
+    from gpuwright.cli.usage_table import usage_table
+    from gpuwright.sharing.usage import usage_json
+
+    shown: object = None
+    state: list[NodeUsage] | str = look()
+    while True:
+        if state == shown:
+            pass
+        elif isinstance(state, str):
+            output.say(output.err, f"No answer, so what is shown may be out of date: {state}")
+        elif as_json:
+            print(json.dumps(usage_json(state)), flush=True)
+        else:
+            if output.out.is_terminal:
+                output.out.clear()
+            output.say(output.out, time.strftime("Since %H:%M:%S"), "dim")
+            output.out.print(usage_table(state))
+        shown = state
+        pause()
+        try:
+            state = look()
+        except GpuwrightError as error:
+            state = str(error)

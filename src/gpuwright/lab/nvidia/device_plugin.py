@@ -1,0 +1,75 @@
+"""A stand-in for NVIDIA's device plugin. It ships in an image of its own, beside sharing/wire.py.
+
+It reads the same configuration file, strictly, and offers the same resource under the same device IDs.
+"""
+
+import asyncio
+import json
+import os
+import subprocess
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from gpuwright.sharing import wire
+
+_FOLDER = Path("/var/lib/kubelet/device-plugins")
+_SOCKET, _RESOURCE = "nvidia-gpu.sock", "nvidia.com/gpu"
+_CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+
+
+class Plugin:
+    def __init__(self, config: dict[str, Any], uuids: list[str]) -> None:
+        if config["version"] != "v1":
+            raise SystemExit(f"unknown version: {config['version']}")
+        slicing = config.get("sharing", {}).get("timeSlicing", {})
+        self._uuids, self.ids = uuids, uuids
+        for resource in slicing.get("resources", ()):
+            if resource["name"] != _RESOURCE or resource["replicas"] < 2:
+                raise SystemExit(f"cannot replicate {resource}")
+            self.ids = [f"{uuid}::{replica}" for uuid in uuids for replica in range(resource["replicas"])]
+        self._one_only = slicing.get("failRequestsGreaterThanOne", False)
+        self._with_nodes = config.get("flags", {}).get("plugin", {}).get("passDeviceSpecs", False)
+
+    async def options(self, *_: object) -> dict[str, Any]:
+        return {}
+
+    async def devices(self, *_: object) -> AsyncIterator[dict[str, Any]]:
+        yield {"devices": [{"id": one, "health": "Healthy"} for one in self.ids]}
+        await asyncio.Future()
+
+    async def allocate(self, request: Any, context: Any) -> dict[str, Any]:
+        answers = []
+        for container in request.containers:
+            if self._one_only and len(container.ids) > 1:
+                await context.abort(grpc.StatusCode.UNKNOWN, "a container can have only one time slice")
+            uuids = sorted({one.partition("::")[0] for one in container.ids})
+            paths = [*_CONTROL_NODES, *(f"/dev/nvidia{self._uuids.index(uuid)}" for uuid in uuids)]
+            nodes = [{"container_path": path, "host_path": path, "permissions": "rw"} for path in paths]
+            variable = {"key": "NVIDIA_VISIBLE_DEVICES", "value": ",".join(uuids)}
+            answers.append({"envs": [variable], "devices": nodes if self._with_nodes else []})
+        return {"containers": answers}
+
+
+async def serve(plugin: Plugin) -> None:
+    methods = {
+        "GetDevicePluginOptions": plugin.options,
+        "ListAndWatch": plugin.devices,
+        "Allocate": plugin.allocate,
+    }
+    while True:
+        server = grpc.aio.server(handlers=[wire.handler(methods)])  # type: ignore[arg-type]
+        server.add_insecure_port(f"unix:{_FOLDER / _SOCKET}")
+        await server.start()
+        request = {"version": wire.VERSION, "endpoint": _SOCKET, "resource_name": _RESOURCE}
+        await wire.call(_FOLDER / "kubelet.sock", "Register", request, 10)
+        while (_FOLDER / _SOCKET).exists():  # A kubelet that starts deletes it.
+            await asyncio.sleep(1)
+        await server.stop(None)
+
+
+if __name__ == "__main__":
+    listed = subprocess.check_output(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], text=True)
+    asyncio.run(serve(Plugin(json.loads(Path(os.environ["CONFIG_FILE"]).read_text()), listed.split())))

@@ -1,0 +1,217 @@
+"""Bookings stay right while pods come and go and every component is restarted."""
+
+import json
+import random
+import time
+from collections import Counter
+
+import pytest
+
+from gpuwright import names
+from gpuwright.sharing.cards import published_cards
+from gpuwright.sharing.requests import granted_card, has_ended
+from tests.lab import churn
+from tests.lab.site import eventually
+
+CARDS = "/var/lib/nvidia-simulated/cards"
+EXTENDER, PLUGIN = "gpuwright-extender", "gpuwright-device-plugin"
+NODES = ("gpu1", "gpu2")
+# More than the cards hold, so that they stay full and some pods always wait.
+AT_ONCE = 14
+PLUGIN_DOWN = ("no healthy devices", "unregistered device", "code = Unavailable", "unknown Device Plugin")
+ROOM_TAKEN = ("devices unavailable", "not held or booked", "didn't have enough resource")
+EXCUSES = (*PLUGIN_DOWN, *ROOM_TAKEN)
+
+
+def cards(site, node):
+    return published_cards(site.get("node", node))
+
+
+def our_pods(site, name):
+    return site.get("pods", "-n", "kube-system", f"--selector=app.kubernetes.io/name={name}")
+
+
+def signal(site, host, name, pattern):
+    """The host has a PID namespace of its own, so the pattern reaches nothing outside it."""
+    site.sh(host, f"pkill -{name} -f '^{pattern}'")
+
+
+def await_api(site):
+    def answers():
+        return site.lab.kubectl("get", "--raw=/readyz", "--request-timeout=5s", check=False).returncode == 0
+
+    eventually(answers, "the API server", 300)
+
+
+def restart_extender(site):
+    signal(site, "cp1", "KILL", "python3 -m gpuwright.sharing.extender")
+
+
+def restart_plugin(site):
+    signal(site, "gpu1", "KILL", "python3 -m gpuwright.sharing.plugin")
+
+
+def restart_kubelet(site):
+    site.sh("gpu1", "systemctl restart kubelet")
+
+
+def restart_api_server(site):
+    signal(site, "cp1", "KILL", "kube-apiserver")
+    await_api(site)
+
+
+def expire_the_watch(site):
+    """A new API server cannot replay what the extender missed while it was frozen."""
+    signal(site, "cp1", "STOP", "python3 -m gpuwright.sharing.extender")
+    try:
+        restart_api_server(site)
+    finally:
+        signal(site, "cp1", "CONT", "python3 -m gpuwright.sharing.extender")
+    logs = ("logs", "-n", "kube-system", f"daemonset/{EXTENDER}")
+    eventually(lambda: "too old" in site.lab.kubectl(*logs, check=False).stdout, "the watch to expire")
+
+
+def rotate_the_token(site):
+    """The old token dies with its account, and a kubelet that starts fetches a new one."""
+    account = site.get("serviceaccount", "-n", "kube-system", EXTENDER)
+    [pod] = our_pods(site, EXTENDER)
+    digest = f"sha256sum /var/lib/kubelet/pods/{pod['metadata']['uid']}/volumes/*projected/*/token"
+    before = site.sh("cp1", digest)
+    site.lab.kubectl("delete", "serviceaccount", "-n", "kube-system", EXTENDER)
+    site.create(
+        {**account, "metadata": {k: v for k, v in account["metadata"].items() if k != "resourceVersion"}}
+    )
+    site.sh("cp1", "systemctl restart kubelet")
+    eventually(lambda: site.sh("cp1", digest) != before, "a new token")
+
+
+QUICK = (restart_extender, restart_plugin, restart_kubelet)
+EVERY = (*QUICK, restart_api_server, expire_the_watch, rotate_the_token)
+
+
+@pytest.fixture
+def mixed(provisioned):
+    """A site where gpu1 has one card of 14 GiB and one of 22."""
+    site = provisioned
+
+    def resize(old, new):
+        site.sh("gpu1", f"sed -i '2s/\\t{old}\\t/\\t{new}\\t/' {CARDS}")
+        offered = str(14 + new // 1024)
+        eventually(
+            lambda: (
+                cards(site, "gpu1")[1].units == new // 1024
+                and site.get("node", "gpu1")["status"]["allocatable"][names.GPU_MEM] == offered
+            ),
+            "the card's size",
+        )
+
+    for node in NODES:
+        site.sh(node, f"rm -rf {churn.FOLDER}")
+    resize(15109, 23028)
+    yield site
+    await_api(site)
+    site.lab.kubectl("delete", "pods", "--selector=test")
+    resize(23028, 15109)
+
+
+def run_through(site, orders, faults):
+    """Feed the pods in, with the faults spread among them.
+
+    Returns each pod as it was last seen, and the refusals. A refused pod comes again, as a Job's would.
+    """
+    queue, by_name, last, refusals = list(orders), {order.name: order for order in orders}, {}, []
+    due = [(len(orders) * (n + 1) // (len(faults) + 2), fault) for n, fault in enumerate(faults)]
+    progress, finished = time.monotonic(), set()
+    while (pods := {pod["metadata"]["name"]: pod for pod in site.get("pods", "--selector=test")}) or queue:
+        last |= pods
+        done = [
+            name
+            for name, pod in pods.items()
+            if "deletionTimestamp" not in pod["metadata"]
+            # A terminating pod is deleted only once its record has come, so a missing record stalls the test.
+            and (has_ended(pod) or (by_name[name].shape == "terminating" and is_recorded(pod)))
+        ]
+        for name in done:
+            if pods[name]["status"].get("reason"):
+                refusals.append((by_name[name].shape, pods[name]["status"]["message"]))
+                queue.append(by_name[name])
+            else:
+                finished.add(name)
+                progress = time.monotonic()
+        if done:
+            site.lab.kubectl("delete", "pods", "--wait=false", *done)
+        assert time.monotonic() - progress < 240, json.dumps({n: pod["status"] for n, pod in pods.items()})
+        batch = [order for order in queue if order.name not in pods][
+            : max(AT_ONCE - len(pods) + len(done), 0)
+        ]
+        if batch:
+            queue = [order for order in queue if order not in batch]
+            site.create(*(order.pod for order in batch))
+        if due and len(finished) >= due[0][0]:
+            due.pop(0)[1](site)
+            progress = time.monotonic()
+        time.sleep(1)
+    assert not due
+    return last, refusals
+
+
+def is_recorded(pod):
+    return pod["status"]["phase"] == "Running" and granted_card(pod)
+
+
+@pytest.mark.parametrize(
+    ("count", "faults"), [(24, QUICK), pytest.param(200, EVERY, marks=pytest.mark.full)], ids=["24", "200"]
+)
+def test_churn_through_restarts_overbooks_no_card_and_records_the_right_one(mixed, count, faults):
+    site = mixed
+    orders = churn.orders(site, random.Random(20261225), count)
+    sizes = {card.uuid: card.units for node in NODES for card in cards(site, node)}
+    last, refusals = run_through(site, orders, faults)
+    stays = churn.stays("".join(site.sh(node, f"cat {churn.FOLDER}/*") for node in NODES))
+
+    assert stays.keys() == {order.name for order in orders}
+    for name, stay in stays.items():
+        assert stay.cards in [{card} for card in sizes], f"{name} saw {stay.cards}"
+        annotations = last[name]["metadata"].get("annotations", {})
+        records = {annotations.get(names.CARD_UUID), granted_card(last[name])} - {None, ""}
+        assert records <= stay.cards, f"{name} is recorded on {records}, and saw {stay.cards}"
+    peaks = churn.peaks(stays, {order.name: order.units for order in orders})
+    assert all(peaks[card] <= sizes[card] for card in sizes), (peaks, sizes)
+    # Cards that were never near full could not have shown a fault.
+    assert all(peaks[card] > sizes[card] // 2 for card in sizes), (peaks, sizes)
+
+    # A scheduled pod is refused only while the plugin is down, or when a bypassing pod took its room first.
+    causes = Counter(
+        next((cause for cause in EXCUSES if cause in message), message)
+        for shape, message in refusals
+        if shape != "bypass"
+    )
+    print(f"{peaks=} {causes=} {len(refusals)=}")
+    assert causes.keys() <= set(EXCUSES)
+    assert site.json("inspect")["booked"] == 0
+
+
+def test_the_judge_finds_an_overbooked_card():
+    notes = "a.main X 1\na.main X 5\nb.init X 4\nb.main X 9\nc.main X 5.5\nd.main Y 4\n"
+    assert churn.peaks(churn.stays(notes), {"a": 8, "b": 7, "c": 2, "d": 3}) == {"X": 15, "Y": 3}
+
+
+def test_a_lost_card_turns_unhealthy_and_takes_no_new_pod(provisioned):
+    site = provisioned
+
+    def health():
+        return [card.healthy for card in cards(site, "gpu1")]
+
+    site.lab.set_driver_fault("gpu1", "lost-card")
+    try:
+        eventually(lambda: health() == [True, False], "the card to be lost")
+        site.start(site.pod("survivor", share=8, node="gpu1"))
+        assert site.cards_in("survivor") == [cards(site, "gpu1")[0].uuid]
+        site.create(site.pod("waiter", share=8, node="gpu1"))
+        eventually(lambda: site.get("pod", "waiter")["status"].get("conditions"), "the scheduler's verdict")
+        assert "nodeName" not in site.get("pod", "waiter")["spec"]
+        assert "(unhealthy)" in site.gpuwright("inspect").stdout
+    finally:
+        site.lab.set_driver_fault("gpu1", None)
+    site.lab.kubectl("wait", "--for=condition=Ready", "--timeout=180s", "pod/waiter")
+    assert site.cards_in("waiter") == [cards(site, "gpu1")[1].uuid]
