@@ -9,6 +9,7 @@ from typing import Any
 
 from gpuwright import names
 from gpuwright.errors import GpuwrightError
+from gpuwright.sharing.cards import SharedCard
 from gpuwright.sharing.kube import ApiError, Kube, pod_path
 from gpuwright.sharing.ledger import Ledger
 from gpuwright.sharing.policy import Policy, Refusal
@@ -38,7 +39,7 @@ class Binder:
             return
         if (share.namespace, share.name) != (namespace, name):
             raise GpuwrightError(f"{namespace}/{name} is not the pod with UID {uid}")
-        unseen = [] if self._caught_up() else await self._shares_on(node)
+        unseen = [] if self._caught_up() else await self._shares_on(node, share)
 
         # Nothing is awaited from here to the reservation, so no other bind can take the same room.
         share = self._ledger.share(uid) or share
@@ -49,8 +50,7 @@ class Binder:
         card = self._policy.place(self._ledger.account_for(uid, node, unseen), share.size)
         if isinstance(card, Refusal):
             raise GpuwrightError(f"{node}: {card.reason}")
-        booking = replace(share, node=node, card=card.uuid, index="", granted=False)
-        self._ledger.reserve(booking)
+        booking = self._reserve(share, node, card)
         self._sent.append((time.monotonic(), booking))
 
         annotations = {
@@ -61,7 +61,7 @@ class Binder:
         try:
             await self._send(namespace, name, uid, node, annotations)
         except ApiError as error:
-            if error.status in _REJECTED:
+            if error.status in _REJECTED or (error.status == 409 and await self._is_gone(booking)):
                 self._ledger.release(booking)
             raise
         log.info("bound %s/%s to %s, %d of card %d", namespace, name, node, share.units, card.index)
@@ -95,18 +95,37 @@ class Binder:
                 return True
         return False
 
-    async def _shares_on(self, node: str) -> list[Share]:
+    def _reserve(self, share: Share, node: str, card: SharedCard) -> Share:
+        booking = replace(share, node=node, card=card.uuid, index="", granted=False)
+        self._ledger.reserve(booking)
+        return booking
+
+    async def _shares_on(self, node: str, waiting: Share) -> list[Share]:
+        """The stored shares. Meanwhile ``waiting`` holds its room, so the next pod is not offered it."""
+        card = self._policy.place(self._ledger.account_for(waiting.uid, node), waiting.size)
+        held = None if waiting.node or isinstance(card, Refusal) else self._reserve(waiting, node, card)
         try:
             async with asyncio.timeout(10):
                 return list(filter(None, map(share_of, await self._kube.pods_on(node))))
         except TimeoutError:
             raise GpuwrightError(f"the API server did not list the pods of {node} in time") from None
+        finally:
+            if held:
+                self._ledger.release(held)
 
     async def _fetch(self, namespace: str, name: str, uid: str) -> Share | None:
         pod = await self._kube.get(pod_path(namespace, name))
         if pod["metadata"]["uid"] != uid:
             raise GpuwrightError(f"{namespace}/{name} is not the pod with UID {uid}")
         return share_of(pod)
+
+    async def _is_gone(self, booking: Share) -> bool:
+        """Whether the pod is known to be deleted, perhaps with a namesake in its place."""
+        try:
+            pod = await self._kube.get(pod_path(booking.namespace, booking.name))
+        except ApiError as error:
+            return error.status == 404
+        return bool(pod["metadata"]["uid"] != booking.uid)
 
     async def _may_have_landed(self, booking: Share) -> bool:
         try:

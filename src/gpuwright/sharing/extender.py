@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any, get_args
 
@@ -10,22 +9,17 @@ from aiohttp import web
 
 from gpuwright import names
 from gpuwright.errors import GpuwrightError, InputError
-from gpuwright.sharing import policy, preemption, service
+from gpuwright.sharing import arguments, policy, preemption, service
 from gpuwright.sharing.binder import Binder
 from gpuwright.sharing.kube import NODES, PODS, Kube
 from gpuwright.sharing.ledger import Ledger
 from gpuwright.sharing.mirror import Mirror
-from gpuwright.sharing.requests import priority_of, size_of
-from gpuwright.sharing.sizes import Size
 from gpuwright.sharing.usage import NodeUsage, node_usage
 
 log = logging.getLogger(__name__)
 
 # The largest object that the API server accepts, and the names of 5,000 nodes.
 MAX_REQUEST_BYTES = 5 * 2**20
-_BIND_KEYS = ("PodNamespace", "PodName", "PodUID", "Node")
-_MALFORMED = (KeyError, TypeError, AttributeError, ValueError, OverflowError)
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 
 
 class Extender:
@@ -73,7 +67,7 @@ class Extender:
 
     async def _filter(self, request: web.Request) -> web.Response:
         try:
-            uid, size, nodes = _filter_arguments(await _body(request))
+            uid, size, nodes = arguments.of_filter(await _body(request))
         except InputError as error:
             return _failure(str(error), status=400)
         if problem := self._problem():
@@ -92,7 +86,7 @@ class Extender:
 
     async def _prioritize(self, request: web.Request) -> web.Response:
         try:
-            uid, size, nodes = _filter_arguments(await _body(request))
+            uid, size, nodes = arguments.of_filter(await _body(request))
         except InputError as error:
             return _failure(str(error), status=400)
         # This answer has no field for an error. With no scores, the scheduler's own decide.
@@ -105,7 +99,7 @@ class Extender:
 
     async def _preempt(self, request: web.Request) -> web.Response:
         try:
-            (uid, size, priority), proposals = _preempt_arguments(await _body(request))
+            (uid, size, priority), proposals = arguments.of_preempt(await _body(request))
         except InputError as error:
             return _failure(str(error), status=400)
         # This answer has no field for an error either, and only a failed call makes the scheduler retry soon.
@@ -117,11 +111,11 @@ class Extender:
             for node, (proposed, violations) in proposals.items()
             if (chosen := preemption.victims(self._ledger, node, proposed, uid, size, priority))
         }
-        return web.json_response({"NodeNameToMetaVictims": candidates})
+        return web.json_response({arguments.VICTIMS: candidates})
 
     async def _bind(self, request: web.Request) -> web.Response:
         try:
-            namespace, name, uid, node = _bind_arguments(await _body(request))
+            namespace, name, uid, node = arguments.of_bind(await _body(request))
         except InputError as error:
             return _failure(str(error), status=400)
         if problem := self._problem():
@@ -158,44 +152,6 @@ async def _body(request: web.Request) -> dict[str, Any]:
     if not isinstance(body, dict):
         raise InputError("the request is not a JSON object")
     return body
-
-
-def _filter_arguments(body: dict[str, Any]) -> tuple[str, Size, list[str]]:
-    nodes = body.get("NodeNames")
-    if not isinstance(nodes, list) or not all(isinstance(node, str) for node in nodes):
-        raise InputError("NodeNames is not a list of names: set nodeCacheCapable for this extender")
-    uid, size, _ = _pod_argument(body)
-    return uid, size, nodes
-
-
-def _preempt_arguments(
-    body: dict[str, Any],
-) -> tuple[tuple[str, Size, int], dict[str, tuple[list[str], int]]]:
-    try:
-        proposals = {
-            node: ([str(pod["UID"]) for pod in victims["Pods"]], int(victims.get("NumPDBViolations", 0)))
-            for node, victims in body["NodeNameToMetaVictims"].items()
-        }
-    except _MALFORMED:
-        raise InputError(
-            "NodeNameToMetaVictims is not valid: set nodeCacheCapable for this extender"
-        ) from None
-    return _pod_argument(body), proposals
-
-
-def _pod_argument(body: dict[str, Any]) -> tuple[str, Size, int]:
-    try:
-        pod = body["Pod"]
-        return str(pod["metadata"].get("uid", "")), size_of(pod), priority_of(pod)
-    except _MALFORMED as error:
-        raise InputError(f"Pod is not a valid pod: {error}") from None
-
-
-def _bind_arguments(body: dict[str, Any]) -> list[str]:
-    for key in _BIND_KEYS:
-        if not isinstance(body.get(key), str) or not _NAME.fullmatch(body[key]):
-            raise InputError(f"{key} is missing or is not a valid name")
-    return [body[key] for key in _BIND_KEYS]
 
 
 def _as_gpushare(node: NodeUsage) -> dict[str, Any]:

@@ -104,14 +104,17 @@ class Ledger:
         share = share_of(pod)
         if share is None:
             uid = pod["metadata"].get("uid", "")
-            self.forget_pod(uid)
-            if not has_ended(pod) and (node := pod["spec"].get("nodeName")):
-                self._ordinary[node][uid] = _Ordinary(*host_request(pod), priority_of(pod))
-                self._ordinary_nodes[uid] = node
+            if has_ended(pod) or not (node := pod["spec"].get("nodeName")):
+                self.forget_pod(uid)
+            elif self._ordinary[node].get(uid) != (seen := _Ordinary(*host_request(pod), priority_of(pod))):
+                self.forget_pod(uid)
+                self._ordinary[node][uid], self._ordinary_nodes[uid] = seen, node
                 self._accounts.pop(node, None)
-        elif self._shares.get(share.uid) != share:
-            if share.node:
+        elif (known := self._shares.get(share.uid)) != share:
+            # A restore of etcd can unbind a pod.
+            if share.node or (known and known.node):
                 self.forget_pod(share.uid)
+            if share.node:
                 self._bound[share.node][share.uid] = share
                 self._accounts.pop(share.node, None)
             self._shares[share.uid] = share
@@ -169,7 +172,8 @@ class Ledger:
 
     def account_for(self, uid: str, node: str, also: Sequence[Share] = ()) -> NodeAccount:
         """The node as it stands for one pod: without that pod's own reservations, and with ``also``."""
-        if not also and uid not in self._reservations:
+        own = self._reservations.get(uid)
+        if not also and not (own and any(booking.node == node for booking in own)):
             return self.account(node)
         # The two sources may disagree on a pod's card. It then counts on both, but never twice on one.
         claims = {(s.uid, s.card): s for s in (*also, *self._claims(node)) if s.uid != uid}

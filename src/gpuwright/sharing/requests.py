@@ -17,7 +17,8 @@ ASSUME_TIME = "ALIYUN_COM_GPU_MEM_ASSUME_TIME"
 # A pod condition whose message is the card's UUID. Owners can edit a pod's annotations, but not its status.
 GRANTED_CONDITION = "gpuwright.io/CardGranted"
 
-_QUANTITY = re.compile(r"(\+?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)([KMGTPE]i|[numkMGTPE]?)")
+# Digits are never given back, or a long run of them would take quadratic time to refuse.
+_QUANTITY = re.compile(r"(\+?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?)([KMGTPE]i|[numkMGTPE]?)")
 _SCALE: dict[str, float] = {
     **{suffix: 1000.0**power for power, suffix in enumerate([*"num", "", *"kMGTPE"], -3)},
     **{f"{suffix}i": 1024.0**power for power, suffix in enumerate("KMGTPE", 1)},

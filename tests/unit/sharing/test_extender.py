@@ -1,11 +1,14 @@
 import asyncio
 import io
+import json
 
 import pytest
 
 from gpuwright import names
 from gpuwright.sharing import binder
+from gpuwright.sharing.arguments import MAX_NODES, MAX_VICTIMS, VICTIMS
 from gpuwright.sharing.extender import MAX_REQUEST_BYTES
+from gpuwright.sharing.kube import ApiError, Kube
 from tests.unit.sharing.builders import eventually, node, pod
 from tests.unit.sharing.fake_scheduler import extender
 
@@ -220,27 +223,84 @@ def test_a_namesake_of_the_pod_is_not_bound(run, api):
     run(scenario, node("n", 8), successor)
 
 
-def test_bad_requests_get_an_error_and_leave_the_extender_working(run):
-    cases = [
-        ("filter", b"{", 400),
-        ("filter", b"\xff", 400),
-        ("filter", b"[" * 100_000, 400),
-        ("filter", b"[]", 400),
-        ("filter", b'{"Pod": {}, "NodeNames": null}', 400),
-        ("filter", b'{"Pod": {"metadata": {}, "spec": {"containers": [7]}}, "NodeNames": []}', 400),
-        ("filter", b" " * (MAX_REQUEST_BYTES + 1), 413),
-        ("prioritize", b'{"Pod": 7, "NodeNames": []}', 400),
-        ("bind", b"{}", 400),
-        ("bind", b'{"PodNamespace": "a", "PodName": "../b", "PodUID": "c", "Node": "n"}', 400),
-    ]
+@pytest.mark.parametrize("fate", ["deleted", "replaced"])
+def test_a_pod_that_went_unseen_leaves_no_reservation(run, api, fate):
+    async def scenario(scheduler):
+        api.lagging = True
+        api.delete("pods", "p")
+        if fate == "replaced":
+            api.put(pod("p", 8) | {"metadata": pod("p")["metadata"] | {"uid": "another"}})
+        assert await scheduler.bind("p", "n")
+        assert await scheduler.fits(pod("other", 8), "n")
+
+    run(scenario, node("n", 8), pod("p", 8))
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_bind_holds_its_room_while_it_lists_the_nodes_pods(run, monkeypatch, listed):
+    asked, answer = asyncio.Event(), asyncio.Event()
+
+    async def pods_on(*_):
+        asked.set()
+        await answer.wait()
+        if not listed:
+            raise ApiError("the API server is restarting")
+        return []
+
+    monkeypatch.setattr(Kube, "pods_on", pods_on)
 
     async def scenario(scheduler):
-        for verb, body, status in cases:
-            async with scheduler.http.post(
-                f"{names.EXTENDER_PATH}/{verb}", data=io.BytesIO(body)
-            ) as response:
-                assert response.status == status, body[:60]
+        bind = asyncio.create_task(scheduler.bind("p", "n"))
+        await asked.wait()
+        offered = await scheduler.fits(pod("other", 8), "n")
+        answer.set()
+        assert (await bind == "") == listed
+        assert not offered
+        assert await scheduler.fits(pod("other", 8), "n") != listed
+
+    run(scenario, node("n", 8), pod("p", 8))
+
+
+def bad_requests():
+    """Each with its verb, status, and a part of the answer."""
+    for verb in ("filter", "prioritize", "preempt", "bind"):
+        for body in (b"", b"{", b"\xff", b"[" * 100_000, b"[]", b"9" * 5000):
+            yield verb, body, 400, "JSON"
+        yield verb, {}, 400, "is not"
+        yield verb, b" " * (MAX_REQUEST_BYTES + 1), 413, "size"
+    good = {"Pod": pod("p", 1), "NodeNames": ["n"], VICTIMS: {}}
+    specs = [{"containers": [7]}, {"priority": float("inf")}, pod("p", "1" * 300_000 + "?")["spec"]]
+    for verb in ("filter", "prioritize", "preempt"):
+        for item in (None, 7, {}, *({"metadata": {}, "spec": spec} for spec in specs)):
+            yield verb, good | {"Pod": item}, 400, "not a valid pod"
+    for verb in ("filter", "prioritize"):
+        for nodes in (None, "n", [7], [["n"]]):
+            yield verb, good | {"NodeNames": nodes}, 400, "not a list of names"
+        yield verb, good | {"NodeNames": ["n"] * (MAX_NODES + 1)}, 400, "the limit is 20,000"
+    for victims in (None, [], {"n": 7}, {"n": {"Pods": [7]}}):
+        yield "preempt", good | {VICTIMS: victims}, 400, "is not valid"
+    yield "preempt", good | {VICTIMS: dict.fromkeys(range(MAX_NODES + 1))}, 400, "the limit is 20,000"
+    yield "preempt", good | {VICTIMS: {"n": {"Pods": [{}] * (MAX_VICTIMS + 1)}}}, 400, "the limit is 1,000"
+    for name in ("../b", "b" * 254, 7):
+        yield "bind", {"PodNamespace": "a", "PodName": name, "PodUID": "c", "Node": "n"}, 400, "PodName"
+
+
+def test_bad_requests_get_an_error_and_leave_the_extender_working(run):
+    async def unsized():
+        for _ in range(6):
+            yield b" " * 2**20
+
+    async def scenario(scheduler):
+        for verb, body, status, cause in bad_requests():
+            data = io.BytesIO(body if isinstance(body, bytes) else json.dumps(body).encode())
+            async with scheduler.http.post(f"{names.EXTENDER_PATH}/{verb}", data=data) as response:
+                assert response.status == status, (verb, cause)
+                assert cause in await response.text()
+        async with scheduler.http.post(f"{names.EXTENDER_PATH}/filter", data=unsized()) as response:
+            assert response.status == 413
         assert await scheduler.status(f"{names.EXTENDER_PATH}/inspect/absent") == 404
-        assert await scheduler.fits(pod("p", 1), "n")
+        assert (await scheduler.filter(pod("p", 1), "n", "n"))["NodeNames"] == ["n"]
+        assert await scheduler.scores(pod("p", 1), "n", 'o"d\\d\ud800') == {"n": 10, 'o"d\\d\ud800': 0}
+        assert await scheduler.scores(pod("p", 1)) == {}
 
     run(scenario, node("n", 8))

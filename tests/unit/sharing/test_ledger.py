@@ -10,7 +10,7 @@ from gpuwright.sharing.cards import CARDS_ANNOTATION, SharedCard, published_card
 from gpuwright.sharing.ledger import Ledger
 from gpuwright.sharing.records import pod_patch
 from gpuwright.sharing.requests import GRANTED_CONDITION, effective_units, share_of
-from tests.unit.sharing.builders import node, pod
+from tests.unit.sharing.builders import node, offering, pod, requesting
 
 
 def rooms(*pods):
@@ -46,6 +46,15 @@ def test_a_pod_books_its_effective_request(sizes, init, units):
 def test_a_pod_with_no_known_card_counts_on_every_card_that_could_hold_it(annotations):
     assert rooms(pod("p", 3, on="n", annotations=annotations)) == [13, 5]
     assert rooms(pod("p", 10, on="n", annotations=annotations)) == [6, 8]
+
+
+@pytest.mark.parametrize("units", [3, None])
+def test_a_pod_that_a_restore_of_etcd_unbinds_frees_its_node(units):
+    ledger = Ledger.of([offering(node("n", 16), cpu="8")], [])
+    empty = ledger.account("n")
+    for place in ({"on": "n", "card": "GPU-n-0"}, {}):
+        ledger.see_pod(requesting(pod("p", units, **place), cpu="1"))
+        assert (ledger.account("n") == empty) == (not place)
 
 
 def test_annotations_neither_shrink_nor_move_a_granted_share():
