@@ -1,0 +1,133 @@
+"""Measure how fast a real scheduler binds sharing pods, against ordinary ones. See docs/performance.md."""
+
+import argparse
+import asyncio
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import control_plane
+import fixtures
+from fixtures import Object
+
+from gpuwright import names
+from gpuwright.errors import GpuwrightError
+from gpuwright.sharing.cards import published_cards
+from gpuwright.sharing.kube import NODES, PODS, Kube
+from gpuwright.sharing.sizes import Size
+
+_LIFTED = ["--kube-api-qps=10000", "--kube-api-burst=10000"]
+_PODS_PATH = f"/api/v1/namespaces/{fixtures.NAMESPACE}/pods"
+_WRITERS = 16
+_STALL_SECONDS = 60
+
+
+async def create(kube: Kube, path: str, objects: Iterable[Object]) -> None:
+    waiting = iter(objects)
+
+    async def writer() -> None:
+        for item in waiting:
+            await kube.create(path, item)
+
+    await asyncio.gather(*(writer() for _ in range(_WRITERS)))
+
+
+async def listed(kube: Kube, path: str) -> tuple[list[Object], str]:
+    """The objects, and the version from which to watch them."""
+    pages = [page async for page in kube.pages(path)]
+    return [item for page in pages for item in page["items"]], pages[-1]["metadata"]["resourceVersion"]
+
+
+async def binding_rate(kube: Kube, version: str, count: int) -> float:
+    """Pods a second, from the first that a watch shows bound to the last."""
+    seen: dict[str, float] = {}
+    try:
+        async with asyncio.timeout(_STALL_SECONDS) as stall:
+            while True:
+                async with kube.watch(PODS, "spec.nodeName!=", version) as events:
+                    async for event in events:
+                        if event["type"] == "ERROR":
+                            sys.exit(f"The watch failed: {event['object'].get('message')}")
+                        version = event["object"]["metadata"]["resourceVersion"]
+                        if event["type"] == "ADDED":
+                            seen[event["object"]["metadata"]["name"]] = time.perf_counter()
+                            stall.reschedule(asyncio.get_running_loop().time() + _STALL_SECONDS)
+                        if len(seen) == count:
+                            return (count - 1) / (max(seen.values()) - min(seen.values()))
+    except TimeoutError:
+        sys.exit(f"{len(seen)} of {count} pods were bound, and then none for {_STALL_SECONDS} s.")
+
+
+def violations(nodes: Sequence[Object], pods: Sequence[Object]) -> list[str]:
+    """Each overbooked card, and each sharing pod without a card of its own node. Uses no ledger."""
+    sizes = {(n["metadata"]["name"], card.uuid): card.units for n in nodes for card in published_cards(n)}
+    booked: Counter[tuple[str, str]] = Counter()
+    for pod in pods:
+        card = pod["metadata"].get("annotations", {}).get(names.CARD_UUID, "no card")
+        units = int(pod["spec"]["containers"][0]["resources"]["limits"].get(names.GPU_MEM, 0))
+        booked[pod["spec"]["nodeName"], card] += units
+    return [
+        f"{units} booked on {card} of {node}, which has {sizes.get((node, card), 0)}"
+        for (node, card), units in booked.items()
+        if units > sizes.get((node, card), 0)
+    ]
+
+
+async def measure(flags: argparse.Namespace, programs: control_plane.Programs, sharing: bool) -> float:
+    """The rate on a fresh control plane, where all the pods wait before the scheduler starts."""
+    rng, kind = random.Random(flags.seed), "sharing" if sharing else "ordinary"
+    nodes = [fixtures.node(rng, n, "NVIDIA A10", 22, rng.choice([2, 4])) for n in range(flags.nodes)]
+    sizes = [Size(rng.randint(1, 8), rng.randint(2, 8) * 250, rng.randint(1, 8) * 1024) for _ in range(40)]
+    sizes = [size if sharing else size._replace(units=0) for size in sizes]
+    pods = [fixtures.pod(f"trainer-{n}", rng.choice(sizes)) for n in range(flags.pods)]
+    with tempfile.TemporaryDirectory(prefix="gpuwright-binding-") as name:
+        folder = Path(name)
+        with control_plane.api_server(programs, folder) as url:
+            async with Kube(url, folder) as kube:
+                await create(kube, NODES, nodes)
+                await create(kube, _PODS_PATH, pods)
+                _, version = await listed(kube, PODS)
+                rate = asyncio.create_task(binding_rate(kube, version, flags.pods))
+                with ExitStack() as stack:
+                    both = control_plane.schedulers(
+                        programs, folder, url, _LIFTED if flags.lift_limits else []
+                    )
+                    pid = await asyncio.to_thread(stack.enter_context, both)
+                    idle = fixtures.cpu_seconds(pid)
+                    await rate
+                    cpu = (fixtures.cpu_seconds(pid) - idle) / flags.pods
+                stored, _ = await listed(kube, PODS)
+        refused = (folder / "extender.log").read_text().count("did not bind")
+    if found := violations(nodes, stored):
+        sys.exit("\n".join(found))
+    cost = f"the extender took {cpu * 1000:.1f} ms of CPU time for each, and refused {refused} binds"
+    print(f"{kind}: {rate.result():.1f} pods a second; {cost}", flush=True)
+    return rate.result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=200, metavar="N")
+    parser.add_argument("--pods", type=int, default=2000, metavar="N", help="of each kind")
+    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--lift-limits", action="store_true", help="of the scheduler's calls to the API")
+    parser.add_argument("--etcd", type=Path, metavar="PROGRAM", help="default: conda-forge's")
+    flags = parser.parse_args()
+    if not 2 <= flags.pods <= 10 * flags.nodes:
+        parser.error("it takes at least two pods, and a node for every ten")
+    try:
+        programs = control_plane.programs(flags.etcd)
+        ordinary, sharing = (asyncio.run(measure(flags, programs, kind)) for kind in (False, True))
+    except (GpuwrightError, OSError) as error:
+        sys.exit(str(error))
+    limits = "lifted" if flags.lift_limits else "default"
+    print(f"ratio: {sharing / ordinary:.2f} with the scheduler's {limits} rate limits; no card is overbooked")
+
+
+if __name__ == "__main__":
+    main()
