@@ -12,6 +12,8 @@
     - role: common  # Named here, or it would take the first step's tag and be skipped with it.
     - role: driver
       tags: [driver]
+    - role: cluster
+      tags: [cluster]
     - role: toolkit
       tags: [toolkit]
     - role: runtime

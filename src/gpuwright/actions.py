@@ -1,12 +1,13 @@
 """Carrying out one action of a plan, on a host or in the cluster."""
 
 import base64
+import dataclasses
 import json
 import re
 import secrets
 from pathlib import Path
 
-from gpuwright import driver_actions, images, names, openpgp, rollout
+from gpuwright import driver_actions, images, joining, names, openpgp, rollout
 from gpuwright.cluster import Cluster, poll
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
@@ -54,6 +55,12 @@ def on_host(fleet: Fleet, name: str, change: Change, action: model.Action) -> No
             )
         case model.UnloadImages():
             remote.call("unload_images", {"references": action.references, "runtime": action.runtime})
+        case model.RefreshSources():
+            joining.refresh_sources(remote, action)
+        case model.PrepareKernel():
+            remote.call("prepare_kernel", dataclasses.asdict(action))
+        case model.EnterCluster():
+            joining.enter(fleet, name, action)
         case _ if isinstance(action, DriverAction):
             driver_actions.carry_out(fleet, name, action)
         case _:
@@ -77,6 +84,8 @@ def on_cluster(fleet: Fleet, action: model.Action) -> None:
             rollout.wait(cluster, action, timeout)
         case model.AwaitNoPods():
             rollout.wait_until_gone(cluster, action, timeout)
+        case model.AwaitNodes():
+            joining.await_nodes(cluster, action, timeout)
         case model.DropCapacity():
             _drop_capacity(cluster, action)
         case model.RequireIdle():

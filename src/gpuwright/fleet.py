@@ -8,12 +8,14 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 
-from gpuwright import images, parallel
+from gpuwright import images, parallel, pod_network
 from gpuwright.cluster import Cluster
-from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.errors import GpuwrightError, InputError, UnreachableError
 from gpuwright.inventory.model import Inventory
+from gpuwright.membership import ControlPlanes, Invitation, Membership
 from gpuwright.plan import images as image_plan
-from gpuwright.plan import parking, steps, undo, waves
+from gpuwright.plan import parking, steps, support, undo, waves
+from gpuwright.plan.bootstrap.nodes import lacks_network
 from gpuwright.plan.model import Note, Plan, World
 from gpuwright.remote import Remote, Shell
 from gpuwright.survey import HOST_REQUEST, ClusterSurvey, HostSurvey, Machine
@@ -44,6 +46,9 @@ class Fleet:
         self.run = run or new_run_id()
         # The hosts that the run goes on without.
         self.failed: dict[str, GpuwrightError] = {}
+        # What the hosts of the present wave join with.
+        self.invitation: Invitation | None = None
+        self._unseen: set[str] = set()
         self._ways_in = ways_in or inventory.ways_in
         self._shell_for = shell_for
         self._cluster_survey: ClusterSurvey | None = None
@@ -106,16 +111,39 @@ class Fleet:
             self._cluster_survey = None
         else:
             self.surveys.pop(name, None)
+            if self.inventory.targets[name].control_plane and vars(self).get("cluster") is None:
+                vars(self).pop("cluster", None)  # It may have been made just now.
+
+    def control_planes(self) -> ControlPlanes:
+        """Those outside --limit are surveyed only until one is found to have the cluster."""
+        inventory = self.inventory
+        found: dict[str, Membership | None] = dict.fromkeys(inventory.control_planes)
+        for name in inventory.ways_in:
+            if name in self._unseen or (name not in self.surveys and ControlPlanes(found).leader):
+                continue
+            try:
+                found[name] = self.machine(name).survey.membership
+            except UnreachableError:
+                self._unseen.add(name)
+        return ControlPlanes(found, [name for name in found if name not in inventory.selected])
+
+    @property
+    def ways_in(self) -> list[str]:
+        """A control plane that has yet to join leads nowhere."""
+        leader = self.control_planes().leader if self.inventory.builds_cluster else None
+        return sorted(self._ways_in, key=lambda name: name != leader) if leader else list(self._ways_in)
 
     @cached_property
     def cluster(self) -> Cluster | None:
-        """The way into the cluster. There is none for an inventory of Docker hosts."""
+        """The way into the cluster. There is none for Docker hosts, or before the cluster is made."""
         settings = self.inventory.settings
         if settings.kubeconfig and settings.kube_context:
             return Cluster.through_kubeconfig(settings.kubeconfig, settings.kube_context)
         if not self.inventory.control_planes:
             return None
-        return Cluster.through_hosts([self.remote(name) for name in self._ways_in])
+        if self.inventory.builds_cluster and self.control_planes().clusterless:
+            return None
+        return Cluster.through_hosts([self.remote(name) for name in self.ways_in])
 
     def required_cluster(self) -> Cluster:
         if self.cluster is None:
@@ -137,6 +165,8 @@ class Fleet:
                     )
                 if settings.second_scheduler:
                     survey = survey.model_copy(update={"version": self.required_cluster().version()})
+                if self.inventory.builds_cluster and lacks_network(survey):
+                    survey = survey.model_copy(update={"pod_network": pod_network.load(settings)})
                 self._cluster_survey = survey
             return self._cluster_survey
 
@@ -145,10 +175,13 @@ class Fleet:
         return World(self.inventory, machines, self.cluster_survey(), pods)
 
     def plan_host(self, step: steps.Step, name: str) -> Plan:
-        return steps.plan_host(step, self.machine(name))
+        machine = self.machine(name)
+        if machine.settings.cluster:
+            machine = dataclasses.replace(machine, control_planes=self.control_planes())
+        return steps.plan_host(step, machine)
 
     def plan_cluster(self, step: steps.Step) -> Plan:
-        if step.for_cluster is None or self.cluster is None:
+        if step.for_cluster is None or not step.wants_cluster(self.inventory) or self.cluster is None:
             return Plan()
         return steps.plan_cluster(step, self.world(self.machines()))
 
@@ -157,13 +190,15 @@ class Fleet:
         machines, plan, errors = self.machines(), Plan(), list[GpuwrightError]()
         if any(machine.survey.unfinished for machine in machines):
             wanted = [steps.RECOVER]
+        unmade: list[str] = []  # Later steps would only add that these lack a driver or a kubelet.
         for position, step in enumerate(wanted):
             on_hosts = Plan()
-            for machine in machines:
+            for name in [machine.name for machine in machines if machine.name not in unmade]:
                 try:
-                    on_hosts.extend(steps.plan_host(step, machine))
+                    on_hosts.extend(self.plan_host(step, name))
                 except GpuwrightError as error:
                     errors.append(error)
+                    unmade += [name] * (step.check is support.check_bare)
             # It builds on what the hosts' parts have checked.
             in_cluster = Plan() if errors or on_hosts.ends_stage else self.plan_cluster(step)
             for part in (in_cluster, on_hosts) if step.backwards else (on_hosts, in_cluster):

@@ -23,6 +23,8 @@ POOL_LABEL = "gpuwright.io/pool"
 HOST_LABEL = "gpuwright.io/host"
 # A taint from the start of parking to the end of waking, and a label while the Node is off.
 PARKED = "gpuwright.io/parked"
+# On a new Node, until it has passed its checks.
+UNVERIFIED_TAINT = "gpuwright.io/unverified"
 
 OWNER_LABEL = "app.kubernetes.io/managed-by"
 OWNER = "gpuwright"

@@ -15,6 +15,12 @@ KUBERNETES_REPOSITORY = "https://pkgs.k8s.io"
 KUBERNETES_KEY_FINGERPRINT = "DE15B14486CD377B9E876E1A234654DA9A296436"
 KUBERNETES_VERSION = "1.34.3"
 KUBERNETES_PACKAGE_REVISION = "1.1"
+KUBERNETES_IMAGE_REPOSITORY = "registry.k8s.io"
+PAUSE = "pause:3.10.1"
+POD_NETWORK = "https://raw.githubusercontent.com/flannel-io/flannel/v0.28.9/Documentation/kube-flannel.yml"
+POD_NETWORK_SHA256 = "e875824be2f552b45711dbda91af81b17eb961d00025d914d9fef18fad8f09c0"
+# The one that this manifest names.
+POD_SUBNET = "10.244.0.0/16"
 
 BASE_IMAGE = "docker.io/library/python:3.13.7-slim-trixie"
 CUDA_IMAGE = "docker.io/nvidia/cuda:12.8.1-base-ubuntu22.04"

@@ -37,6 +37,7 @@ _MODULES = (
     "kubectl",
     "examine",
     "driver",
+    "kubeadm",
     "survey",
     "main",
 )
@@ -84,8 +85,9 @@ class Shell(Protocol):
 
 
 def pins(versions: Mapping[str, str], manager: str) -> list[str]:
-    """Packages at exact versions, as apt or dnf spells them."""
-    return [f"{name}{'=' if manager == 'apt' else '-'}{version}" for name, version in versions.items()]
+    """Packages at exact versions, as apt or dnf spells them. An empty version leaves the choice to it."""
+    joint = "=" if manager == "apt" else "-"
+    return [f"{name}{joint}{version}" if version else name for name, version in versions.items()]
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from gpuwright import parallel
+from gpuwright import joining, parallel
 from gpuwright.cluster import poll
 from gpuwright.converge import Converger
 from gpuwright.errors import GpuwrightError
@@ -45,10 +45,12 @@ def _prepare(converger: Converger, step: Step) -> None:
 
 def open_wave(converger: Converger, step: Step, wave: Wave) -> dict[str, GpuwrightError]:
     """Make a wave's hosts ready for their change, and return those that could not be drained."""
-    for name in wave.hosts:
-        converger.check(converger.fleet.plan_host(step, name).changes)
+    plans = {name: converger.fleet.plan_host(step, name) for name in wave.hosts}
+    for plan in plans.values():
+        converger.check(plan.changes)
     if step.needs_cluster:
         converger.lock(None)
+    joining.invite(converger.fleet, plans)
     outcomes = parallel.each(wave.drains, lambda name: _drain(converger, step, name), width=8)
     return {name: error for name, error in outcomes.items() if error is not None}
 
@@ -57,6 +59,7 @@ def close_wave(converger: Converger, wave: Wave, failures: Mapping[str, Gpuwrigh
     """Uncordon the nodes that came through, and stop the run if the others are too many."""
     fleet = converger.fleet
     failures = dict(failures)
+    joining.revoke(fleet)
     for name in [name for name in wave.drains if name not in failures]:
         try:
             if name in wave.reboots:

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from gpuwright.edits.scheduler import SCHEDULER_CONFIG
 from gpuwright.errors import InputError
 from gpuwright.host import packages
 from gpuwright.inventory.model import Target
+from gpuwright.membership import JOINING_FILES, KUBERNETES_PACKAGES, ControlPlanes, Groundwork, Membership
 from gpuwright.objects.common import KubeObject
 from gpuwright.settings import Settings
 
@@ -37,7 +38,8 @@ GPUSHARE_EXTENDER = "gpushare-schd-extender"
 HOST_REQUEST = {
     "smi": smi.QUERY,
     "smi_timeout": smi.TIMEOUT_SECONDS,
-    "packages": [*TOOLKIT_PACKAGES, NVIDIA_DOCKER2],
+    "packages": [*TOOLKIT_PACKAGES, NVIDIA_DOCKER2, *KUBERNETES_PACKAGES],
+    "joining_files": JOINING_FILES,
     "keyring": KEYRING,
     "driver_files": [RPM_KEY, DRIVER_KEY, NOUVEAU_BLACKLIST, PERSISTENCE_DROP_IN],
     "scheduler_config": SCHEDULER_CONFIG,
@@ -182,6 +184,8 @@ class HostSurvey(_Facts):
     apt_sources: list[str]
     dnf_sources: list[str] = []
     driver: DriverFacts = DriverFacts()
+    membership: Membership = Membership()
+    groundwork: Groundwork = Groundwork()
     kubelet: Kubelet | None
     kubelet_stopped: bool
     docker: Docker | None
@@ -204,6 +208,8 @@ class Machine:
 
     target: Target
     survey: HostSurvey
+    # Known only for a host with gpuwright_cluster.
+    control_planes: ControlPlanes = field(default_factory=ControlPlanes)
 
     @property
     def name(self) -> str:
@@ -271,3 +277,5 @@ class ClusterSurvey(_Facts):
     image_pushed: bool | None = None
     # The API server's, where a second scheduler has to match it.
     version: str | None = None
+    # The objects of gpuwright_pod_network, but only while the cluster lacks one.
+    pod_network: list[KubeObject] = []

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator
 
 
-def _matching(pattern: str, expected: str) -> AfterValidator:
+def matching(pattern: str, expected: str) -> AfterValidator:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value, re.ASCII):
             raise ValueError(f"expected {expected}")
@@ -64,33 +64,33 @@ _NO_SLASH = AfterValidator(lambda value: value.rstrip("/"))
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 Number = Annotated[int, BeforeValidator(_not_boolean)]
-Url = Annotated[str, _NO_SLASH, _matching(r"https?://(?!/)[\w.~%!&*+,;=:@/\[\]-]+", "an http or https URL")]
+Url = Annotated[str, _NO_SLASH, matching(r"https?://(?!/)[\w.~%!&*+,;=:@/\[\]-]+", "an http or https URL")]
 Version = Annotated[
     str,
     BeforeValidator(lambda value: f"{value}-1" if re.fullmatch(r"\d+\.\d+\.\d+", str(value)) else str(value)),
-    _matching(r"\d[\w.~+:]*-[\w.~+]+", "a package version, such as 1.17.8-1"),
+    matching(r"\d[\w.~+:]*-[\w.~+]+", "a package version, such as 1.17.8-1"),
 ]
 Fingerprint = Annotated[
     str,
     BeforeValidator(lambda value: str(value).replace(" ", "").upper().removeprefix("0X")),
-    _matching(r"[0-9A-F]{40}", "40 hexadecimal digits"),
+    matching(r"[0-9A-F]{40}", "40 hexadecimal digits"),
 ]
 Image = Annotated[
     str,
-    _matching(
+    matching(
         r"(?!.*//)[a-zA-Z0-9][\w.:/-]*(?<![/:])(@sha256:[0-9a-f]{64})?", "an image, such as host/name:tag"
     ),
 ]
 Registry = Annotated[
     str,
     _NO_SLASH,
-    _matching(r"[\w.-]+(:\d+)?(/[a-z0-9._-]+)*", "a registry and path, such as host:5000/team"),
+    matching(r"[\w.-]+(:\d+)?(/[a-z0-9._-]+)*", "a registry and path, such as host:5000/team"),
 ]
-Label = Annotated[str, _matching(_DNS_LABEL, "up to 63 lower-case letters, digits and inner hyphens")]
-NodeName = Annotated[str, _matching(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", "a Node's name, in lower case")]
+Label = Annotated[str, matching(_DNS_LABEL, "up to 63 lower-case letters, digits and inner hyphens")]
+NodeName = Annotated[str, matching(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", "a Node's name, in lower case")]
 _LABEL_PAIR = r"([a-z0-9.-]{1,253}/)?[\w.-]{1,63}=[\w.-]{0,63}"
 Selector = Annotated[
     str,
     BeforeValidator(_as_selector),
-    _matching(rf"{_LABEL_PAIR}(,{_LABEL_PAIR})*", "labels, such as pool=gpu,zone=a"),
+    matching(rf"{_LABEL_PAIR}(,{_LABEL_PAIR})*", "labels, such as pool=gpu,zone=a"),
 ]

@@ -5,7 +5,8 @@ argument_specs:
     short_description: Try every layer with real workloads.
     options:
       gpuwright_node_name:
-        description: The host's Node, where its identity and addresses do not settle that.
+        description: The host's Node, where its identity and addresses do not settle that. It also names
+          a new Node.
         type: str
       gpuwright_mode:
         description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as

@@ -51,7 +51,9 @@ def waves(context: Context, step: str, undo: bool = False) -> Result:
 
 def open_wave(context: Context, step: str, wave: Result, undo: bool = False) -> Result:
     converger = context.converger(context.cluster_fleet())
-    failures = rolling.open_wave(converger, context.step(step, undo), Wave(**wave))
+    with _unlocking_on_failure(converger):
+        failures = rolling.open_wave(converger, context.step(step, undo), Wave(**wave))
+    context.keep_invitation(converger.fleet)
     for name in wave["hosts"]:
         Shelf("undrained").put(name, str(failures.get(name, "")))
     return {"changed": len(failures) < len(wave["drains"])}
@@ -75,6 +77,8 @@ def close_wave(context: Context, wave: Result) -> Result:
     except GpuwrightError:
         converger.unlock(None)
         raise
+    finally:
+        context.keep_invitation(converger.fleet)
     return {"changed": bool(set(wave["drains"]) - set(failures))}
 
 

@@ -14,7 +14,7 @@ from gpuwright.doctor.model import Finding
 from gpuwright.plan import steps
 from gpuwright.verify import hosts as host_checks
 from gpuwright.verify import run as verification
-from gpuwright.verify.model import Check, Report
+from gpuwright.verify.model import NEW_NODE, Check, Report
 
 
 def choose_checks(context: Context, only_changes: bool) -> Result:
@@ -45,6 +45,7 @@ def verify_cluster(context: Context) -> Result:
     verification.verify_cluster(context.cluster_fleet(), hosts, report)
     ordered = report.ordered()
     return {
+        "changed": any((check.name, check.status) == (NEW_NODE, "passed") for check in ordered),
         "checks": [check.as_json() for check in ordered],
         **_verdict(ordered, [c for c in ordered if c.status == "failed"]),
     }

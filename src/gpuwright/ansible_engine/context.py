@@ -1,7 +1,8 @@
 """The inventory and the fleet as one Ansible task sees them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,7 @@ from gpuwright.errors import InputError, UnreachableError
 from gpuwright.fleet import Fleet, new_run_id
 from gpuwright.inventory import model
 from gpuwright.inventory.reader import plain
+from gpuwright.membership import Invitation
 from gpuwright.plan import parking, steps, undo
 from gpuwright.remote import Shell
 from gpuwright.settings import PREFIX, is_setting
@@ -101,8 +103,24 @@ class Context:
         Without one they need no connection. Not localhost, where the inventory's templates may not resolve.
         """
         inventory = inventory or self.inventory
-        ways_in = sorted(inventory.ways_in, key=lambda name: name in self.failed)
-        return ways_in[0] if ways_in and not inventory.settings.kubeconfig else self.host
+        if not inventory.ways_in or (inventory.settings.kubeconfig and not inventory.builds_cluster):
+            return self.host
+        surveys = self._surveys(inventory.control_planes if inventory.builds_cluster else ())
+        outsiders = [name for name, survey in surveys.items() if not survey.membership.leads]
+        return min(inventory.ways_in, key=lambda name: (name in self.failed, name in outsiders))
+
+    def _surveys(self, names: Iterable[str]) -> dict[str, HostSurvey]:
+        shelf = Shelf("surveys")
+        return {name: HostSurvey.model_validate(kept) for name in names if (kept := shelf.get(name))}
+
+    def _fleet(self, surveyed: Iterable[str], ways_in: Sequence[str] | None = None) -> Fleet:
+        run = Shelf("run")
+        fleet = Fleet(self.inventory, self.shell_for, self._surveys(surveyed), run.get("id"), ways_in)
+        fleet.invitation = Invitation(**kept) if (kept := run.get("invitation")) else None
+        return fleet
+
+    def keep_invitation(self, fleet: Fleet) -> None:
+        Shelf("run").put("invitation", fleet.invitation and asdict(fleet.invitation))
 
     def shell_for(self, name: str) -> Shell:
         if name != (self.action._task.delegate_to or self.host):
@@ -111,13 +129,13 @@ class Context:
 
     def host_fleet(self) -> Fleet:
         """A fleet that surveys this host anew, since other roles may have run on it meanwhile."""
-        return Fleet(self.inventory, self.shell_for, run=Shelf("run").get("id"))
+        others = set(self.inventory.control_planes) - {self.host}
+        return self._fleet(others if self.inventory.builds_cluster else ())
 
     def cluster_fleet(self) -> Fleet:
         """A fleet with the hosts' latest surveys, and the delegate as its way into the cluster."""
-        shelf = Shelf("surveys")
-        surveys = {name: HostSurvey.model_validate(kept) for name in self.batch if (kept := shelf.get(name))}
-        fleet = Fleet(self.inventory, self.shell_for, surveys, Shelf("run").get("id"), [self.delegate()])
+        way_in = str(self.action._task.delegate_to or self.delegate())
+        fleet = self._fleet({*self.batch, *self.inventory.control_planes}, [way_in])
         for name in self.failed:
             fleet.drop(name)
         return fleet

@@ -53,7 +53,14 @@ def survey(context: Context) -> Result:
 
 def read_inventory(context: Context) -> Result:
     context.read_inventory()
-    return {"delegate": context.delegate()}
+    return {"delegate": context.delegate(), "builds_cluster": context.inventory.builds_cluster}
+
+
+def survey_delegate(context: Context) -> Result:
+    """A host that joins is planned from a control plane's survey, even that of one outside --limit."""
+    name = str(context.action._task.delegate_to)
+    Shelf("surveys").put(name, context.cluster_fleet().machine(name).survey.model_dump(mode="json"))
+    return {}
 
 
 def preflight(context: Context) -> Result:

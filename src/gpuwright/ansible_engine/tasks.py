@@ -21,6 +21,7 @@ _ONCE: dict[str, Callable[..., Result]] = {
     "find_pools": preparing.find_pools,
     "find_sleepers": preparing.find_sleepers,
     "read_inventory": preparing.read_inventory,
+    "survey_delegate": preparing.survey_delegate,
     "preflight": preparing.preflight,
     "choose_undo": preparing.choose_undo,
     "waves": changing.waves,

@@ -42,7 +42,9 @@ def site() -> None:
             session, verification.scope_of(session.converger.fleet, {change.host for change in done}, wanted)
         )
 
-    _call(operations.once, session, verify_changes, name=steps.VERIFY, _if=lambda: bool(done))
+    # A new Node may still be waiting for its checks, though nothing is left to change.
+    joins = session.converger.fleet.inventory.builds_cluster
+    _call(operations.once, session, verify_changes, name=steps.VERIFY, _if=lambda: bool(done) or joins)
 
 
 def step(name: str) -> None:

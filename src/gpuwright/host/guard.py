@@ -20,12 +20,12 @@ _RESTORED = "The original is back in place, and the host works as before."
 
 def change(request: Json) -> Json:
     """Carry out one change. It runs to its end even if the SSH session drops."""
-    return _detached(lambda: change_here(request))
+    return detached(lambda: change_here(request))
 
 
 def recover(request: Json) -> Json:
     """Restore the files of changes that a crash or a power cut left half done."""
-    return _detached(recover_here)
+    return detached(recover_here)
 
 
 def recover_here() -> Json:
@@ -152,7 +152,7 @@ def _clean(records: list[Json]) -> None:
                 os.rmdir(folder)
 
 
-def _detached(work: Callable[[], Json]) -> Json:
+def detached(work: Callable[[], Json]) -> Json:
     """Run ``work`` in a process that neither a hang-up nor a closed pipe can stop, and wait for it."""
     reader, writer = os.pipe()
     if os.fork() == 0:

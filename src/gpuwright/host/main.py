@@ -4,7 +4,18 @@ from __future__ import annotations
 
 import os
 
-from gpuwright.host import containers, driver, examine, guard, journal, kubectl, lease, packages, survey
+from gpuwright.host import (
+    containers,
+    driver,
+    examine,
+    guard,
+    journal,
+    kubeadm,
+    kubectl,
+    lease,
+    packages,
+    survey,
+)
 from gpuwright.host.system import Failure, Json
 
 OPERATIONS = {
@@ -27,6 +38,9 @@ OPERATIONS = {
     "load_image": containers.load_image,
     "docker_run": containers.docker_run,
     "kubectl": kubectl.call,
+    "prepare_kernel": kubeadm.prepare_kernel,
+    "kubeadm": kubeadm.enter,
+    "share_certificates": kubeadm.share_certificates,
 }
 
 

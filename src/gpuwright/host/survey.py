@@ -11,7 +11,7 @@ import shutil
 import socket
 from typing import Iterable
 
-from gpuwright.host import apt, containers, dnf, driver, files, journal, packages, units, workloads
+from gpuwright.host import apt, containers, dnf, driver, files, journal, kubeadm, packages, units, workloads
 from gpuwright.host.daemons import docker_info
 from gpuwright.host.system import Failure, Json, Process, flag, processes, read_text, run
 
@@ -69,6 +69,7 @@ def survey(request: Json) -> Json:
         "packages": packages.installed(request["packages"]),
         "dnf_sources": _dnf_sources(reader),
         "apt_sources": _apt_sources(reader, request["keyring"]),
+        **_membership(reader, request["joining_files"]),
         "kubelet": kubelet,
         "kubelet_stopped": kubelet is None and os.path.exists("/etc/kubernetes/kubelet.conf"),
         "docker": _docker(named["dockerd"][0], reader, repository) if "dockerd" in named else None,
@@ -83,6 +84,15 @@ def survey(request: Json) -> Json:
         "files": reader.contents,
         "unreadable": reader.problems,
     }
+
+
+def _membership(reader: Reader, joining_files: list[str]) -> Json:
+    membership = kubeadm.membership()
+    if membership["traces"]:
+        return {"membership": membership}
+    for path in (kubeadm.CONTAINERD_CONFIG, *joining_files):
+        reader.add(path)
+    return {"membership": membership, "groundwork": kubeadm.groundwork()}
 
 
 def _journal(reader: Reader) -> list[Json]:
@@ -111,12 +121,12 @@ def _dnf_sources(reader: Reader) -> list[str]:
 
 
 def _apt_sources(reader: Reader, keyring: str) -> list[str]:
-    """Read the source files that could name NVIDIA's repository; the rest may hold others' credentials."""
+    """Read the source files that could name a repository we use; the rest may hold others' credentials."""
     reader.add(keyring)
     relevant = [
         path
         for path in apt.source_files()
-        if re.search(r"nvidia|stable/deb", path + read_text(path), re.IGNORECASE)
+        if re.search(r"nvidia|stable/deb|core:/stable:", path + read_text(path), re.IGNORECASE)
     ]
     for path in relevant:
         for named in apt.keyrings(reader.add(path)):

@@ -80,6 +80,10 @@ class Inventory:
         return sorted(self.control_planes, key=lambda name: name not in self.selected)
 
     @property
+    def builds_cluster(self) -> bool:
+        return any(target.settings.cluster for target in self.targets.values())
+
+    @property
     def limited(self) -> bool:
         return len(self.selected_entries) + len(self.skipped) < len(self.targets) + len(self.node_groups)
 

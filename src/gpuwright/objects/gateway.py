@@ -190,7 +190,11 @@ def _deployment(settings: Settings, files: dict[str, str]) -> KubeObject:
                 "spec": {
                     "serviceAccountName": NAME,
                     "enableServiceLinks": False,
-                    "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
+                    # In a new cluster, no Node has been verified when the gateway starts.
+                    "tolerations": [
+                        {"key": key, "operator": "Exists", "effect": "NoSchedule"}
+                        for key in ("nvidia.com/gpu", names.UNVERIFIED_TAINT)
+                    ],
                     "securityContext": _IDENTITY,
                     "containers": [container],
                     "volumes": [{"name": "files", "configMap": {"name": NAME, "items": items}}],

@@ -180,6 +180,35 @@ class ReleaseNamespace:
     namespace: KubeObject
 
 
+@dataclass(frozen=True)
+class RefreshSources:
+    """Update every package list, and check that ``names`` are on offer."""
+
+    names: Sequence[str]
+
+
+@dataclass(frozen=True)
+class PrepareKernel:
+    modules: Sequence[str]
+    sysctls: Mapping[str, str]
+    swap_off: bool
+
+
+@dataclass(frozen=True)
+class EnterCluster:
+    """Run `kubeadm init` if it ``founds`` the cluster, or else `kubeadm join`."""
+
+    documents: Sequence[KubeObject]
+    node: str
+    founds: bool
+    control_plane: bool
+
+
+@dataclass(frozen=True)
+class AwaitNodes:
+    names: Sequence[str]
+
+
 Action = (
     GuardedEdit
     | Record
@@ -201,6 +230,10 @@ Action = (
     | EnsureSecret
     | AwaitPods
     | DriverAction
+    | RefreshSources
+    | PrepareKernel
+    | EnterCluster
+    | AwaitNodes
 )
 
 
@@ -218,6 +251,8 @@ class Change:
     harm: str = ""
     # No other host may take its change meanwhile.
     alone: bool = False
+    # The other hosts' changes build on it.
+    first: bool = False
     # A reboot of a Node, which is drained first.
     on_node: bool = False
     # It disturbs nothing, and is made on every host before the first is drained.

@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.inventory.model import Inventory
 from gpuwright.plan import images, kubeadm, labels, runtime, scheduler, support, toolkit, workloads
+from gpuwright.plan.bootstrap import hosts as bootstrap_hosts
+from gpuwright.plan.bootstrap import nodes as bootstrap_nodes
 from gpuwright.plan.driver import step as driver
 from gpuwright.plan.model import Change, Disruption, Note, Plan, Planned, Recover, World
 from gpuwright.survey import Machine
@@ -24,6 +27,8 @@ class Step:
     needs_cluster: bool = True
     # Refuses the hosts that it cannot work on.
     check: Callable[[Machine], None] = support.check
+    # Whether its part in the cluster is worth a survey.
+    wants_cluster: Callable[[Inventory], bool] = lambda inventory: True
 
 
 def _plan_recovery(machine: Machine) -> Planned:
@@ -38,6 +43,13 @@ STEPS = {
     step.name: step
     for step in (
         Step("driver", driver.plan, check=support.check_bare),
+        Step(
+            "cluster",
+            bootstrap_hosts.plan,
+            bootstrap_nodes.plan,
+            check=support.check_bare,
+            wants_cluster=lambda inventory: inventory.builds_cluster,
+        ),
         Step("toolkit", toolkit.plan),
         Step("runtime", runtime.plan),
         Step("images", images.plan, images.plan_push),

@@ -6,6 +6,7 @@ from gpuwright.plan.driver import state
 from gpuwright.survey import Containerd, Docker, Machine
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_OPT_IN = "With gpuwright_cluster, the cluster step makes it a node."
 _SUPPORTED = "gpuwright supports kubeadm-style clusters on Docker or containerd."
 
 
@@ -34,7 +35,7 @@ def check(machine: Machine) -> None:
             f"no Docker or containerd runs behind its kubelet's {survey.kubelet.endpoint}. {_SUPPORTED}"
         )
     if machine.target.control_plane and survey.kubelet is None:
-        raise InputError("it is listed as a control plane, but runs no kubelet.")
+        raise InputError(f"it is listed as a control plane, but runs no kubelet. {_OPT_IN}")
     if machine.is_gpu:
         _check_gpu_host(machine)
 
@@ -43,7 +44,9 @@ def _check_gpu_host(machine: Machine) -> None:
     survey = machine.survey
     check_system(machine)
     if survey.kubelet is None and survey.docker is None:
-        raise InputError("it runs neither a kubelet nor Docker, so there is nothing to give its cards to.")
+        raise InputError(
+            f"it runs neither a kubelet nor Docker, so there is nothing to give its cards to. {_OPT_IN}"
+        )
     for runtime in (survey.docker, survey.containerd):
         if runtime is not None:
             _check_runtime(runtime)

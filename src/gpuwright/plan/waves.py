@@ -23,6 +23,7 @@ def arrange(changes: Mapping[str, Sequence[Change]], batch_size: int) -> list[Wa
     drains = {name for name, own in changes.items() if any(one.drains for one in own)}
     reboots = {name for name, own in changes.items() if any(one.on_node for one in own)}
     hosts = sorted((name for name, own in changes.items() if own), key=lambda name: name in drains)
+    hosts.sort(key=lambda name: not any(one.first for one in changes[name]))
     alone = [name for name in hosts[1:] if any(one.alone for one in changes[name])]
     together = [name for name in hosts[1:] if name not in alone]
     batches = [hosts[:1]]

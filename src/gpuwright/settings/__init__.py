@@ -10,6 +10,7 @@ from typing import Any, Self
 from pydantic import ConfigDict, ValidationError, field_validator
 
 from gpuwright.errors import InputError
+from gpuwright.settings.cluster import ClusterSettings
 from gpuwright.settings.driver import DriverSettings
 from gpuwright.settings.hosts import HostSettings
 from gpuwright.settings.images import ImageSettings
@@ -32,6 +33,7 @@ class Settings(
     SharingSettings,
     ImageSettings,
     HostSettings,
+    ClusterSettings,
     DriverSettings,
     RunSettings,
 ):

@@ -16,7 +16,11 @@ class RunSettings(BaseModel):
         None, "The context of that kubeconfig. It is required: the current one is never used.", cluster=True
     )
     node_name: NodeName | None = setting(
-        None, "The host's Node, where its identity and addresses do not settle that.", "labels", "verify"
+        None,
+        "The host's Node, where its identity and addresses do not settle that. It also names a new Node.",
+        "cluster",
+        "labels",
+        "verify",
     )
     health_timeout: Number = setting(
         120,

@@ -12,7 +12,9 @@ Status = Literal["passed", "failed", "skipped"]
 
 HOST_CHECKS = ("driver", "runtime", "docker")
 POD_CHECKS = ("shared_pod", "gpu_pod", "oversized_pod", "ordinary_pod", "tensorflow")
-ALL_CHECKS = (*HOST_CHECKS, *POD_CHECKS, "gateway")
+# Made only on a Node that has just joined: its taint is lifted.
+NEW_NODE = "new_node"
+ALL_CHECKS = (*HOST_CHECKS, *POD_CHECKS, NEW_NODE, "gateway")
 
 
 @dataclass(frozen=True)

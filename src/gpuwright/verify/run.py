@@ -10,16 +10,16 @@ from gpuwright.objects import verify as objects
 from gpuwright.plan import drift, parking, steps
 from gpuwright.plan.nodes import GpuNode, members
 from gpuwright.survey import Machine
-from gpuwright.verify import gateway
+from gpuwright.verify import admission, gateway
 from gpuwright.verify.hosts import verify_host
-from gpuwright.verify.model import ALL_CHECKS, HOST_CHECKS, POD_CHECKS, Check, Report, Skipped
+from gpuwright.verify.model import ALL_CHECKS, HOST_CHECKS, NEW_NODE, POD_CHECKS, Check, Report, Skipped
 from gpuwright.verify.nodes import NodeChecks
 from gpuwright.verify.trials import Trials
 
 # Nodes tried at once. All their kubectl calls share one SSH connection, and sshd allows ten sessions.
 _NODES_AT_ONCE = 8
 # With only some steps run, a check is due when the last step that it needs is among them.
-_COMPLETED_BY = {"runtime": HOST_CHECKS, "scheduler": POD_CHECKS, "gateway": ("gateway",)}
+_COMPLETED_BY = {"runtime": HOST_CHECKS, "scheduler": (*POD_CHECKS, NEW_NODE), "gateway": ("gateway",)}
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,14 @@ class Scope:
 
 def scope_of(fleet: Fleet, touched: Collection[str | None], ran: Sequence[steps.Step]) -> Scope:
     """What to verify after changes to these hosts, where None stands for the cluster."""
+    inventory = fleet.inventory
+    checks = {"driver", *(check for step in ran for check in _COMPLETED_BY.get(step.name, ()))}
+    if NEW_NODE in checks and inventory.builds_cluster and fleet.cluster:
+        # A run that was cut short, or whose checks failed, has left them tainted with nothing to change.
+        touched = {*touched, *admission.waiting(fleet, inventory.selected)}
     if not touched:
         return Scope([], ())
-    inventory = fleet.inventory
     wide = any(host is None or inventory.targets[host].control_plane for host in touched)
-    checks = {"driver", *(check for step in ran for check in _COMPLETED_BY.get(step.name, ()))}
     if not wide:
         checks.discard("gateway")
     if fleet.cluster and not drift.owned_by("extender", fleet.cluster_survey().objects):
@@ -77,6 +80,7 @@ def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
         parallel.all_of(
             nodes, lambda name: NodeChecks(nodes[name], survey, trials).run(report), _NODES_AT_ONCE
         )
+        admission.admit(fleet, [one.name for one in machines if one.is_gpu_node], report)
 
         def try_gateway() -> str:
             if parking.all_gpus_sleep(inventory):

@@ -4,7 +4,7 @@ from functools import partial
 
 from gpuwright.plan import history
 from gpuwright.plan.steps import Step
-from gpuwright.plan.undo import cluster, driver, hosts
+from gpuwright.plan.undo import bootstrap, cluster, driver, hosts
 from gpuwright.plan.undo.scope import Scope
 from gpuwright.survey import ClusterSurvey, Machine
 
@@ -29,7 +29,8 @@ def steps(scope: Scope) -> list[Step]:
         undo("labels", for_cluster=partial(cluster.labels, scope)),
         undo("images", partial(hosts.images, scope)),
         undo("runtime", partial(hosts.runtime, scope)),
-        # Ahead of its turn, because the toolkit's undoing ends by deleting the journal.
+        # Ahead of their turn, because the toolkit's undoing ends by deleting the journal.
+        undo("cluster", partial(bootstrap.plan, scope)),
         undo("driver", partial(driver.plan, scope)),
         undo("toolkit", partial(hosts.toolkit, scope)),
     ]

@@ -1,0 +1,94 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+argument_specs:
+  main:
+    short_description: Make a cluster of bare hosts, and join those that are missing.
+    options:
+      gpuwright_node_name:
+        description: The host's Node, where its identity and addresses do not settle that. It also names
+          a new Node.
+        type: str
+      gpuwright_cluster:
+        description: Join the host to the cluster, and initialise one where there is none.
+        type: bool
+        default: false
+      gpuwright_node_address:
+        description: The address that the host joins with, if not that of its default route.
+        type: str
+      gpuwright_containerd_package:
+        description: The package, from the host's own sources, for a host without containerd.
+        type: str
+        default: containerd
+      gpuwright_containerd_version:
+        description: That package's version. Without one, the distribution's.
+        type: str
+      gpuwright_containerd_config:
+        description: The text of a new node's config.toml, in place of gpuwright's own.
+        type: str
+      gpuwright_kernel_modules:
+        description: The kernel modules that a new node loads, now and at boot.
+        type: list
+        elements: str
+        default:
+          - overlay
+          - br_netfilter
+      gpuwright_sysctls:
+        description: The kernel settings that a new node gets, now and at boot.
+        type: dict
+        default:
+          net.ipv4.ip_forward: '1'
+          net.bridge.bridge-nf-call-iptables: '1'
+      gpuwright_ignore_preflight_errors:
+        description: The checks of kubeadm's that may fail.
+        type: list
+        elements: str
+        default: []
+      gpuwright_kubernetes_version:
+        description: A new cluster's version. At the default, a new node gets the cluster's own.
+        type: str
+        default: 1.34.3
+      gpuwright_kubernetes_package_revision:
+        description: What follows the hyphen in the version of Kubernetes' packages.
+        type: str
+        default: '1.1'
+      gpuwright_kubernetes_repository:
+        description: Kubernetes' package repository, or a mirror with the same layout.
+        type: str
+        default: https://pkgs.k8s.io
+      gpuwright_kubernetes_key_fingerprint:
+        description: The fingerprint that this repository's key must have.
+        type: str
+        default: DE15B14486CD377B9E876E1A234654DA9A296436
+      gpuwright_kubernetes_image_repository:
+        description: Where nodes pull Kubernetes' own images from.
+        type: str
+        default: registry.k8s.io
+      gpuwright_control_plane_endpoint:
+        description: The name or load balancer in front of a new cluster's API. Several control planes
+          need one.
+        type: str
+      gpuwright_pod_subnet:
+        description: A new cluster's addresses for pods.
+        type: str
+        default: 10.244.0.0/16
+      gpuwright_service_subnet:
+        description: A new cluster's addresses for Services.
+        type: str
+        default: 10.96.0.0/12
+      gpuwright_pod_network:
+        description: 'The manifest for a cluster with no pod network: a URL, a file on the controller,
+          or none.'
+        type: str
+        default: https://raw.githubusercontent.com/flannel-io/flannel/v0.28.9/Documentation/kube-flannel.yml
+      gpuwright_pod_network_sha256:
+        description: The digest that this manifest must have. The default manifest's is pinned.
+        type: str
+      gpuwright_disable_swap:
+        description: Turn a new node's swap off for good. Otherwise a new cluster's kubelets put up with
+          swap.
+        type: bool
+        default: true
+      gpuwright_kubeadm_config:
+        description: Fields to merge into kubeadm's configuration, under the kind of each document.
+        type: dict
+        default: {}

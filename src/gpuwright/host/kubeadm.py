@@ -1,0 +1,135 @@
+"""Whether a host belongs to a cluster, and making it one's first or next member. Nothing here resets."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import time
+
+from gpuwright.host import files, guard, journal
+from gpuwright.host.system import Failure, Json, flag, must, processes, read_text, run, tail
+
+ADMIN = "/etc/kubernetes/admin.conf"
+KUBELET = "/etc/kubernetes/kubelet.conf"
+AUTHORITY = "/etc/kubernetes/pki/ca.crt"
+API_SERVER = "/etc/kubernetes/manifests/kube-apiserver.yaml"
+CONTAINERD_CONFIG = "/etc/containerd/config.toml"
+# There from kubeadm's start until it has succeeded.
+STARTED = f"{journal.ROOT}/kubeadm-started"
+# In memory, so that no token reaches a disk.
+SCRATCH = "/run"
+# Stands in a JoinConfiguration for the file that names the cluster and its authority.
+DISCOVERY = "GPUWRIGHT_DISCOVERY_FILE"
+TRACES = (
+    "/etc/kubernetes/*.conf",
+    "/etc/kubernetes/manifests/*",
+    "/etc/kubernetes/pki/*",
+    "/var/lib/kubelet/config.yaml",
+    "/var/lib/etcd/member",
+)
+_SECRET = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b|\b[0-9a-f]{64}\b")
+
+
+def membership() -> Json:
+    """What kubeadm, or whatever else made this a node, has left here."""
+    kubeconfigs = [KUBELET, *(flag(one.argv, "--kubeconfig") or "" for one in processes("kubelet"))]
+    credentials = [path for path in kubeconfigs if os.path.isfile(path)]
+    traces = sorted({*credentials, *(path for pattern in TRACES for path in glob.glob(pattern))})
+    authorities = re.findall(r"BEGIN CERTIFICATE-+([^-]+)", read_text(AUTHORITY))
+    version = re.search(r"image:.*:v(\d+\.\d+\.\d+)", read_text(API_SERVER))
+    return {
+        "traces": traces,
+        "joined": bool(credentials),
+        "interrupted": bool(traces) and os.path.exists(STARTED),
+        "admin": os.path.isfile(ADMIN),
+        "authorities": [hashlib.sha256("".join(one.split()).encode()).hexdigest() for one in authorities],
+        "api_version": version.group(1) if version else None,
+    }
+
+
+def groundwork() -> Json:
+    """What matters on a host that is yet to join."""
+    # md5 is dpkg's choice. openssl may forbid it to Python, where coreutils has its own.
+    digest = run(["md5sum", CONTAINERD_CONFIG]).out[:32]
+    shipped = run(["dpkg-query", "-W", "-f", "${Conffiles}\n", "containerd*"]).out
+    return {
+        "swap": [line.split()[0] for line in read_text("/proc/swaps").splitlines()[1:]],
+        "containerd": shutil.which("containerd"),
+        "stock_config": bool(digest) and f"{CONTAINERD_CONFIG} {digest}" in shipped,
+    }
+
+
+def prepare_kernel(request: Json) -> Json:
+    for module in request["modules"]:
+        must(["modprobe", module])
+    for name, value in request["sysctls"].items():
+        must(["sysctl", "--write", f"{name}={value}"])
+    if request["swap_off"]:
+        # The target also brings the swap that fstab does not list, such as zram.
+        must(["systemctl", "mask", "swap.target"])
+        must(["swapoff", "--all"], timeout=900)
+    return {}
+
+
+def enter(request: Json) -> Json:
+    """Run `kubeadm init` or `kubeadm join`, to its end even if the SSH session drops."""
+    return guard.detached(lambda: enter_here(request))
+
+
+def enter_here(request: Json) -> Json:
+    with journal.lock():
+        # kubeadm's own checks for this can be switched off.
+        traces = membership()["traces"]
+        if traces:
+            raise Failure(f"{traces[0]} has appeared since the survey, so kubeadm was not run.")
+        must(["systemctl", "enable", "containerd", "kubelet"])
+        must(["systemctl", "start", "containerd"])
+        files.replace(STARTED, b"", files.ownership(STARTED))
+        try:
+            _kubeadm(request)
+        except Failure:
+            if not membership()["traces"]:  # It stopped at its checks, so the next run can try again.
+                files.discard(STARTED)
+            raise
+        files.discard(STARTED)
+    if request["arguments"][0] == "init":  # kubeadm insists on making a token, which nobody needs.
+        tokens = "--field-selector=type=bootstrap.kubernetes.io/token"
+        _kubectl(ADMIN, "delete", "secrets", "--namespace=kube-system", tokens)
+    _kubectl(KUBELET, "get", "node", request["node"])
+    return {}
+
+
+def share_certificates(request: Json) -> Json:
+    """Put the cluster's keys where a new control plane can fetch them, encrypted with the request's key."""
+    _kubeadm({**request, "arguments": ["init", "phase", "upload-certs", "--upload-certs"]})
+    return {}
+
+
+def _kubeadm(request: Json) -> None:
+    with tempfile.TemporaryDirectory(dir=SCRATCH, prefix="gpuwright-") as folder:
+        config, discovery = os.path.join(folder, "kubeadm.yaml"), os.path.join(folder, "discovery.conf")
+        texts = {config: request["config"].replace(DISCOVERY, discovery), discovery: request.get("discovery")}
+        for path, text in texts.items():
+            with open(path, "w", encoding="utf-8") as file:
+                file.write(text or "")
+        result = run(["kubeadm", *request["arguments"], "--config", config], timeout=request["timeout"])
+    if result.code != 0:
+        said = _SECRET.sub("<hidden>", result.err or result.out)
+        raise Failure(f"kubeadm {request['arguments'][0]} failed:\n{tail(said, 20)}")
+
+
+def _kubectl(kubeconfig: str, *arguments: str) -> None:
+    """Until it works: the API may still be settling, and the kubelet registers a moment after the join."""
+    deadline = time.monotonic() + 120
+    with tempfile.TemporaryDirectory() as cache:
+        while True:
+            result = run(["kubectl", "--kubeconfig", kubeconfig, "--cache-dir", cache, *arguments])
+            if result.code == 0:
+                return
+            if time.monotonic() > deadline:
+                raise Failure(f"kubeadm succeeded, but kubectl {arguments[0]} fails: {tail(result.text, 3)}")
+            time.sleep(0.5)

@@ -1,0 +1,125 @@
+"""Which host initialises the cluster, which ones join it, and which are refused."""
+
+import ipaddress
+
+from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.host.kubeadm import STARTED
+from gpuwright.membership import Membership
+from gpuwright.plan import drift
+from gpuwright.plan.bootstrap import configuration, groundwork
+from gpuwright.plan.model import Change, EnterCluster, Planned, diff
+from gpuwright.survey import Machine
+
+_NO_RESET = "gpuwright never resets a host: if nothing there is needed, run `kubeadm reset` on it yourself."
+
+
+def plan(machine: Machine) -> Planned:
+    if not machine.settings.cluster:
+        return
+    own, planes = machine.survey.membership, machine.control_planes
+    leader = planes.found[planes.leader] if planes.leader else None
+    if own.traces:
+        _check_member(machine, own, leader)
+        return
+    if leader is None:
+        _check_founding(machine)
+    founds = leader is None and machine.name == next(iter(planes.found))
+    version = _version(machine, leader)
+    yield from groundwork.plan(machine, version)
+    documents = (
+        configuration.for_init(machine, version) if founds else configuration.for_join(machine, version)
+    )
+    role = "a control plane" if machine.target.control_plane else "a worker"
+    ignored = ", ".join(machine.settings.ignore_preflight_errors)
+    yield Change(
+        f"initialise a Kubernetes {version} cluster" if founds else f"join the cluster as {role}",
+        diff("kubeadm's configuration", None, "---\n".join(map(drift.as_yaml, documents))),
+        [EnterCluster(documents, configuration.node_name(machine), founds, machine.target.control_plane)],
+        warnings=[
+            "Neither rollback nor remove takes this back.",
+            *[f"kubeadm goes on if these checks fail: {ignored}."] * bool(ignored),
+        ],
+        # etcd admits one new member at a time.
+        alone=machine.target.control_plane,
+        first=founds,
+        ends_stage=True,
+    )
+
+
+def _check_member(machine: Machine, own: Membership, leader: Membership | None) -> None:
+    if own.interrupted:
+        raise GpuwrightError(
+            f"an earlier run started kubeadm there, which failed or is still at work. {_NO_RESET} "
+            f"If you have finished its work by hand, delete {STARTED}."
+        )
+    if not own.joined:
+        raise InputError(f"it is half initialised: it has {own.traces[0]}, but is no node. {_NO_RESET}")
+    known = leader.authorities if leader else []
+    if own.authorities and known and not set(own.authorities) & set(known):
+        raise InputError(
+            f"it belongs to another cluster than {machine.control_planes.leader} does. "
+            f"Check the inventory. {_NO_RESET}"
+        )
+    if machine.target.control_plane and not own.admin:
+        raise InputError(f"it is listed as a control plane, but has joined as a worker. {_NO_RESET}")
+
+
+def _check_founding(machine: Machine) -> None:
+    """A cluster is made only where every control plane has been seen to have none."""
+    planes, settings = machine.control_planes, machine.settings
+    if not planes.found:
+        raise InputError("gpuwright_cluster needs a control_plane group, to initialise or to join through.")
+    for name, found in planes.found.items():
+        if found is None:
+            raise GpuwrightError(
+                f"no cluster was found to join, and none is initialised while the control plane {name}, "
+                "which may have one, is unreachable or outside --limit."
+            )
+        if found.traces:
+            raise InputError(
+                f"no cluster was found to join, and none is initialised while the control plane {name} "
+                f"has {found.traces[0]}."
+            )
+    if planes.left_out:
+        raise InputError(
+            f"there is no cluster yet, and making one takes every control plane. "
+            f"Add {', '.join(planes.left_out)} to --limit."
+        )
+    if settings.kubeconfig:
+        raise InputError("gpuwright_kubeconfig names a cluster, so gpuwright does not initialise another.")
+    if len(planes.found) > 1 and not settings.control_plane_endpoint:
+        raise InputError(
+            "several control planes need gpuwright_control_plane_endpoint: a name or a load balancer "
+            "that leads to their port 6443."
+        )
+    _check_subnets(machine)
+
+
+def _check_subnets(machine: Machine) -> None:
+    pods, services = (
+        [ipaddress.ip_network(part) for part in listed.split(",")]
+        for listed in (machine.settings.pod_subnet, machine.settings.service_subnet)
+    )
+    if any(one.overlaps(other) for one in pods for other in services):
+        raise InputError("gpuwright_pod_subnet and gpuwright_service_subnet overlap.")
+    for setting, subnets in (("pod_subnet", pods), ("service_subnet", services)):
+        for address in machine.survey.addresses:
+            if any(ipaddress.ip_address(address) in subnet for subnet in subnets):
+                raise InputError(f"its address {address} lies in gpuwright_{setting}. Choose another subnet.")
+
+
+def _version(machine: Machine, leader: Membership | None) -> str:
+    """kubeadm joins only a cluster of its own minor version."""
+    wanted, running = machine.settings.kubernetes_version, leader.api_version if leader else None
+    if running is None or wanted == running:
+        return wanted
+    if machine.settings.is_default("kubernetes_version"):
+        if configuration.minor(running) < 24:
+            raise InputError(f"the cluster runs {running}, and pkgs.k8s.io has nothing before 1.24.")
+        return running
+    if configuration.minor(wanted) != configuration.minor(running):
+        raise InputError(
+            f"gpuwright_kubernetes_version is {wanted}, and the cluster runs {running}. "
+            "gpuwright does not upgrade a cluster: set it to the cluster's version."
+        )
+    return wanted
