@@ -125,7 +125,11 @@ class Fleet:
                 found[name] = self.machine(name).survey.membership
             except UnreachableError:
                 self._unseen.add(name)
-        return ControlPlanes(found, [name for name in found if name not in inventory.selected])
+        return ControlPlanes(
+            found,
+            [name for name in found if name not in inventory.selected],
+            [name for name in found if not inventory.targets[name].settings.cluster],
+        )
 
     @property
     def ways_in(self) -> list[str]:
@@ -190,15 +194,15 @@ class Fleet:
         machines, plan, errors = self.machines(), Plan(), list[GpuwrightError]()
         if any(machine.survey.unfinished for machine in machines):
             wanted = [steps.RECOVER]
-        unmade: list[str] = []  # Later steps would only add that these lack a driver or a kubelet.
         for position, step in enumerate(wanted):
             on_hosts = Plan()
-            for name in [machine.name for machine in machines if machine.name not in unmade]:
+            for machine in machines:
                 try:
-                    on_hosts.extend(self.plan_host(step, name))
+                    on_hosts.extend(self.plan_host(step, machine.name))
                 except GpuwrightError as error:
                     errors.append(error)
-                    unmade += [name] * (step.check is support.check_bare)
+            if errors and step.check is support.check_bare and self.inventory.builds_cluster:
+                break  # Later steps would only add that these hosts lack a kubelet.
             # It builds on what the hosts' parts have checked.
             in_cluster = Plan() if errors or on_hosts.ends_stage else self.plan_cluster(step)
             for part in (in_cluster, on_hosts) if step.backwards else (on_hosts, in_cluster):

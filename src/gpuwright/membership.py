@@ -53,6 +53,8 @@ class ControlPlanes:
     found: Mapping[str, Membership | None] = field(default_factory=dict)
     # Those outside this run's --limit.
     left_out: Sequence[str] = ()
+    # Those without gpuwright_cluster.
+    opted_out: Sequence[str] = ()
 
     @property
     def leader(self) -> str | None:

@@ -54,6 +54,8 @@ def _check_member(machine: Machine, own: Membership, leader: Membership | None) 
         )
     if not own.joined:
         raise InputError(f"it is half initialised: it has {own.traces[0]}, but is no node. {_NO_RESET}")
+    if machine.control_planes.found and machine.control_planes.clusterless:
+        raise InputError(f"it is a node already, but no listed control plane has a cluster. {_NO_RESET}")
     known = leader.authorities if leader else []
     if own.authorities and known and not set(own.authorities) & set(known):
         raise InputError(
@@ -80,6 +82,10 @@ def _check_founding(machine: Machine) -> None:
                 f"no cluster was found to join, and none is initialised while the control plane {name} "
                 f"has {found.traces[0]}."
             )
+    if planes.opted_out:
+        raise InputError(
+            f"there is no cluster yet, and gpuwright_cluster is not set for {planes.opted_out[0]}."
+        )
     if planes.left_out:
         raise InputError(
             f"there is no cluster yet, and making one takes every control plane. "
