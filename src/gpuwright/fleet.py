@@ -64,10 +64,10 @@ class Fleet:
 
     def leave_sleepers(self) -> None:
         """Go on without the pools' machines that are off on purpose. Call it before any host is reached."""
-        if parking.members(self.inventory) and self.cluster is not None:
+        if parking.members(self.inventory) and (self.cluster is not None or self.inventory.builds_cluster):
             nodes = None
             with contextlib.suppress(GpuwrightError):  # Whatever needs the cluster reports that.
-                nodes = self.cluster.get("nodes", "--request-timeout=30s")
+                nodes = self.required_cluster().get("nodes", "--request-timeout=30s")
             self.inventory = parking.without(self.inventory, parking.sleepers(self.inventory, nodes))
 
     def machines(self) -> list[Machine]:

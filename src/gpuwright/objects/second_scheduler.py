@@ -72,7 +72,7 @@ def second_scheduler_objects(
         ),
         "tolerations": [
             {"key": key, "operator": "Exists", "effect": "NoSchedule"}
-            for key in (*sharing.CONTROL_PLANE_LABELS, names.WHOLE_GPU)
+            for key in (*sharing.CONTROL_PLANE_LABELS, names.WHOLE_GPU, names.UNVERIFIED_TAINT)
         ],
         "securityContext": sharing.NOBODY,
         "containers": [_scheduler(image), extender | _probes_from_inside(port)],
