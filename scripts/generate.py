@@ -67,7 +67,9 @@ def role_files(role: str) -> Iterator[tuple[str, str]]:
     yield f"roles/{role}/meta/argument_specs.yml", f"---\n# {FROM_SETTINGS}\n{as_yaml(spec)}"
     # The names are shared with the other engine, so they cannot start with the role's.
     lines = [
-        f"{as_yaml({PREFIX + name: default(name)}).strip()}  # noqa: var-naming[no-role-prefix]"
+        as_yaml({PREFIX + name: default(name)})
+        .replace("\n", "  # noqa: var-naming[no-role-prefix]\n", 1)
+        .strip()
         for name in names
     ]
     lines += [f"{name}: false" for name in own]

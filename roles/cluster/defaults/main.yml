@@ -6,12 +6,12 @@ gpuwright_node_address: null  # noqa: var-naming[no-role-prefix]
 gpuwright_containerd_package: containerd  # noqa: var-naming[no-role-prefix]
 gpuwright_containerd_version: null  # noqa: var-naming[no-role-prefix]
 gpuwright_containerd_config: null  # noqa: var-naming[no-role-prefix]
-gpuwright_kernel_modules:
+gpuwright_kernel_modules:  # noqa: var-naming[no-role-prefix]
   - overlay
-  - br_netfilter  # noqa: var-naming[no-role-prefix]
-gpuwright_sysctls:
+  - br_netfilter
+gpuwright_sysctls:  # noqa: var-naming[no-role-prefix]
   net.ipv4.ip_forward: '1'
-  net.bridge.bridge-nf-call-iptables: '1'  # noqa: var-naming[no-role-prefix]
+  net.bridge.bridge-nf-call-iptables: '1'
 gpuwright_ignore_preflight_errors: []  # noqa: var-naming[no-role-prefix]
 gpuwright_kubernetes_version: 1.34.3  # noqa: var-naming[no-role-prefix]
 gpuwright_kubernetes_package_revision: '1.1'  # noqa: var-naming[no-role-prefix]
