@@ -151,7 +151,8 @@ class Fleet:
 
     def required_cluster(self) -> Cluster:
         if self.cluster is None:
-            raise InputError(NO_CLUSTER)
+            unmade = self.inventory.builds_cluster and self.inventory.control_planes
+            raise InputError("There is no cluster yet. `gpuwright apply` makes it." if unmade else NO_CLUSTER)
         return self.cluster
 
     def cluster_survey(self) -> ClusterSurvey:

@@ -12,8 +12,9 @@ MODULES_FILE = "/etc/modules-load.d/gpuwright-kubernetes.conf"
 SYSCTL_FILE = "/etc/sysctl.d/99-z-gpuwright-kubernetes.conf"
 KUBERNETES_SOURCE = "/etc/apt/sources.list.d/gpuwright-kubernetes.list"
 KUBERNETES_KEYRING = "/usr/share/keyrings/gpuwright-kubernetes.gpg"
+KUBERNETES_RPM_KEY = "/etc/pki/rpm-gpg/RPM-GPG-KEY-gpuwright-kubernetes"
 # Surveyed only on a host that is yet to join.
-JOINING_FILES = (FSTAB, MODULES_FILE, SYSCTL_FILE, KUBERNETES_SOURCE, KUBERNETES_KEYRING)
+JOINING_FILES = (FSTAB, MODULES_FILE, SYSCTL_FILE, KUBERNETES_SOURCE, KUBERNETES_KEYRING, KUBERNETES_RPM_KEY)
 
 
 class Membership(BaseModel, frozen=True):

@@ -3,7 +3,7 @@
 gpuwright_node_name: null  # noqa: var-naming[no-role-prefix]
 gpuwright_cluster: false  # noqa: var-naming[no-role-prefix]
 gpuwright_node_address: null  # noqa: var-naming[no-role-prefix]
-gpuwright_containerd_package: containerd  # noqa: var-naming[no-role-prefix]
+gpuwright_containerd_package: null  # noqa: var-naming[no-role-prefix]
 gpuwright_containerd_version: null  # noqa: var-naming[no-role-prefix]
 gpuwright_containerd_config: null  # noqa: var-naming[no-role-prefix]
 gpuwright_kernel_modules:  # noqa: var-naming[no-role-prefix]

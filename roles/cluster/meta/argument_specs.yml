@@ -16,9 +16,9 @@ argument_specs:
         description: The address that the host joins with, if not that of its default route.
         type: str
       gpuwright_containerd_package:
-        description: The package, from the host's own sources, for a host without containerd.
+        description: containerd's package in the host's own sources, if not containerd (containerd.io
+          with dnf).
         type: str
-        default: containerd
       gpuwright_containerd_version:
         description: That package's version. Without one, the distribution's.
         type: str
@@ -48,7 +48,7 @@ argument_specs:
         type: str
         default: 1.34.3
       gpuwright_kubernetes_package_revision:
-        description: What follows the hyphen in the version of Kubernetes' packages.
+        description: The revision of Kubernetes' packages, as in 1.34.3-1.1.
         type: str
         default: '1.1'
       gpuwright_kubernetes_repository:

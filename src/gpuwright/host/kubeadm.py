@@ -56,10 +56,12 @@ def groundwork() -> Json:
     # md5 is dpkg's choice. openssl may forbid it to Python, where coreutils has its own.
     digest = run(["md5sum", CONTAINERD_CONFIG]).out[:32]
     shipped = run(["dpkg-query", "-W", "-f", "${Conffiles}\n", "containerd*"]).out
+    listed = run(["rpm", "--query", "--dump", "--file", CONTAINERD_CONFIG]).out
+    sha256 = run(["sha256sum", CONTAINERD_CONFIG]).out[:64]
     return {
         "swap": [line.split()[0] for line in read_text("/proc/swaps").splitlines()[1:]],
         "containerd": shutil.which("containerd"),
-        "stock_config": bool(digest) and f"{CONTAINERD_CONFIG} {digest}" in shipped,
+        "stock_config": bool(digest) and (f"{CONTAINERD_CONFIG} {digest}" in shipped or sha256 in listed),
     }
 
 

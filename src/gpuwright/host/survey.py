@@ -113,7 +113,9 @@ def _driver(reader: Reader, paths: list[str]) -> Json:
 
 def _dnf_sources(reader: Reader) -> list[str]:
     relevant = [
-        path for path in dnf.source_files() if re.search(r"nvidia|stable/rpm", path + read_text(path))
+        path
+        for path in dnf.source_files()
+        if re.search(r"nvidia|stable/rpm|core:/stable:", path + read_text(path))
     ]
     for path in relevant:
         reader.add(path)

@@ -65,8 +65,10 @@ class ClusterSettings(BaseModel):
     node_address: Address | None = setting(
         None, "The address that the host joins with, if not that of its default route.", "cluster"
     )
-    containerd_package: Word = setting(
-        "containerd", "The package, from the host's own sources, for a host without containerd.", "cluster"
+    containerd_package: Word | None = setting(
+        None,
+        "containerd's package in the host's own sources, if not containerd (containerd.io with dnf).",
+        "cluster",
     )
     containerd_version: PackageVersion | None = setting(
         None, "That package's version. Without one, the distribution's.", "cluster"
@@ -90,7 +92,7 @@ class ClusterSettings(BaseModel):
         pins.KUBERNETES_VERSION, "A new cluster's version. At the default, a new node gets the cluster's own."
     )
     kubernetes_package_revision: PackageVersion = _shared(
-        pins.KUBERNETES_PACKAGE_REVISION, "What follows the hyphen in the version of Kubernetes' packages."
+        pins.KUBERNETES_PACKAGE_REVISION, "The revision of Kubernetes' packages, as in 1.34.3-1.1."
     )
     kubernetes_repository: Url = _shared(
         pins.KUBERNETES_REPOSITORY, "Kubernetes' package repository, or a mirror with the same layout."

@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from gpuwright import names
+from gpuwright import names, remote
 from gpuwright.edits.containerd import ContainerdWanted, edit_containerd
 from gpuwright.errors import GpuwrightError, InputError, UnreachableError
 from gpuwright.fleet import Fleet
@@ -108,7 +108,7 @@ def test_a_host_that_has_not_opted_in_is_not_joined_and_no_cluster_is_asked():
         ([bare("cp1", settings={"kubeconfig": "/k"})], {}, "does not initialise another"),
         ([bare("cp1", settings={"pod_subnet": "10.96.0.0/16"})], {}, "overlap"),
         ([bare("cp1", addresses=["10.244.3.3"])], {}, "10.244.3.3 lies in gpuwright_pod_subnet"),
-        ([bare("cp1", os={"ID": "rocky", "ID_LIKE": "rhel", "PRETTY_NAME": "Rocky 9"})], {}, "runs Rocky 9"),
+        ([bare("cp1", os={"ID": "arch", "PRETTY_NAME": "Arch Linux"})], {}, "runs Arch Linux"),
     ],
 )
 def test_refusals(hosts, options, cause):
@@ -160,6 +160,15 @@ def test_the_key_is_checked_and_a_source_that_the_host_has_is_used_as_it_is():
     planned = joining(files={path: line}, apt_sources=[path])
     assert KUBERNETES_SOURCE not in written(planned)
     assert actions_of(planned, model.RefreshSource)[0].source == path
+
+
+def test_the_rhel_family_gets_the_rpm_repository_and_its_spelling_of_the_version():
+    planned = joining(os={"ID": "rocky", "ID_LIKE": "rhel"})
+    source = written(planned)["/etc/yum.repos.d/gpuwright-kubernetes.repo"]
+    assert b"baseurl=https://pkgs.k8s.io/core:/stable:/v1.34/rpm/\n" in source
+    assert b"gpgcheck=1" in source
+    wanted = actions_of(planned, model.InstallPackages)[0].packages
+    assert remote.pins(wanted, "dnf")[:2] == ["containerd.io", "kubelet-1.34.3-150500.1.1"]
 
 
 def test_a_held_kubelet_of_another_version_is_refused():

@@ -2,32 +2,24 @@
 
 import re
 
-from gpuwright import openpgp, pins
+from gpuwright import pins
 from gpuwright.errors import InputError
 from gpuwright.host.kubeadm import CONTAINERD_CONFIG
 from gpuwright.host.survey import CONTAINERD_SOCKET
 from gpuwright.membership import (
     FSTAB,
-    KUBERNETES_KEYRING,
-    KUBERNETES_PACKAGES,
-    KUBERNETES_SOURCE,
     MODULES_FILE,
     SYSCTL_FILE,
 )
-from gpuwright.plan import apt_sources, support
-from gpuwright.plan.bootstrap import configuration
+from gpuwright.plan.bootstrap import configuration, packages
 from gpuwright.plan.model import (
     Change,
     Disruption,
     FileEdit,
     GuardedEdit,
-    InstallPackages,
     Note,
     Planned,
     PrepareKernel,
-    RefreshSource,
-    RefreshSources,
-    SigningKey,
     diff,
 )
 from gpuwright.settings import Settings
@@ -54,56 +46,11 @@ _SWAP_ENTRY = re.compile(rb"(?m)^(?=[ \t]*[^#\s]\S*[ \t]+\S+[ \t]+swap(?!\S))")
 
 def plan(machine: Machine, version: str) -> Planned:
     """The repository goes first, since it is the likeliest to fail and is then taken back."""
-    system = machine.survey.os
-    if not {"debian", "ubuntu"} & {system.get("ID"), *system.get("ID_LIKE", "").split()}:
-        raise InputError(
-            f"it runs {system.get('PRETTY_NAME', 'an unknown system')}, and the cluster step installs "
-            "Kubernetes only on Debian, Ubuntu and systems based on them. Join it with kubeadm yourself."
-        )
-    packages = _kubernetes_packages(machine, f"{version}-{machine.settings.kubernetes_package_revision}")
-    source, edits = _repository(machine, version)
-    if packages and edits:
-        daemon = {"kind": "apt", "source": source, "packages": packages}
-        yield Change("add Kubernetes' apt repository", _diffs(edits), [GuardedEdit(edits, daemon)])
+    repository, installation = packages.plan(machine, version)
+    yield from repository
     yield from _containerd(machine)
-    yield from _install(machine, packages, None if edits else source)
+    yield from installation
     yield from _kernel(machine)
-
-
-def _diffs(edits: list[FileEdit]) -> str:
-    return "".join(edit.diff for edit in edits)
-
-
-def _kubernetes_packages(machine: Machine, version: str) -> dict[str, str]:
-    installed = machine.survey.packages
-    wanted = [
-        name for name in KUBERNETES_PACKAGES if name not in installed or installed[name].version != version
-    ]
-    for name in (name for name in wanted if name in installed and installed[name].held):
-        raise InputError(
-            f"{name} is held at {installed[name].version}, and {version} is wanted. "
-            f"Run `apt-mark unhold {name}` there, or set gpuwright_kubernetes_version."
-        )
-    return dict.fromkeys(wanted, version)
-
-
-def _repository(machine: Machine, version: str) -> tuple[str, list[FileEdit]]:
-    """An entry that the host has already is used as it is: a second one with another key would stop apt."""
-    settings, architecture = machine.settings, support.architecture(machine)
-    url = f"{settings.kubernetes_repository}/core:/stable:/v1.{configuration.minor(version)}/deb/"
-    for source in apt_sources.sources(machine):
-        if source.path != KUBERNETES_SOURCE and apt_sources.same_repository(source.url, url, architecture):
-            return source.path, []
-    edits, keyring = [], machine.file(KUBERNETES_KEYRING)
-    if settings.kubernetes_key_fingerprint not in openpgp.fingerprints(keyring or b""):
-        key = SigningKey(
-            f"{url}Release.key", settings.kubernetes_key_fingerprint, "kubernetes_key_fingerprint"
-        )
-        edits.append(FileEdit(KUBERNETES_KEYRING, keyring, key))
-    line, before = f"deb [signed-by={KUBERNETES_KEYRING}] {url} /\n".encode(), machine.file(KUBERNETES_SOURCE)
-    if before != line:
-        edits.append(FileEdit(KUBERNETES_SOURCE, before, line, 0o600 if "@" in url else 0o644))
-    return KUBERNETES_SOURCE, edits
 
 
 def _containerd_config(settings: Settings) -> bytes:
@@ -153,25 +100,6 @@ def _check_own_config(machine: Machine, text: str) -> None:
         )
 
 
-def _install(machine: Machine, kubernetes: dict[str, str], stale_source: str | None) -> Planned:
-    settings, installed = machine.settings, machine.survey.packages
-    runtime = {settings.containerd_package: settings.containerd_version or ""}
-    runtime = {} if machine.survey.groundwork.containerd else runtime
-    if not (packages := runtime | kubernetes):
-        return
-    before = "\n".join(f"{name} {installed[name].version}" for name in packages if name in installed)
-    after = "\n".join(
-        f"{name} {version or '(as its sources offer it)'}" for name, version in packages.items()
-    )
-    checks = [RefreshSource(stale_source, kubernetes)] if stale_source and kubernetes else []
-    yield Change(
-        f"install {', '.join(packages)}",
-        diff("packages", before, after),
-        [RefreshSources(list(runtime)), *checks, InstallPackages(packages)],
-        warnings=[f"{', '.join(KUBERNETES_PACKAGES)} will be held against upgrades."],
-    )
-
-
 def _kernel(machine: Machine) -> Planned:
     settings, swap, fstab = machine.settings, machine.survey.groundwork.swap, machine.file(FSTAB)
     wanted = {
@@ -185,7 +113,7 @@ def _kernel(machine: Machine) -> Planned:
     if edits or swap_off or settings.kernel_modules or settings.sysctls:
         yield Change(
             "prepare the kernel for Kubernetes",
-            _diffs(edits) + diff("swap in use", "\n".join(swap), "") * swap_off,
+            "".join(edit.diff for edit in edits) + diff("swap in use", "\n".join(swap), "") * swap_off,
             [
                 *([GuardedEdit(edits, {"kind": "none"})] if edits else []),
                 PrepareKernel(settings.kernel_modules, settings.sysctls, swap_off),

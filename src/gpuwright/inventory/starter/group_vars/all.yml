@@ -5,6 +5,9 @@
 # gpuwright_kernel_gpu_mem: 2
 # gpuwright_kernel_idle_timeout: 3600
 
+# Install Kubernetes too: make a cluster where there is none, and join the hosts that it lacks.
+# gpuwright_cluster: true
+
 # Leave the Jupyter gateway out.
 # gpuwright_gateway: false
 
