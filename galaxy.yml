@@ -25,12 +25,14 @@ build_ignore:
   - build
   - deploy_scripts
   - dist
+  - hatch_build.py
   - molecule
   - playbooks/roles
   - pyproject.toml
   - requirements.txt
   - roles/common/action_plugins
   - scripts
+  - src/gpuwright/api.py
   - src/gpuwright/cli
   - src/gpuwright/engine
   - src/gpuwright/lab

@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 HEADER = "Written by scripts/generate.py. Edit {}, not this file."
 FROM_SETTINGS = HEADER.format("src/gpuwright/settings/")
 # The command's own dependencies, which the roles do not import.
-NOT_FOR_ANSIBLE = ("ansible-core", "gevent", "paramiko", "pyinfra", "rich", "typer")
+NOT_FOR_ANSIBLE = ("ansible-core", "gevent", "paramiko", "py-rattler", "pyinfra", "rich", "typer")
 # Options of a role itself, which steer the play and not the hosts.
 ROLE_OPTIONS = {
     "common": {"common_preflight": "Plan every step of the play first, and stop on bad input."},

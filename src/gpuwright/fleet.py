@@ -17,7 +17,9 @@ from gpuwright.plan import images as image_plan
 from gpuwright.plan import parking, steps, support, undo, waves
 from gpuwright.plan.bootstrap.nodes import lacks_network
 from gpuwright.plan.model import Note, Plan, World
+from gpuwright.plan.nodes import selected_names
 from gpuwright.remote import Remote, Shell
+from gpuwright.sharing.usage import NodeUsage, cluster_usage
 from gpuwright.survey import HOST_REQUEST, ClusterSurvey, HostSurvey, Machine
 
 NO_CLUSTER = (
@@ -178,6 +180,15 @@ class Fleet:
     def world(self, machines: Sequence[Machine]) -> World:
         pods = cache(lambda: self.required_cluster().nodes_and_pods()[1])
         return World(self.inventory, machines, self.cluster_survey(), pods)
+
+    def usage(self) -> list[NodeUsage]:
+        """Who holds each card now, on the selected nodes."""
+        nodes, pods = self.required_cluster().nodes_and_pods()
+        usages = cluster_usage(nodes, pods)
+        if self.inventory.limited:
+            wanted = selected_names(self.inventory, self.machines(), nodes)
+            return [usage for usage in usages if usage.name in wanted]
+        return usages
 
     def plan_host(self, step: steps.Step, name: str) -> Plan:
         machine = self.machine(name)

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from gpuwright.lab import Lab, LabSpec
+from tests.lab.installing import Installation
 from tests.lab.site import Site
 
 
@@ -56,6 +57,11 @@ def untouched(labs, site):
 def provisioned(site):
     site.gpuwright("apply", "--yes")
     return site
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    return Installation(tmp_path_factory.mktemp("wheel"), "wheel")
 
 
 @pytest.fixture(params=["pyinfra", "ansible"])

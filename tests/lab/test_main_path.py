@@ -2,10 +2,14 @@
 
 import base64
 
+import pytest
+
+from tests import manual
+from tests.lab.installing import Installation
 from tests.lab.site import changed, run
 
 
-def test_the_demo_provisions_verifies_and_disturbs_nobody(untouched):
+def test_the_wheels_demo_provisions_verifies_and_disturbs_nobody(untouched, wheel):
     site = untouched
     site.start(site.pod("bystander", node="gpu1"))
     image = site.variables["gpuwright_cuda_image"]
@@ -21,7 +25,7 @@ def test_the_demo_provisions_verifies_and_disturbs_nobody(untouched):
 
     before = bystanders()
     try:
-        output = run("gpuwright", "demo").stdout
+        output = wheel.run("gpuwright", "demo").stdout
         assert bystanders() == before
         assert "Checks: 15 passed, 0 failed, 0 skipped" in output
         assert "18/42 GiB (42%)" in output
@@ -38,15 +42,35 @@ def test_the_demo_provisions_verifies_and_disturbs_nobody(untouched):
         site.lab.kubectl("delete", "namespace", "gpuwright-demo", "--ignore-not-found")
 
 
-def test_then_no_engine_finds_anything_to_change_or_restart(provisioned):
+def test_then_no_engine_finds_anything_to_change_or_restart(provisioned, wheel):
     site = provisioned
     before = site.incarnations(), site.all_files()
     assert site.json("plan", "--exit-code")["changes"] == []
     assert site.json("apply", "--yes")["changes"] == []
-    assert "Nothing to change." in site.pyinfra("site", "-y").text
-    assert changed(site.playbook("site")) == []
+    wheel.assert_engines_find_nothing_to_change(site)
     assert (site.incarnations(), site.all_files()) == before
     assert site.json("doctor")["findings"] == []
+
+
+@pytest.mark.full
+def test_an_installation_from_git_runs_the_demo_and_both_engines(site, tmp_path):
+    installed = Installation(tmp_path / "git", "git")
+    try:
+        assert "18/42 GiB (42%)" in installed.run("gpuwright", "demo").stdout
+    finally:
+        site.lab.kubectl("delete", "namespace", "gpuwright-demo", "--ignore-not-found")
+    installed.assert_engines_find_nothing_to_change(site)
+
+
+def test_the_manuals_python_program_mends_drift(provisioned):
+    site = provisioned
+    site.write("gpu2", "/etc/docker/daemon.json", "{}\n")
+    program = manual.blocks("python.md", "python")[0].replace("site/hosts.ini", site.inventory)
+    printed = run("python", "-c", program).stdout
+    assert "+++ /etc/docker/daemon.json" in printed
+    assert "gpu2: docker passed" in printed
+    assert printed.endswith("gpu1 0 28\ngpu2 0 14\n")
+    site.gpuwright("plan", "--exit-code")
 
 
 def test_nodes_are_labelled_and_offer_their_memory(provisioned):

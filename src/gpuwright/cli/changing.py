@@ -27,7 +27,7 @@ def plan(
         from gpuwright.cli import output, run
         from gpuwright.plan import steps
 
-        planned = run.survey_and_plan(runner, steps.select(only or ()))
+        planned = run.Run(runner).plan(steps.select(only or ()))
     if as_json:
         output.print_json(planned.as_json())
     else:

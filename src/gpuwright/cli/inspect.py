@@ -12,7 +12,6 @@ from gpuwright.cli import options
 from gpuwright.errors import GpuwrightError
 
 if TYPE_CHECKING:
-    from gpuwright.fleet import Fleet
     from gpuwright.sharing.usage import NodeUsage
 
 
@@ -37,23 +36,11 @@ def inspect(
 
         if watch:
             with contextlib.suppress(KeyboardInterrupt):
-                follow(lambda: _look(runner.fleet), lambda: time.sleep(interval), as_json)
+                follow(runner.fleet.usage, lambda: time.sleep(interval), as_json)
         elif as_json:
-            output.print_json(usage_json(_look(runner.fleet)))
+            output.print_json(usage_json(runner.fleet.usage()))
         else:
-            output.out.print(usage_table(_look(runner.fleet)))
-
-
-def _look(fleet: "Fleet") -> list["NodeUsage"]:
-    from gpuwright.plan.nodes import selected_names
-    from gpuwright.sharing.usage import cluster_usage
-
-    nodes, pods = fleet.required_cluster().nodes_and_pods()
-    usages = cluster_usage(nodes, pods)
-    if fleet.inventory.limited:
-        wanted = selected_names(fleet.inventory, fleet.machines(), nodes)
-        return [usage for usage in usages if usage.name in wanted]
-    return usages
+            output.out.print(usage_table(runner.fleet.usage()))
 
 
 def follow(look: Callable[[], list["NodeUsage"]], pause: Callable[[], None], as_json: bool) -> None:

@@ -30,6 +30,7 @@ for _command in (
     reading.render,
     dashboard.dashboard,
     simulate.simulate,
+    starting.where,
     starting.demo,
 ):
     app.command()(_command)

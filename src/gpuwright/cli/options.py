@@ -13,6 +13,14 @@ if TYPE_CHECKING:
     from gpuwright.engine.runner import Runner
     from gpuwright.inventory.reader import Loaded
 
+
+def _step_names(incomplete: str) -> list[str]:
+    from gpuwright.plan import steps
+
+    before, comma, _ = incomplete.rpartition(",")
+    return [before + comma + name for name in (*steps.STEPS, steps.VERIFY)]
+
+
 Sources = Annotated[
     list[str] | None,
     typer.Option(
@@ -23,7 +31,10 @@ Limit = Annotated[
     str | None, typer.Option("--limit", "-l", metavar="PATTERN", help="Only these hosts or groups.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Only = Annotated[list[str] | None, typer.Option("--only", metavar="STEP", help="Only these steps.")]
+Only = Annotated[
+    list[str] | None,
+    typer.Option("--only", metavar="STEP", help="Only these steps.", autocompletion=_step_names),
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before changing anything.")]
 AllowDisruption = Annotated[
     bool, typer.Option("--allow-disruption", help="Consent to drains and to restarts that stop containers.")

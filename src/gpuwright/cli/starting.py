@@ -1,4 +1,4 @@
-"""A newcomer's first commands: `init` and `demo`."""
+"""A newcomer's first commands: `init`, `where` and `demo`."""
 
 import json
 import shlex
@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from gpuwright import names
-from gpuwright.errors import InputError
+from gpuwright.errors import GpuwrightError, InputError
 
 _STARTER = ("hosts.ini", "group_vars/all.yml")
 _DEMO_NAMESPACE = "gpuwright-demo"
@@ -35,6 +35,16 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
     hosts = shlex.quote(str(folder / _STARTER[0]))
     print(f"Wrote {' and '.join(str(folder / name) for name in _STARTER)}.")
     print(f"Put your hosts in, then run: gpuwright plan -i {hosts}")
+
+
+def where() -> None:
+    """Print the folder that holds playbooks/, roles/, deploy_scripts/ and inventory/."""
+    package = Path(names.__file__).resolve().parent
+    for folder in (package.parent / "ansible_collections/gpuwright/platform", package.parents[1]):
+        if (folder / "deploy_scripts").is_dir():
+            print(folder)
+            return
+    raise GpuwrightError("This installation lacks the playbooks and deploy scripts. Install gpuwright again.")
 
 
 def demo() -> None:

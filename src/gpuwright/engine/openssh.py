@@ -1,18 +1,18 @@
 """One host's multiplexed OpenSSH connection.
 
 Ansible runs the same program with the same options, so every key, jump host and line of ~/.ssh/config
-that works there works here.
+that works there works here. Under pyinfra and the command, gevent has patched the modules used here; in a
+program that uses the Python API, they run on plain threads.
 """
 
 import contextlib
 import os
 import shlex
 import shutil
+import subprocess
 import tempfile
+import threading
 from typing import IO, TYPE_CHECKING
-
-from gevent import subprocess
-from gevent.lock import BoundedSemaphore, Semaphore
 
 from gpuwright.errors import UnreachableError
 
@@ -52,8 +52,8 @@ class Connection:
         self.name, self.login = name, login
         self._folder: str | None = None
         self._connected = False
-        self._connecting = Semaphore()
-        self._sessions = BoundedSemaphore(_SESSIONS)
+        self._connecting = threading.Lock()
+        self._sessions = threading.BoundedSemaphore(_SESSIONS)
 
     def run(
         self,
@@ -93,6 +93,7 @@ class Connection:
                 raise UnreachableError(
                     f"{argv[0]} is not installed. gpuwright needs the OpenSSH client."
                 ) from None
+            assert process.stdin
             try:
                 _feed(process.stdin, first_line, stdin)
                 code = process.wait(timeout)

@@ -1,6 +1,5 @@
 """Say what this machine lacks for a lab, before anything is built."""
 
-import importlib.util
 import os
 import platform
 import shutil
@@ -25,5 +24,3 @@ def need_programs() -> None:
             f"The lab needs {', '.join(missing)}. On Debian or Ubuntu:\n"
             f"  apt-get install {' '.join(PACKAGES.read_text().split())}"
         )
-    if importlib.util.find_spec("rattler") is None:
-        raise InputError("The lab needs py-rattler. In gpuwright's checkout: pip install '.[lab]'")

@@ -39,7 +39,9 @@ def test_the_services_import_nothing_outside_their_image():
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 prefix = f"{statement.module}." if isinstance(statement, ast.ImportFrom) else ""
                 for alias in statement.names:
-                    assert f"{prefix}{alias.name}.".startswith(allowed), path
+                    # The package names its API for type checkers, and loads it only when it is asked for.
+                    lazy = ("gpuwright.api.",) if path.parts[-2:] == ("gpuwright", "__init__.py") else ()
+                    assert f"{prefix}{alias.name}.".startswith(allowed + lazy), path
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,21 @@
+"""Put the playbooks, roles and deploy scripts into the wheel, where Ansible finds them as a collection."""
+
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+COLLECTION = "ansible_collections/gpuwright/platform"
+SHIPPED = ("deploy_scripts", "galaxy.yml", "inventory", "meta", "playbooks", "plugins", "roles")
+
+
+class Collection(BuildHookInterface[Any]):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "editable":  # A copy would go stale. The clone's own files serve.
+            return
+        root = Path(self.root)
+        for top in (root / name for name in SHIPPED):
+            # The symbolic links serve only a clone, and rglob does not follow them.
+            for path in [top, *top.rglob("*")]:
+                if path.is_file() and "__pycache__" not in path.parts:
+                    build_data["force_include"][str(path)] = f"{COLLECTION}/{path.relative_to(root)}"
