@@ -24,6 +24,7 @@ _LAB_ORDER = (
     "monitoring",
     "churn",
     "modes",
+    "autoscale",
     "ansible",
     "faults",
     "rolling",

@@ -18,7 +18,7 @@ from gpuwright.objects.common import KubeObject, metadata
 from gpuwright.remote import Remote
 
 _NAME, _NAMESPACE = "gpuwright", "kube-system"
-_WHERE = ("lease", _NAME, "--namespace", _NAMESPACE)
+WHERE = ("lease", _NAME, "--namespace", _NAMESPACE)
 
 
 def _process_table() -> str:
@@ -89,14 +89,11 @@ def take_cluster(cluster: Cluster, holder: Holder, seconds: int) -> None:
         "renewTime": now.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
     }
     own = metadata(_NAME, _NAMESPACE, component="lock")
-    found = cluster.get(*_WHERE)
+    found = cluster.get(*WHERE)
     if found:
-        other, held = _holder(found[0]), found[0]["spec"]
-        left = (
-            held["leaseDurationSeconds"] - (now - datetime.fromisoformat(held["renewTime"])).total_seconds()
-        )
-        if other.run != holder.run and left > 0 and not other.is_dead():
-            raise other.refusal("cluster", left, f"kubectl delete {' '.join(_WHERE)}")
+        other = _holder(found[0])
+        if other.run != holder.run and is_held(found[0]):
+            raise other.refusal("cluster", _seconds_left(found[0]), f"kubectl delete {' '.join(WHERE)}")
         own["resourceVersion"] = found[0]["metadata"]["resourceVersion"]
     lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": own, "spec": spec}
     # Either call fails if another run got there since we looked.
@@ -108,8 +105,17 @@ def take_cluster(cluster: Cluster, holder: Holder, seconds: int) -> None:
 
 
 def release_cluster(cluster: Cluster, holder: Holder) -> None:
-    if any(_holder(lease).run == holder.run for lease in cluster.get(*_WHERE)):
-        cluster.must("delete", "--ignore-not-found", *_WHERE)
+    if any(_holder(lease).run == holder.run for lease in cluster.get(*WHERE)):
+        cluster.must("delete", "--ignore-not-found", *WHERE)
+
+
+def is_held(lease: KubeObject) -> bool:
+    return _seconds_left(lease) > 0 and not _holder(lease).is_dead()
+
+
+def _seconds_left(lease: KubeObject) -> float:
+    age = datetime.now(UTC) - datetime.fromisoformat(lease["spec"]["renewTime"])
+    return float(lease["spec"]["leaseDurationSeconds"] - age.total_seconds())
 
 
 def _holder(lease: KubeObject) -> Holder:

@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from gpuwright import __version__
-from gpuwright.cli import changing, dashboard, doctor, inspect, lab, preview, reading, simulate, starting, why
+from gpuwright.cli import (
+    autoscale,
+    changing,
+    dashboard,
+    doctor,
+    inspect,
+    lab,
+    preview,
+    reading,
+    simulate,
+    starting,
+    why,
+)
 from gpuwright.errors import GpuwrightError
 
 app = typer.Typer(
@@ -27,6 +39,7 @@ for _command in (
     doctor.doctor,
     inspect.inspect,
     why.why,
+    autoscale.autoscale,
     reading.render,
     dashboard.dashboard,
     simulate.simulate,

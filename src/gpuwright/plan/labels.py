@@ -57,16 +57,18 @@ def _plan_node(world: World, one: nodes.GpuNode) -> Planned:
                 f"Card {card.index} ({card.name}) does not report its memory, so it is not shared.", host
             )
     labels = wanted(machine) if machine else modes.labels_for(one.target.settings)
-    keys = [*labels, names.SLICES_LABEL]
+    keys = [*labels, names.SLICES_LABEL, *parking.recorded_labels(node)]
     if any(present.get(key) != labels.get(key) for key in keys):
         # With the uid, a Node that was deleted meanwhile is not made anew.
         metadata = {"name": one.name, "uid": node["metadata"]["uid"], "labels": labels}
+        if machine and (record := parking.label_record(machine.target)):
+            metadata["annotations"] = record
         switch = modes.switch(world, node, labels)
         yield Change(
             f"switch the Node {one.name} to {labels[names.MODE_LABEL]}"
             if switch
             else f"label the Node {one.name}",
-            diff(f"Node/{one.name}", as_lines(present, labels), as_lines(labels, labels)),
+            diff(f"Node/{one.name}", as_lines(present, keys), as_lines(labels, keys)),
             [*switch, ApplyObjects([{"apiVersion": "v1", "kind": "Node", "metadata": metadata}])],
             Disruption.RESTART if switch else Disruption.NONE,
             host=host,

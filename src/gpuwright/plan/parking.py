@@ -11,6 +11,7 @@ from gpuwright.inventory.model import Inventory, Sleep, Target
 from gpuwright.objects.common import KubeObject, label_value
 from gpuwright.plan.model import Note
 
+LABEL_KEYS = "gpuwright.io/pool-labels"
 _WHY: dict[Sleep, str] = {
     "parked": "It is parked, and catches up when it wakes.",
     "new": "It has no Node, so it counts as never started. If it is running, `apply --limit` takes it in.",
@@ -29,6 +30,15 @@ def pool_labels(target: Target) -> dict[str, str]:
         return {}
     ours = {names.POOL_LABEL: target.settings.pool, names.HOST_LABEL: host_label(target.name)}
     return target.settings.pool_labels | ours
+
+
+def label_record(target: Target) -> dict[str, str]:
+    """The annotation by which a later run knows the labels that the pool no longer wants."""
+    return {LABEL_KEYS: ",".join(labels)} if (labels := pool_labels(target)) else {}
+
+
+def recorded_labels(node: KubeObject) -> list[str]:
+    return list(filter(None, node["metadata"].get("annotations", {}).get(LABEL_KEYS, "").split(",")))
 
 
 def members(inventory: Inventory) -> list[Target]:
@@ -72,7 +82,7 @@ def sleepers(inventory: Inventory, nodes: Sequence[KubeObject] | None) -> dict[s
     if inventory.limited and set(workers) <= asleep.keys():
         # A --limit with no other worker asks for these machines' first start.
         asleep = {name: why for name, why in asleep.items() if why == "parked" or name not in workers}
-    if set(inventory.selected) <= asleep.keys():
+    if set(inventory.selected_entries) <= asleep.keys():
         raise GpuwrightError(
             f"Every selected host is asleep: {', '.join(inventory.selected)}. Nothing was done. To have the "
             f"autoscaler wake a parked one: kubectl label node NAME {names.PARKED}-"
@@ -102,7 +112,7 @@ def confirm(inventory: Inventory, nodes: Sequence[KubeObject]) -> None:
 
 
 def all_gpus_sleep(inventory: Inventory) -> bool:
-    awake = (one for name, one in inventory.targets.items() if name not in inventory.asleep)
+    awake = (one for name, one in inventory.entries.items() if name not in inventory.asleep)
     return bool(inventory.asleep) and not any(one.gpu or not one.control_plane for one in awake)
 
 

@@ -71,7 +71,7 @@ def objects(
 
 def plan_device_plugin(world: World) -> Planned:
     machines = [machine for machine in world.machines if machine.is_gpu_node]
-    if not machines and not world.inventory.selected_groups:
+    if not (machines or world.inventory.selected_groups or world.inventory.skipped):
         return
     for machine in machines:
         kubelet = machine.survey.kubelet

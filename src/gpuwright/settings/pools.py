@@ -77,14 +77,16 @@ def _as_arguments(value: Any) -> Any:
     return [str(word) if isinstance(word, int) else word for word in value]
 
 
-def _known_placeholders(words: tuple[str, ...]) -> tuple[str, ...]:
+def _plain_arguments(words: tuple[str, ...]) -> tuple[str, ...]:
+    if operators := {"&&", "||", "|", ";", ">"}.intersection(words):
+        raise ValueError(f"no shell runs it, so {min(operators)} would be an argument. Put it in a script")
     for name in (name for word in words for name in PLACEHOLDER.findall(word)):
         if name not in _PLACEHOLDERS:
             raise ValueError(f"there is no placeholder {{{name}}}, only {{host}} and {{id}}")
     return words
 
 
-Arguments = Annotated[tuple[str, ...], BeforeValidator(_as_arguments), AfterValidator(_known_placeholders)]
+Arguments = Annotated[tuple[str, ...], BeforeValidator(_as_arguments), AfterValidator(_plain_arguments)]
 _Provider = Annotated[
     Literal["command", "alibaba_ecs"], BeforeValidator(lambda value: str(value).lower().replace("-", "_"))
 ]

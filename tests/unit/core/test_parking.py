@@ -89,6 +89,16 @@ def test_a_pools_labels_reach_its_nodes_and_show_in_the_diff():
     assert "+workload_type=gpushare" in planned[0].diff
 
 
+def test_a_label_that_the_pool_has_dropped_is_taken_off_the_node():
+    before = machine(settings=POOL)
+    labelled = node("gpu1", labels=labels.wanted(before))
+    labelled["metadata"]["annotations"] = parking.label_record(before.target)
+    assert not changes_of(labels.plan(world(before, nodes=[labelled])))
+    (change,) = changes_of(labels.plan(world(machine(settings={"pool": "t4"}), nodes=[labelled])))
+    assert "-workload_type=gpushare" in change.diff
+    assert change.found["labels"]["gpu1"]["workload_type"] == "gpushare"
+
+
 def test_our_daemon_sets_keep_off_parked_nodes():
     sets = [item for item in workloads.objects("device_plugin", Settings()) if item["kind"] == "DaemonSet"]
     assert sets

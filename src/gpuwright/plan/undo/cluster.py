@@ -6,7 +6,7 @@ from typing import Any
 from gpuwright import names
 from gpuwright.errors import InputError
 from gpuwright.objects.common import KubeObject
-from gpuwright.plan import cordon, drift, history, kubeadm, modes, takeover, workloads
+from gpuwright.plan import cordon, drift, history, kubeadm, modes, parking, takeover, workloads
 from gpuwright.plan import labels as label_plan
 from gpuwright.plan.model import (
     Action,
@@ -129,6 +129,12 @@ def labels(scope: Scope, world: World) -> Planned:
             yield from _node(world, node, found.get(name, {}), hosts.get(name))
     if not scope.limited:
         yield from _forgetting(entries)
+        if scope.everything and (state := drift.owned_by("autoscale", world.cluster.objects)):
+            yield Change(
+                "delete the autoscaler's state",
+                "",
+                [DeleteObjects(list(map(drift.reference, state.values())))],
+            )
 
 
 def _node(world: World, node: KubeObject, before: dict[str, str | None], host: str | None) -> Planned:
@@ -155,6 +161,8 @@ def _node(world: World, node: KubeObject, before: dict[str, str | None], host: s
         # Alibaba's plugin is about to return, and keeps the same resources.
         returns = not ours and takeover.find(world, GPUSHARE_PLUGIN) is not None
         actions += [one for one in unpublish if not (returns and isinstance(one, DropCapacity))]
+    if changed.get(names.POOL_LABEL, "") is None:
+        actions.append(PatchObject(reference, {"metadata": {"annotations": {parking.LABEL_KEYS: None}}}))
     if reopening := cordon.opening(node):
         actions.append(PatchObject(reference, reopening))
     if actions:

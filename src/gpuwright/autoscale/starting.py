@@ -1,0 +1,115 @@
+"""Starting a machine: power, then whatever it has missed, then open its Node."""
+
+import contextlib
+import threading
+import time
+
+from gpuwright import names, pods
+from gpuwright.autoscale import kinds
+from gpuwright.autoscale.job import Job
+from gpuwright.autoscale.matching import has_taint
+from gpuwright.errors import GpuwrightError, UnreachableError
+from gpuwright.objects.common import NAME_LABEL
+from gpuwright.plan import parking
+
+_CHANGES_PENDING = 3
+# A switch does nothing for a machine that is still shutting down, so it is pressed again this often.
+_POWER_AGAIN_SECONDS = 120
+# How long a host that answers may go on booting, since one unit can hold that up for good.
+_BOOT_SECONDS = 180
+_LOCK_PAUSE_SECONDS = 10
+_LOCKED = ("another run holds the lock", "cannot take the lock")
+# Runs that change something exclude each other, so ours queue here and not at the cluster's lock.
+_one_apply = threading.Lock()
+
+
+def start(job: Job, failed_before: bool = False) -> str:
+    begun = time.monotonic()
+    deadline = begun + job.target.settings.pool_start_timeout
+    _boot(job, deadline)
+    node = job.node()
+    if node and parking.is_parked(node):
+        job.mark(node, closed=True, off=False)
+    if node is None or _gpuwright(job, deadline, "plan", "--exit-code") == _CHANGES_PENDING:
+        job.say("catching up with the inventory" if node else "joining and provisioning it")
+        deadline = _apply(job, deadline)
+    # An apply verifies only what it changed, and an earlier one may have been cut off, or have failed there.
+    if (node := job.node()) and (failed_before or has_taint(node, names.UNVERIFIED_TAINT)):
+        job.say("verifying it")
+        _gpuwright(job, deadline, "verify")
+    job.wait(lambda: _missing(job), deadline)
+    if (node := job.node()) and has_taint(node, names.PARKED):
+        job.mark(node, closed=False, off=False)
+    return f"is up and offers its cards, after {time.monotonic() - begun:.0f} s"
+
+
+def _boot(job: Job, deadline: float) -> None:
+    if not job.answers():
+        job.supervisor.check(acting=True)
+        job.say("powering on")
+        job.provider.start()
+    pressed = silent = time.monotonic()
+
+    def missing() -> str | None:
+        nonlocal pressed, silent
+        try:
+            state = job.access.system_state(job.name)
+        except UnreachableError:
+            if (silent := time.monotonic()) > pressed + _POWER_AGAIN_SECONDS:
+                pressed = silent
+                job.supervisor.check(acting=True)
+                with contextlib.suppress(GpuwrightError):
+                    job.provider.start()
+            raise
+        patient = time.monotonic() < silent + _BOOT_SECONDS
+        return (
+            None if state in ("running", "degraded") or not patient else f"its system is {state or 'booting'}"
+        )
+
+    job.wait(missing, deadline)
+
+
+def _gpuwright(job: Job, deadline: float, *arguments: str) -> int:
+    while True:
+        job.supervisor.check(acting=True)
+        seconds = max(deadline - time.monotonic(), 1)
+        code, text = job.access.gpuwright([*arguments, f"--limit={job.name}"], seconds, job.supervisor.check)
+        if code in (0, _CHANGES_PENDING):
+            return code
+        job.supervisor.check()  # systemd ends the children too.
+        if time.monotonic() > deadline or not any(sign in text for sign in _LOCKED):
+            raise GpuwrightError(f"`gpuwright {arguments[0]}` failed:\n{text}")
+        time.sleep(_LOCK_PAUSE_SECONDS)
+
+
+def _apply(job: Job, deadline: float) -> float:
+    """Returns the deadline, later by the time spent behind other machines."""
+    queued = time.monotonic()
+    with _one_apply:
+        deadline += time.monotonic() - queued
+        _gpuwright(job, deadline, "apply", "--yes")
+    return deadline
+
+
+def _missing(job: Job) -> str | None:
+    """A Node's status outlives a short stop. Its device plugin's pod does not, so that is the evidence."""
+    node = job.node()
+    if node is None:
+        return "it has no Node"
+    if not pods.is_ready(node):
+        return "its Node is not Ready"
+    for taint in (names.UNVERIFIED_TAINT, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
+        if has_taint(node, taint):
+            return f"its Node has the taint {taint}"
+    own = job.cluster.get(
+        "pods", "--all-namespaces", f"--field-selector=spec.nodeName={node['metadata']['name']}"
+    )
+    plugins = [pod for pod in own if kinds.component_of(pod) == "device_plugin"]
+    plugins = [pod for pod in plugins if kinds.labels_of(pod).get(NAME_LABEL) != names.NODE_AGENT]
+    if not any(map(pods.is_ready, plugins)):
+        cause = pods.why_not_running(plugins[0]) if plugins else "it has no pod"
+        return f"its device plugin is not ready: {cause}"
+    resource = names.GPU_MEM if job.target.settings.mode == "share" else names.WHOLE_GPU
+    return (
+        f"its Node offers no {resource}" if node["status"]["allocatable"].get(resource, "0") == "0" else None
+    )

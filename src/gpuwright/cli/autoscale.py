@@ -1,0 +1,107 @@
+"""`autoscale`: start and park the pools' machines with demand."""
+
+import json
+import signal
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuwright.cli import options
+from gpuwright.errors import GpuwrightError
+
+if TYPE_CHECKING:
+    from gpuwright.autoscale.decide import Decision
+    from gpuwright.autoscale.loop import Autoscaler, Result
+    from gpuwright.fleet import Fleet
+
+
+def autoscale(
+    sources: options.Sources = None,
+    limit: options.Limit = None,
+    once: Annotated[bool, typer.Option("--once", help="Decide once, carry that out, and exit.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Decide once, and change nothing.")] = False,
+    interval: Annotated[int, typer.Option(min=1, max=60, metavar="SECONDS", help="Between decisions.")] = 10,
+    systemd_unit: Annotated[
+        bool, typer.Option("--systemd-unit", help="Print a unit that runs the autoscaler with these options.")
+    ] = False,
+    as_json: options.AsJson = False,
+    vault_files: options.VaultFiles = None,
+) -> None:
+    """Start the pools' machines for pods that wait, and park those that nothing needs."""
+    hosts = options.Hosts(sources, limit, vault_files, ask_vault=False)
+    with hosts.connect(sleepers=True) as runner:
+        from gpuwright.autoscale import loop, unit
+        from gpuwright.autoscale.pools import pools_of
+        from gpuwright.inventory import reader
+
+        fleet = runner.fleet
+        pools, cluster = pools_of(fleet.inventory), fleet.required_cluster()
+        same = [f"--inventory={source}" for source in sources or reader.default_sources()]
+        same += [f"--vault-password-file={path}" for path in vault_files or ()]
+        if systemd_unit:
+            own = [f"--interval={interval}", *[f"--limit={limit}"] * bool(limit), *["--json"] * as_json]
+            print(unit.text([*same, *own]), end="")
+        elif dry_run:
+            decisions = loop.foresee(pools, cluster)
+            _print_json(decisions, []) if as_json else _print(decisions or ["Nothing to do."])
+        else:
+            scaler = _autoscaler(hosts, fleet, same)
+            try:
+                if once:
+                    _once(scaler, as_json)
+                else:
+                    scaler.forever(
+                        interval,
+                        lambda new: _print([json.dumps(asdict(one)) if as_json else one for one in new]),
+                    )
+            finally:
+                scaler.close()
+
+
+def _autoscaler(hosts: options.Hosts, fleet: "Fleet", same_inventory: list[str]) -> "Autoscaler":
+    from gpuwright.autoscale.access import OverSSH
+    from gpuwright.autoscale.loop import Autoscaler
+    from gpuwright.autoscale.pools import pools_of
+    from gpuwright.autoscale.providers import provider_of
+    from gpuwright.cluster import Cluster
+
+    def connect() -> Cluster:
+        del fleet.cluster
+        return fleet.required_cluster()
+
+    def end(*_: object) -> None:
+        scaler.ending = True
+
+    pools = pools_of(fleet.inventory)
+    ours = [one for pool in pools for one in pool.members if one.name not in pool.untouchable]
+    providers = {one.name: provider_of(one) for one in ours}
+    access = OverSSH(hosts.load(), same_inventory)
+    scaler = Autoscaler(
+        pools, providers, access, connect, lambda line: print(line, file=sys.stderr, flush=True)
+    )
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, end)
+    return scaler
+
+
+def _once(scaler: "Autoscaler", as_json: bool) -> None:
+    decisions: list[Decision] = []
+    scaler.once(decisions.extend if as_json else lambda made: _print(made or ["Nothing to do."]))
+    if as_json:
+        _print_json(decisions, scaler.results)
+    if not all(result.ok for result in scaler.results):
+        raise typer.Exit(GpuwrightError.exit_code)
+
+
+def _print(lines: Sequence[object]) -> None:
+    for line in lines:
+        print(line, flush=True)
+
+
+def _print_json(decisions: "list[Decision]", results: "list[Result]") -> None:
+    from gpuwright.cli import output
+
+    output.print_json({"decisions": list(map(asdict, decisions)), "results": list(map(asdict, results))})
