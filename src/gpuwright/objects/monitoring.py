@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gpuwright import names
 from gpuwright.objects.common import KubeObject, rule
-from gpuwright.objects.sharing import _probes, _service, device_plugin_objects
+from gpuwright.objects.sharing import daemon_objects, device_plugin_objects, probes
 from gpuwright.settings import Settings
 
 DASHBOARD = Path(__file__).with_name("dashboard.json")
@@ -37,7 +37,7 @@ def node_agent_objects(settings: Settings, image: str, pull_policy: str) -> list
         "args": arguments,
         "ports": [{"name": "metrics", "containerPort": METRICS_PORT, "protocol": "TCP"}],
         "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
-        **_probes({"port": METRICS_PORT}),
+        **probes({"port": METRICS_PORT}),
     }
     pod = {
         "nodeSelector": plugin["nodeSelector"],
@@ -53,7 +53,7 @@ def node_agent_objects(settings: Settings, image: str, pull_policy: str) -> list
         },
         "containers": [container],
     }
-    objects = _service(
+    objects = daemon_objects(
         names.NODE_AGENT, "kube-system", rules, pod, component="device_plugin", max_unavailable="100%"
     )
     scraping = {"prometheus.io/scrape": "true", "prometheus.io/port": str(METRICS_PORT)}

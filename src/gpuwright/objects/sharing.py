@@ -80,7 +80,7 @@ def device_plugin_objects(
             {"name": name, "mountPath": path, **({"readOnly": True} if read_only else {})}
             for name, (_, path, read_only) in volumes.items()
         ],
-        **_probes({"port": _PLUGIN_PROBE_PORT}),
+        **probes({"port": _PLUGIN_PROBE_PORT}),
         **confinement(),
     }
     pod = {
@@ -94,7 +94,9 @@ def device_plugin_objects(
             for name, (path, _, _) in volumes.items()
         ],
     }
-    return _service(DEVICE_PLUGIN, namespace, rules, pod, component="device_plugin", max_unavailable="25%")
+    return daemon_objects(
+        DEVICE_PLUGIN, namespace, rules, pod, component="device_plugin", max_unavailable="25%"
+    )
 
 
 def extender_objects(
@@ -107,7 +109,7 @@ def extender_objects(
         rule(["pods/binding"], ["create"]),
     ]
     container = extender_container(image, pull_policy, port, placement)
-    container |= _probes({"host": "127.0.0.1", "port": port})
+    container |= probes({"host": "127.0.0.1", "port": port})
     pod = {
         "hostNetwork": True,
         "affinity": on_any_of(CONTROL_PLANE_LABELS),
@@ -115,7 +117,7 @@ def extender_objects(
         "securityContext": NOBODY,
         "containers": [container],
     }
-    return _service(EXTENDER, namespace, rules, pod, component="extender", max_unavailable=1)
+    return daemon_objects(EXTENDER, namespace, rules, pod, component="extender", max_unavailable=1)
 
 
 def extender_container(image: str, pull_policy: str, port: int, placement: str) -> KubeObject:
@@ -153,7 +155,7 @@ def on_any_of(keys: Sequence[str]) -> KubeObject:
     return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
 
 
-def _service(
+def daemon_objects(
     name: str,
     namespace: str,
     rules: list[KubeObject],
@@ -185,7 +187,7 @@ def _service(
     return [account, cluster_role, role_binding(cluster_role, account), daemon_set]
 
 
-def _probes(address: KubeObject) -> KubeObject:
+def probes(address: KubeObject) -> KubeObject:
     return {
         "livenessProbe": {
             "httpGet": {**address, "path": "/healthz"},

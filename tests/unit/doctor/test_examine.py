@@ -122,6 +122,11 @@ def test_bookings_our_plugin_and_plain_containers_are_told_apart(proc):
     assert found == [(True, False, UID), (False, True, UID), (False, False, None)]
 
 
+def test_the_node_agent_is_ours(proc):
+    process(proc, 10, 2, ALL, argv=["python3", "-m", "gpuwright.sharing.metering.agent"])
+    assert [one["ours"] for one in examine.containers(str(proc))] == [True]
+
+
 def test_a_pod_cannot_write_to_the_operators_terminal(proc):
     process(proc, 10, 2, {**ALL, "HOSTNAME": "a\x1b[2J\nb"})
     assert examine.containers(str(proc))[0]["hostname"] == "a?[2J?b"

@@ -10,6 +10,8 @@ from gpuwright import names
 from gpuwright.objects.monitoring import node_agent_objects
 from gpuwright.plan import drift, workloads
 from gpuwright.plan.model import DeleteObjects
+from gpuwright.plan.undo import cluster
+from gpuwright.plan.undo.scope import Scope
 from gpuwright.settings import Settings
 from gpuwright.sharing.kube import ApiError
 from gpuwright.sharing.metering import agent, overuse
@@ -181,6 +183,13 @@ def test_the_right_to_evict_comes_with_the_flag_that_the_agent_reads(evicts, mon
     monkeypatch.setattr(agent.service, "run", lambda flags, _: given.append(flags))
     agent.main()
     assert (given[0].evict_after, given[0].tolerance_mib) == (300 if evicts else None, 1024)
+
+
+def test_remove_takes_the_agent_out():
+    live = workloads.objects("device_plugin", Settings())
+    planned = cluster.device_plugin(Scope(None, limited=False), world(machine(), objects=live))
+    deleted = [item["metadata"]["name"] for one in actions_of(planned, DeleteObjects) for item in one.objects]
+    assert deleted.count(names.NODE_AGENT) == 4
 
 
 def test_turning_the_agent_off_deletes_it_alone():

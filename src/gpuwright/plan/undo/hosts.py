@@ -177,7 +177,8 @@ def _runtime_users(scope: Scope, machine: Machine) -> str:
         return ""
     if machine.survey.kubelet_stopped:
         return "its kubelet is stopped, so it is not known whether the node's runtime still uses them"
-    going = [f"/{sharing.DEVICE_PLUGIN}-", f"/{sharing.EXTENDER}-", f"/{nvidia_plugin.PREFIX}"]
+    going = [f"/{name}-" for name in (sharing.DEVICE_PLUGIN, sharing.EXTENDER, names.NODE_AGENT)]
+    going.append(f"/{nvidia_plugin.PREFIX}")
     going += (
         []
         if scope.limited
@@ -186,7 +187,7 @@ def _runtime_users(scope: Scope, machine: Machine) -> str:
     users = [
         one.name
         for one in machine.survey.containers
-        if one.nvidia_runtime and not any(ours in one.name for ours in [*going, f"/{names.NODE_AGENT}-"])
+        if one.nvidia_runtime and not any(ours in one.name for ours in going)
     ]
     if users:
         return f"the nvidia runtime started {harm.listed(users)}"

@@ -87,7 +87,7 @@ class Overuse:
         if (hour := int(time.time() // REMIND_SECONDS)) != self._hour:
             self._hour, self._raised = hour, set()
         subject = {key: use.pod["metadata"][key] for key in ("namespace", "name", "uid")}
-        # A pod that has been told nothing of an eviction is told anew.
+        # With the grace period, so that a pod is warned anew once eviction is turned on.
         about = (*_key(use), reason, hour, self._grace(use))
         name = f"{subject['name'][:200].rstrip('.-')}.{hashlib.sha256(repr(about).encode()).hexdigest()[:16]}"
         if name in self._raised:
