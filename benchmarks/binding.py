@@ -43,7 +43,7 @@ async def listed(kube: Kube, path: str) -> tuple[list[Object], str]:
     return [item for page in pages for item in page["items"]], pages[-1]["metadata"]["resourceVersion"]
 
 
-async def binding_rate(kube: Kube, version: str, count: int) -> float:
+async def binding_rate(kube: Kube, version: str, count: int, log: Path) -> float:
     """Pods a second, from the first that a watch shows bound to the last."""
     seen: dict[str, float] = {}
     try:
@@ -52,7 +52,7 @@ async def binding_rate(kube: Kube, version: str, count: int) -> float:
                 async with kube.watch(PODS, "spec.nodeName!=", version) as events:
                     async for event in events:
                         if event["type"] == "ERROR":
-                            sys.exit(f"The watch failed: {event['object'].get('message')}")
+                            raise GpuwrightError(f"The watch failed: {event['object'].get('message')}")
                         version = event["object"]["metadata"]["resourceVersion"]
                         if event["type"] == "ADDED":
                             seen[event["object"]["metadata"]["name"]] = time.perf_counter()
@@ -60,7 +60,8 @@ async def binding_rate(kube: Kube, version: str, count: int) -> float:
                         if len(seen) == count:
                             return (count - 1) / (max(seen.values()) - min(seen.values()))
     except TimeoutError:
-        sys.exit(f"{len(seen)} of {count} pods were bound, and then none for {_STALL_SECONDS} s.")
+        stalled = f"{len(seen)} of {count} pods were bound, and then none for {_STALL_SECONDS} s."
+        raise GpuwrightError(f"{stalled} The extender's log ends:\n{log.read_text()[-2000:]}") from None
 
 
 def violations(nodes: Sequence[Object], pods: Sequence[Object]) -> list[str]:
@@ -86,13 +87,13 @@ async def measure(flags: argparse.Namespace, programs: control_plane.Programs, s
     sizes = [size if sharing else size._replace(units=0) for size in sizes]
     pods = [fixtures.pod(f"trainer-{n}", rng.choice(sizes)) for n in range(flags.pods)]
     with tempfile.TemporaryDirectory(prefix="gpuwright-binding-") as name:
-        folder = Path(name)
+        folder, log = Path(name), Path(name, "extender.log")
         with control_plane.api_server(programs, folder) as url:
             async with Kube(url, folder) as kube:
                 await create(kube, NODES, nodes)
                 await create(kube, _PODS_PATH, pods)
                 _, version = await listed(kube, PODS)
-                rate = asyncio.create_task(binding_rate(kube, version, flags.pods))
+                rate = asyncio.create_task(binding_rate(kube, version, flags.pods, log))
                 with ExitStack() as stack:
                     both = control_plane.schedulers(
                         programs, folder, url, _LIFTED if flags.lift_limits else []
@@ -102,7 +103,7 @@ async def measure(flags: argparse.Namespace, programs: control_plane.Programs, s
                     await rate
                     cpu = (fixtures.cpu_seconds(pid) - idle) / flags.pods
                 stored, _ = await listed(kube, PODS)
-        refused = (folder / "extender.log").read_text().count("did not bind")
+        refused = log.read_text().count("did not bind")
     if found := violations(nodes, stored):
         sys.exit("\n".join(found))
     cost = f"the extender took {cpu * 1000:.1f} ms of CPU time for each, and refused {refused} binds"

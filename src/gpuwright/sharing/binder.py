@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from dataclasses import replace
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 SETTLE_SECONDS = 90.0
 # Shorter than the time in which leadership can pass to another scheduler and come back.
 TRUST_SECONDS = 2.0
+# With the bind's other calls, about as long as the scheduler waits.
+_LIST_SECONDS = 20.0
 # Answers that prove that nothing was written. 409 is not one: a Binding reports storage errors as conflicts.
 _REJECTED = frozenset({400, 401, 403, 404, 422, 429})
 
@@ -29,9 +32,16 @@ class Binder:
     def __init__(self, kube: Kube, ledger: Ledger, policy: Policy) -> None:
         self._kube, self._ledger, self._policy = kube, ledger, policy
         self._sent: deque[tuple[float, Share]] = deque()
+        # When the latest unbroken run of requests began, and when its last one came.
+        self._run_began = self._last_asked = -math.inf
+        self._listing = asyncio.Lock()
 
     async def bind(self, namespace: str, name: str, uid: str, node: str) -> None:
         """Bind a pod to a node and to one of its cards, or raise a GpuwrightError that says why not."""
+        now = time.monotonic()
+        if now - self._last_asked > TRUST_SECONDS:
+            self._run_began = now
+        self._last_asked = now
         share = self._ledger.share(uid) or await self._fetch(namespace, name, uid)
         if share is None:
             # The scheduler also sends pods that ask for 0.
@@ -83,10 +93,13 @@ class Binder:
     def _caught_up(self) -> bool:
         """Whether the watch is known to have delivered every bind that another extender made.
 
-        It has if it has delivered one that this extender sent a moment ago, because events come in order and
-        only the leading scheduler binds. After a failover or a pause there is no such proof.
+        It has if it has delivered one that this extender sent a moment ago, or in a run of requests that
+        still goes on, because events come in order and only the leading scheduler binds. After a failover or
+        a pause there is no such proof.
         """
         horizon = time.monotonic() - TRUST_SECONDS
+        if self._last_asked >= horizon:
+            horizon = min(horizon, self._run_began)
         for sent_at, booking in reversed(self._sent):
             if sent_at < horizon:
                 break
@@ -101,11 +114,15 @@ class Binder:
         return booking
 
     async def _shares_on(self, node: str, waiting: Share) -> list[Share]:
-        """The stored shares. Meanwhile ``waiting`` holds its room, so the next pod is not offered it."""
+        """What the watch may lack. Meanwhile ``waiting`` holds its room, so no other pod is offered it."""
         card = self._policy.place(self._ledger.account_for(waiting.uid, node), waiting.size)
         held = None if waiting.node or isinstance(card, Refusal) else self._reserve(waiting, node, card)
         try:
-            async with asyncio.timeout(10):
+            # A list may make the API server read every pod from etcd, and a burst of them swamps it. So they
+            # take turns, and the first bind that the watch delivers spares the rest.
+            async with asyncio.timeout(_LIST_SECONDS), self._listing:
+                if self._caught_up():
+                    return []
                 return list(filter(None, map(share_of, await self._kube.pods_on(node))))
         except TimeoutError:
             raise GpuwrightError(f"the API server did not list the pods of {node} in time") from None
