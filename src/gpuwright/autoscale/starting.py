@@ -18,6 +18,7 @@ _POWER_AGAIN_SECONDS = 120
 # How long a host that answers may go on booting, since one unit can hold that up for good.
 _BOOT_SECONDS = 180
 _LOCK_PAUSE_SECONDS = 10
+_SECOND_TRY_SECONDS = 30
 _LOCKED = ("another run holds the lock", "cannot take the lock")
 # Runs that change something exclude each other, so ours queue here and not at the cluster's lock.
 _one_apply = threading.Lock()
@@ -30,13 +31,15 @@ def start(job: Job, failed_before: bool = False) -> str:
     node = job.node()
     if node and parking.is_parked(node):
         job.mark(node, closed=True, off=False)
-    if node is None or _gpuwright(job, deadline, "plan", "--exit-code") == _CHANGES_PENDING:
-        job.say("catching up with the inventory" if node else "joining and provisioning it")
-        deadline = _apply(job, deadline)
-    # An apply verifies only what it changed, and an earlier one may have been cut off, or have failed there.
-    if (node := job.node()) and (failed_before or has_taint(node, names.UNVERIFIED_TAINT)):
-        job.say("verifying it")
-        _gpuwright(job, deadline, "verify")
+    try:
+        deadline = _provision(job, deadline, failed_before)
+    except GpuwrightError as error:
+        # The run of an autoscaler that was killed may still be at work there, and must not lose its power.
+        if time.monotonic() + _SECOND_TRY_SECONDS > deadline:
+            raise
+        job.say(f"{error}\nTrying once more.")
+        time.sleep(_SECOND_TRY_SECONDS)
+        deadline = _provision(job, deadline, failed_before=True)
     job.wait(lambda: _missing(job), deadline)
     if (node := job.node()) and has_taint(node, names.PARKED):
         job.mark(node, closed=False, off=False)
@@ -69,6 +72,22 @@ def _boot(job: Job, deadline: float) -> None:
     job.wait(missing, deadline)
 
 
+def _provision(job: Job, deadline: float, failed_before: bool) -> float:
+    """Returns the deadline, later by the time spent behind other machines."""
+    node = job.node()
+    if node is None or _gpuwright(job, deadline, "plan", "--exit-code") == _CHANGES_PENDING:
+        job.say("catching up with the inventory" if node else "joining and provisioning it")
+        queued = time.monotonic()
+        with _one_apply:
+            deadline += time.monotonic() - queued
+            _gpuwright(job, deadline, "apply", "--yes")
+    # An apply verifies only what it changed, and an earlier one may have been cut off, or have failed there.
+    if (node := job.node()) and (failed_before or has_taint(node, names.UNVERIFIED_TAINT)):
+        job.say("verifying it")
+        _gpuwright(job, deadline, "verify")
+    return deadline
+
+
 def _gpuwright(job: Job, deadline: float, *arguments: str) -> int:
     while True:
         job.supervisor.check(acting=True)
@@ -80,15 +99,6 @@ def _gpuwright(job: Job, deadline: float, *arguments: str) -> int:
         if time.monotonic() > deadline or not any(sign in text for sign in _LOCKED):
             raise GpuwrightError(f"`gpuwright {arguments[0]}` failed:\n{text}")
         time.sleep(_LOCK_PAUSE_SECONDS)
-
-
-def _apply(job: Job, deadline: float) -> float:
-    """Returns the deadline, later by the time spent behind other machines."""
-    queued = time.monotonic()
-    with _one_apply:
-        deadline += time.monotonic() - queued
-        _gpuwright(job, deadline, "apply", "--yes")
-    return deadline
 
 
 def _missing(job: Job) -> str | None:

@@ -82,7 +82,7 @@ def sleepers(inventory: Inventory, nodes: Sequence[KubeObject] | None) -> dict[s
     if inventory.limited and set(workers) <= asleep.keys():
         # A --limit with no other worker asks for these machines' first start.
         asleep = {name: why for name, why in asleep.items() if why == "parked" or name not in workers}
-    if set(inventory.selected_entries) <= asleep.keys():
+    if inventory.limited and set(inventory.selected_entries) <= asleep.keys():
         raise GpuwrightError(
             f"Every selected host is asleep: {', '.join(inventory.selected)}. Nothing was done. To have the "
             f"autoscaler wake a parked one: kubectl label node NAME {names.PARKED}-"

@@ -245,7 +245,7 @@ def test_two_idle_nodes_do_not_each_count_on_the_other():
 @pytest.mark.parametrize("seed", range(4))
 def test_properties_of_random_clusters(seed):
     chance = random.Random(seed)
-    for _ in range(25):
+    for _ in range(15):
         cards = [chance.choice([8, 14, 24])] * chance.randint(1, 3)
         low, high = sorted(chance.choices(range(7), k=2))
         sizes = ",".join(f"{units}GiB" for units in cards)

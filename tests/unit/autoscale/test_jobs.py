@@ -110,6 +110,13 @@ def test_a_machine_that_fails_to_start_is_stopped_and_left_alone_for_a_while(mon
     assert [result.ok for result in site.once()] == [True]
 
 
+def test_a_second_try_that_has_nothing_left_to_change_still_has_to_pass_verify(monkeypatch):
+    site = wanted(monkeypatch, parked("a", 14))
+    site.stale, site.broken = {"a"}, {"apply a", "verify a"}
+    assert "`gpuwright verify` failed" in site.once()[0].detail
+    assert site.marks("a") == {"closed", "off"}
+
+
 @pytest.mark.parametrize("story", ["park", "wake", "first start", "failed start"])
 def test_a_kill_at_any_point_is_survived(monkeypatch, story):
     for fatal in itertools.count():

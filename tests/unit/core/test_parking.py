@@ -57,6 +57,11 @@ def test_a_run_of_parked_hosts_alone_is_no_success():
         left(["parked"])
 
 
+def test_an_inventory_with_only_a_pool_at_zero_can_still_reach_its_cluster():
+    alone = world(machine("parked", settings=POOL)).inventory
+    assert parking.sleepers(alone, NODES) == {"parked": "parked"}
+
+
 def test_a_guess_made_while_the_cluster_was_silent_is_checked():
     blind = left(nodes=None)
     assert blind.selected == ("cp1", "gpu1")
