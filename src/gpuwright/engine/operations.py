@@ -61,10 +61,14 @@ class Session:
     def is_runner(self, host: Host) -> bool:
         """Whether this host stands for the cluster in pyinfra's results."""
         inventory = self.converger.fleet.inventory
-        return [host.name] == [
-            *(name for name in inventory.selected if inventory.targets[name].control_plane),
-            *inventory.selected_entries,
-        ][:1]
+        return (
+            [host.name]
+            == [
+                *(name for name in inventory.selected if inventory.targets[name].control_plane),
+                *inventory.selected_entries,
+                *inventory.skipped,  # The cluster's part needs no connection to this host.
+            ][:1]
+        )
 
 
 @operation()

@@ -1,8 +1,11 @@
 """Which of a pool's hosts a run leaves out, and what the steps make of that."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from gpuwright import names
+from gpuwright.engine.operations import Session
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.plan import labels, parking, workloads
 from gpuwright.plan.model import ApplyObjects
@@ -59,7 +62,9 @@ def test_a_run_of_parked_hosts_alone_is_no_success():
 
 def test_an_inventory_with_only_a_pool_at_zero_can_still_reach_its_cluster():
     alone = world(machine("parked", settings=POOL)).inventory
-    assert parking.sleepers(alone, NODES) == {"parked": "parked"}
+    fleet = SimpleNamespace(inventory=parking.without(alone, parking.sleepers(alone, NODES)))
+    assert fleet.inventory.selected == ()
+    assert Session(SimpleNamespace(fleet=fleet)).is_runner(SimpleNamespace(name="parked"))
 
 
 def test_a_guess_made_while_the_cluster_was_silent_is_checked():
