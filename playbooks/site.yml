@@ -7,6 +7,7 @@
   gather_facts: false
   vars:
     common_preflight: true
+    common_may_end: "{{ verify_only_changes }}"
     verify_only_changes: true
   roles:
     - role: common  # Named here, or it would take the first step's tag and be skipped with it.

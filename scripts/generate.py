@@ -21,7 +21,10 @@ FROM_SETTINGS = HEADER.format("src/gpuwright/settings/")
 NOT_FOR_ANSIBLE = ("ansible-core", "gevent", "paramiko", "py-rattler", "pyinfra", "rich", "typer")
 # Options of a role itself, which steer the play and not the hosts.
 ROLE_OPTIONS = {
-    "common": {"common_preflight": "Plan every step of the play first, and stop on bad input."},
+    "common": {
+        "common_preflight": "Plan every step of the play first, and stop on bad input.",
+        "common_may_end": "End the play if that plan is empty. Only for a play that has nothing but these roles.",
+    },
     "undo": {"undo_everything": "Take everything of gpuwright's out, and not only the last run's changes."},
     "verify": {
         "verify_only_changes": "Verify only what this run has changed, unless the tag verify is given."

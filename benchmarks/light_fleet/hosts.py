@@ -132,6 +132,11 @@ class Hosts:
             names, lambda name: run(*self.ssh(name, "sudo sh -e"), stdin=script.encode()).stdout
         )
 
+    def visits(self, name: str) -> tuple[int, int]:
+        """How many connections and how many commands the host's sshd has logged."""
+        log = (FOLDER / "hosts" / name / "disk/var/log/sshd.log").read_text()
+        return log.count("Connection from "), log.count("Starting session: ")
+
     def inventory(self, names: Sequence[str], silent_port: int | None = None) -> Path:
         """With ``silent_port``, the last host is a dead one, which the failure budget allows for."""
         hosts: dict[str, object] = {name: {"ansible_host": self.addresses[name]} for name in names}

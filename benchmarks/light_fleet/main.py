@@ -28,6 +28,8 @@ def _say(text: str) -> None:
 class Figures:
     def __init__(self) -> None:
         self.costs: defaultdict[str, list[Cost]] = defaultdict(list)
+        # The most that a run with nothing to change cost any one host.
+        self.visits: dict[str, dict[str, int]] = {}
 
     def add(self, name: str, cost: Cost) -> None:
         self.costs[name].append(cost)
@@ -45,6 +47,8 @@ class Figures:
         for name, costs in self.costs.items():
             spread = f"{min(costs).seconds:.2f} to {max(costs).seconds:.2f}" if len(costs) > 1 else "one run"
             print(f"{name:24}{seconds[name]:10.2f}{spread:>18}{mib[name]:6.0f}")
+        for engine, visits in self.visits.items():
+            print(f"{engine}, for each host:", ", ".join(f"{kind} {count}" for kind, count in visits.items()))
         for above, below, target in (
             ("pyinfra", "floor", "at most 2"),
             ("baseline", "pyinfra", "at least 15"),
@@ -71,7 +75,12 @@ def compare(contenders: Contenders, figures: Figures, rounds: int, quick: bool) 
     for _ in range(rounds):
         figures.add("floor", contenders.floor(hosts.names))
         for engine in reversed(_ENGINES):
+            before = {name: hosts.visits(name) for name in hosts.names}
             figures.add(engine, contenders.run(engine, hosts.names))
+            figures.visits[engine] = {
+                kind: max(hosts.visits(name)[place] - before[name][place] for name in hosts.names)
+                for place, kind in enumerate(("connections", "round_trips"))
+            }
             if engine == "pyinfra" or (engine == "ansible" and not quick):
                 figures.add(f"{engine}_plan", contenders.run(engine, hosts.names, plan=True))
         figures.add("help", timed([*GPUWRIGHT, "--help"])[0])
@@ -110,7 +119,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--quick",
         action="store_true",
-        help=f"make the playbooks' first runs on {_SAMPLE} hosts only, for their end states, and skip check mode",
+        help=f"make the playbooks' first runs on {_SAMPLE} hosts only, and skip check mode",
     )
     parser.add_argument("--dead-host", action="store_true", help="also time a run with one silent host")
     parser.add_argument(
@@ -141,7 +150,8 @@ def _measure(arguments: argparse.Namespace) -> None:
     if arguments.dead_host:
         dead_host(contenders, figures, arguments.rounds)
     if arguments.json:
-        print(json.dumps({**figures.medians(), "hosts": len(hosts.names), "mib": figures.medians("mib")}))
+        more = {"hosts": len(hosts.names), "mib": figures.medians("mib"), "per_host": figures.visits}
+        print(json.dumps({**figures.medians(), **more}))
     else:
         figures.print()
 

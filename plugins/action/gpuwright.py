@@ -18,7 +18,7 @@ except ModuleNotFoundError as error:
 
 
 class ActionModule(ActionBase):  # type: ignore[misc]
-    _VALID_ARGS = frozenset(("do", "step", "undo", "wave", "everything", "only_changes"))
+    _VALID_ARGS = frozenset(("do", "step", "undo", "wave", "everything", "only_changes", "may_end"))
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result: dict[str, Any] = super().run(tmp, task_vars)

@@ -34,6 +34,7 @@ _MODULES = (
     "daemons",
     "guard",
     "containers",
+    "docker",
     "kubectl",
     "examine",
     "driver",

@@ -28,4 +28,4 @@ exec chroot root tini -- sh -ec '
   echo 0::/system.slice/docker.service >/run/docker.cgroup
   mount --bind /run/docker.cgroup /proc/$!/cgroup
 
-  exec /usr/sbin/sshd -D'
+  exec /usr/sbin/sshd -D -o LogLevel=VERBOSE -E /var/log/sshd.log'

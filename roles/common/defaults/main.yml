@@ -9,3 +9,4 @@ gpuwright_drain_timeout: 600  # noqa: var-naming[no-role-prefix]
 gpuwright_allow_disruption: false  # noqa: var-naming[no-role-prefix]
 gpuwright_node_selector: null  # noqa: var-naming[no-role-prefix]
 common_preflight: false
+common_may_end: false

@@ -39,3 +39,7 @@ argument_specs:
         description: Plan every step of the play first, and stop on bad input.
         type: bool
         default: false
+      common_may_end:
+        description: End the play if that plan is empty. Only for a play that has nothing but these roles.
+        type: bool
+        default: false

@@ -34,9 +34,16 @@
 - name: Check the whole plan before changing anything
   gpuwright:  # noqa: fqcn[action]
     do: preflight
+    may_end: "{{ common_may_end | bool }}"
   become: true
   run_once: true  # noqa: run-once[task]
   any_errors_fatal: true
   delegate_to: "{{ common_inventory.delegate }}"
   when: common_preflight | bool
+  register: common_plan
+  tags: [always]
+
+- name: End the play if nothing is to change
+  ansible.builtin.meta: end_play
+  when: common_plan.settled | default(false)
   tags: [always]

@@ -14,8 +14,10 @@ from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.fleet import Fleet
 from gpuwright.inventory import model
 from gpuwright.plan import steps, text, undo
+from gpuwright.plan.model import Plan
 from gpuwright.remote import Remote
 from gpuwright.survey import HOST_REQUEST
+from gpuwright.verify import run as verification
 
 
 def check_inventory(context: Context) -> Result:
@@ -63,9 +65,22 @@ def survey_delegate(context: Context) -> Result:
     return {}
 
 
-def preflight(context: Context) -> Result:
-    """Plan every step of the play, so that bad input stops it before anything is written."""
-    return _check_plan(context, context.cluster_fleet(), context.steps_in_play())
+def preflight(context: Context, may_end: bool = False) -> Result:
+    """Plan every step of the play, so that bad input stops it before anything is written.
+
+    With ``may_end``, the play has only our roles. It is ``settled`` if they would all find nothing to do.
+    """
+    fleet, wanted = context.cluster_fleet(), context.steps_in_play()
+    plan = _check_plan(context, fleet, wanted)
+    settled = may_end and not (
+        plan.changes
+        or plan.later
+        or fleet.failed
+        or steps.VERIFY in context.task_vars["ansible_run_tags"]
+        or verification.scope_of(fleet, (), wanted).hosts
+    )
+    _warn(plan, of_steps=settled)
+    return {"msg": text.summary_of(plan), "settled": settled}
 
 
 def choose_undo(context: Context, everything: bool) -> Result:
@@ -77,10 +92,12 @@ def choose_undo(context: Context, everything: bool) -> Result:
     parts = [
         {"name": one.name, "hosts": bool(one.for_host), "cluster": bool(one.for_cluster)} for one in wanted
     ]
-    return {**_check_plan(context, fleet, wanted), "steps": parts}
+    plan = _check_plan(context, fleet, wanted)
+    _warn(plan, of_steps=False)
+    return {"msg": text.summary_of(plan), "steps": parts}
 
 
-def _check_plan(context: Context, fleet: Fleet, wanted: Sequence[steps.Step]) -> Result:
+def _check_plan(context: Context, fleet: Fleet, wanted: Sequence[steps.Step]) -> Plan:
     try:
         fleet.require_budget()
         plan = fleet.plan(wanted)
@@ -88,7 +105,13 @@ def _check_plan(context: Context, fleet: Fleet, wanted: Sequence[steps.Step]) ->
             require_consent(fleet, plan.changes)
     except GpuwrightError as error:
         raise type(error)(f"{error}\nNothing was changed.") from None
+    return plan
+
+
+def _warn(plan: Plan, of_steps: bool) -> None:
+    """Where the steps' tasks run, they show their own notes."""
     for note in plan.notes:
-        if not note.step:  # The steps' own are shown by their tasks.
+        if not note.step:
             Display().warning(f"{note.host}: {note.text}" if note.host else note.text)
-    return {"msg": text.summary_of(plan)}
+        elif of_steps:
+            Display().warning(f"{note.host or 'cluster'}: {note.text}")

@@ -1,5 +1,7 @@
 """The options that the commands share, and opening the inventory that they name."""
 
+import atexit
+import gc
 import getpass
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,6 +49,16 @@ AskVault = Annotated[bool, typer.Option("--ask-vault-pass", help="Ask for the va
 AskBecome = Annotated[bool, typer.Option("--ask-become-pass", "-K", help="Ask for sudo's password.")]
 
 
+def _speed_up_start() -> None:
+    """Imports make objects that never die, and the collector would go through them again and again."""
+    from gevent import events
+
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # For each module that it patches, gevent would search every installed package for plugins.
+    events.notify_and_call_entry_points = events.notify
+
+
 @dataclass(frozen=True)
 class Hosts:
     """Which hosts a command is for, and how to unlock them."""
@@ -74,6 +86,7 @@ class Hosts:
     @contextmanager
     def connect(self, *, sleepers: bool = False) -> Iterator["Runner"]:
         """Unless ``sleepers``, the pools' machines that are off are not among the selected hosts."""
+        _speed_up_start()
         from gevent import monkey
 
         # pyinfra's concurrency. It must come before anything imports ssl. Names are resolved by ssh.

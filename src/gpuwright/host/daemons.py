@@ -8,9 +8,7 @@ import json
 import os
 import re
 import signal
-import ssl
 import time
-import urllib.request
 from typing import Callable
 
 from gpuwright.host import packages
@@ -63,6 +61,9 @@ def _wait(trouble: Callable[[], str], timeout: float, settle: float = 0) -> None
 
 
 def _http_trouble(url: str) -> str:
+    import ssl
+    import urllib.request  # Not at the top, where every survey would wait for it.
+
     # The scheduler's health port has a self-signed certificate, and nothing secret is sent.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

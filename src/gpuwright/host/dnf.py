@@ -5,8 +5,6 @@ from __future__ import annotations
 import configparser
 import glob
 import re
-import urllib.parse
-import urllib.request
 
 from gpuwright.host import files
 from gpuwright.host.system import Failure, Json, must, read_text, run, tail
@@ -43,6 +41,9 @@ def _ini(path: str) -> configparser.RawConfigParser:
 
 def download(request: Json) -> Json:
     """Fetch a small file through dnf's proxy, with the credentials that its address may hold."""
+    import urllib.parse
+    import urllib.request  # Not at the top, where every survey would wait for it.
+
     proxy = _ini("/etc/dnf/dnf.conf").get("main", "proxy", fallback="")
     proxies = {"http": proxy, "https": proxy} if "://" in proxy else None
     login = re.match(r"(\w+://)([^/:]*):([^/]*)@(.*)", request["url"])

@@ -11,8 +11,19 @@ import shutil
 import socket
 from typing import Iterable
 
-from gpuwright.host import apt, containers, dnf, driver, files, journal, kubeadm, packages, units, workloads
-from gpuwright.host.daemons import docker_info
+from gpuwright.host import (
+    apt,
+    containers,
+    dnf,
+    docker,
+    driver,
+    files,
+    journal,
+    kubeadm,
+    packages,
+    units,
+    workloads,
+)
 from gpuwright.host.system import Failure, Json, Process, flag, processes, read_text, run
 
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
@@ -175,7 +186,7 @@ def _docker(process: Process, reader: Reader, repository: str) -> Json:
         "address": address,
     }
     try:
-        info = docker_info(address)
+        info, images = docker.read(address, repository)
     except Failure as error:
         return {**facts, "error": str(error)}
     return {
@@ -184,7 +195,7 @@ def _docker(process: Process, reader: Reader, repository: str) -> Json:
         "default_runtime": info["DefaultRuntime"],
         "live_restore": info["LiveRestoreEnabled"],
         "running_containers": info["ContainersRunning"],
-        "images": containers.images({"kind": "docker", "address": address}, repository),
+        "images": images,
     }
 
 

@@ -74,8 +74,8 @@ def test_the_kubelets_other_settings(tmp_path):
         ),
     ],
 )
-def test_dockers_address(tmp_path, program, flags, config, address):
-    program("docker", f"echo '{json.dumps(INFO)}'")
+def test_dockers_address(tmp_path, monkeypatch, flags, config, address):
+    monkeypatch.setattr(survey.docker, "read", lambda *_: (INFO, []))
     dockerd = process("dockerd", "--config-file", put(tmp_path / "d.json", json.dumps(config)), *flags)
     assert survey._docker(dockerd, survey.Reader(), "ours")["address"] == address
 
