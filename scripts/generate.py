@@ -23,7 +23,7 @@ NOT_FOR_ANSIBLE = ("ansible-core", "gevent", "paramiko", "py-rattler", "pyinfra"
 ROLE_OPTIONS = {
     "common": {
         "common_preflight": "Plan every step of the play first, and stop on bad input.",
-        "common_may_end": "End the play if that plan is empty. Only for a play that has nothing but these roles.",
+        "common_may_end": "End the play if that plan is empty. For a play with nothing but these roles.",
     },
     "undo": {"undo_everything": "Take everything of gpuwright's out, and not only the last run's changes."},
     "verify": {

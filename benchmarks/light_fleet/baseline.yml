@@ -44,8 +44,10 @@
     - name: Add the runtime to them
       vars:
         settings: "{{ before.content | b64decode | from_json }}"
+        wanted: "{{ settings | combine(runtime, recursive=true) }}"
+      when: wanted != settings
       ansible.builtin.copy:
-        content: "{{ settings | combine(runtime, recursive=true) | to_nice_json }}"
+        content: "{{ wanted | to_nice_json }}"
         dest: /etc/docker/daemon.json
         mode: "0644"
         validate: dockerd --validate --config-file %s

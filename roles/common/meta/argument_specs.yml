@@ -40,6 +40,6 @@ argument_specs:
         type: bool
         default: false
       common_may_end:
-        description: End the play if that plan is empty. Only for a play that has nothing but these roles.
+        description: End the play if that plan is empty. For a play with nothing but these roles.
         type: bool
         default: false

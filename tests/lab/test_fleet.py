@@ -1,0 +1,50 @@
+"""benchmarks/fleet, on two light hosts. They need the lab's cache, and no running lab."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from gpuwright.lab.system import wait_for
+from tests.lab.site import ROOT
+
+COMMAND = (sys.executable, ROOT / "benchmarks/fleet", "--hosts=2", "--rounds=1", "--quick", "--json")
+
+
+def test_all_three_reach_one_end_state_and_then_a_host_costs_one_round_trip():
+    """The benchmark fails if the end states differ, or if a later run changes anything."""
+    figures = json.loads(subprocess.run(COMMAND, stdout=subprocess.PIPE, check=True).stdout)
+    assert all(figures[name] > 0 for name in ("floor", "baseline", "pyinfra", "ansible"))
+    once = {"connections": 1, "round_trips": 1}
+    assert figures["per_host"]["pyinfra"] == figures["per_host"]["ansible"] == once
+    assert figures["per_host"]["baseline"]["round_trips"] > 1
+
+
+def descendants(pid):
+    children = subprocess.run(["pgrep", "--parent", pid], capture_output=True, text=True).stdout.split()
+    return [one for child in children for one in (child, *descendants(child))]
+
+
+def command_line(pid):
+    """Empty for a process that has ended."""
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_text()
+    except OSError:
+        return ""
+
+
+def test_a_killed_benchmark_leaves_nothing_behind():
+    with subprocess.Popen(COMMAND) as benchmark:
+        try:
+
+            def is_up():
+                assert benchmark.poll() is None
+                return any("[listener]" in command_line(pid) for pid in descendants(str(benchmark.pid)))
+
+            wait_for("a host's sshd", is_up, 600)
+            started = descendants(str(benchmark.pid))
+        finally:
+            benchmark.kill()
+    wait_for("its processes to end", lambda: not any(map(command_line, started)), 30)
+    assert not Path("/run/fleet").exists()
+    assert not Path("/run/netns/gpu1").exists()
