@@ -91,14 +91,17 @@ class Hosts:
             lines.append(f"link set {name} master lan up")
         run("ip", "-batch", "-", stdin="\n".join([*lines, ""]).encode())
 
-    def boot(self, names: Sequence[str]) -> None:
-        """Start these hosts as they were before anything was installed on them."""
+    def boot(self, names: Sequence[str], like: str | None = None) -> None:
+        """Start these hosts with nothing installed on them, or with a copy of another's files."""
         for name in names:
             self._stop(name)
             folder = FOLDER / "hosts" / name
             shutil.rmtree(folder, ignore_errors=True)
             for part in ("work", "root"):
                 (folder / part).mkdir(parents=True)
+            if like:
+                run("cp", "-a", FOLDER / "hosts" / like / "disk", folder)
+                (folder / "disk/usr/local/sbin/dockerd").unlink()  # Each boot puts this link there.
             write(folder / "disk/etc/machine-id", f"{uuid.uuid4().hex}\n")
             write(folder / "disk/etc/hosts", f"127.0.0.1 localhost {name}\n")
             cards.write_cards(folder / "disk", HostSpec(name, Role.STANDALONE, (CardSpec(),) * 2))

@@ -58,44 +58,55 @@ class Figures:
                 print(f"{above} / {below}: {seconds[above] / seconds[below]:.2f} (target: {target})")
 
 
+def _rerun(
+    contenders: Contenders, figures: Figures, engine: Engine, names: list[str], suffix: str = ""
+) -> None:
+    """A run with nothing to change, and what the hosts' sshd saw of it."""
+    visits = contenders.hosts.visits
+    before = {name: visits(name) for name in names}
+    figures.add(engine + suffix, contenders.run(engine, names))
+    figures.visits[engine] = {
+        kind: max(visits(name)[place] - before[name][place] for name in names)
+        for place, kind in enumerate(("connections", "round_trips"))
+    }
+
+
 def compare(contenders: Contenders, figures: Figures, rounds: int, quick: bool) -> None:
     hosts, states = contenders.hosts, {}
+    names = hosts.names[:_SAMPLE] if quick else hosts.names
     for engine in _ENGINES:
-        names = hosts.names[:_SAMPLE] if quick and engine != "pyinfra" else hosts.names
         hosts.boot(names)
         cost = contenders.run(engine, names, fresh=True)
-        if names == hosts.names:
+        if not quick:
             figures.add(f"{engine}_first", cost)
         states[engine] = contenders.end_state(names).splitlines()
         if diff := list(difflib.unified_diff(states["baseline"], states[engine], "baseline", engine)):
             raise GpuwrightError("\n".join(["The end states differ:", *diff]))
     # The key that the baseline downloads is no part of the end state, but it must be there already.
     key = (contenders.parts.repository / "gpgkey").read_text()
-    hosts.ask(hosts.names, f"printf %s '{key}' >/var/cache/nvidia-container-toolkit.asc")
+    hosts.ask(names, f"printf %s '{key}' >/var/cache/nvidia-container-toolkit.asc")
+    hosts.boot(hosts.names[len(names) :], like=names[0])
     for _ in range(rounds):
         figures.add("floor", contenders.floor(hosts.names))
         for engine in reversed(_ENGINES):
-            before = {name: hosts.visits(name) for name in hosts.names}
-            figures.add(engine, contenders.run(engine, hosts.names))
-            figures.visits[engine] = {
-                kind: max(hosts.visits(name)[place] - before[name][place] for name in hosts.names)
-                for place, kind in enumerate(("connections", "round_trips"))
-            }
-            if engine == "pyinfra" or (engine == "ansible" and not quick):
+            _rerun(contenders, figures, engine, hosts.names)
+            if engine != "baseline" and not quick:
                 figures.add(f"{engine}_plan", contenders.run(engine, hosts.names, plan=True))
         figures.add("help", timed([*GPUWRIGHT, "--help"])[0])
 
 
 def scale(contenders: Contenders, figures: Figures, rounds: int, sizes: Sequence[int]) -> None:
-    """Runs with nothing to change, on the first hosts of a fleet that is set up once."""
-    contenders.hosts.boot(contenders.hosts.names)
-    figures.add(f"pyinfra_first_{max(sizes)}", contenders.run("pyinfra", contenders.hosts.names, fresh=True))
+    """Runs with nothing to change, on copies of one host that gpuwright has set up."""
+    hosts = contenders.hosts
+    first, *others = hosts.names
+    hosts.boot([first])
+    contenders.run("pyinfra", [first], fresh=True)
+    hosts.boot(others, like=first)
     for _ in range(rounds):
         for size in sizes:
-            names = contenders.hosts.names[:size]
-            figures.add(f"floor_{size}", contenders.floor(names))
-            figures.add(f"pyinfra_{size}", contenders.run("pyinfra", names))
-            figures.add(f"ansible_{size}", contenders.run("ansible", names))
+            figures.add(f"floor_{size}", contenders.floor(hosts.names[:size]))
+            _rerun(contenders, figures, "pyinfra", hosts.names[:size], f"_{size}")
+            _rerun(contenders, figures, "ansible", hosts.names[:size], f"_{size}")
 
 
 def dead_host(contenders: Contenders, figures: Figures, rounds: int) -> None:
@@ -119,7 +130,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--quick",
         action="store_true",
-        help=f"make the playbooks' first runs on {_SAMPLE} hosts only, and skip check mode",
+        help=f"set up {_SAMPLE} hosts and copy them; time no first run and no plan",
     )
     parser.add_argument("--dead-host", action="store_true", help="also time a run with one silent host")
     parser.add_argument(

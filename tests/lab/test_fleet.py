@@ -5,18 +5,28 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from gpuwright.lab.system import wait_for
 from tests.lab.site import ROOT
 
-COMMAND = (sys.executable, ROOT / "benchmarks/fleet", "--hosts=2", "--rounds=1", "--quick", "--json")
+COMMAND = (sys.executable, ROOT / "benchmarks/fleet", "--hosts=2", "--rounds=1", "--json")
 
 
-def test_all_three_reach_one_end_state_and_then_a_host_costs_one_round_trip():
-    """The benchmark fails if the end states differ, or if a later run changes anything."""
-    figures = json.loads(subprocess.run(COMMAND, stdout=subprocess.PIPE, check=True).stdout)
-    assert all(figures[name] > 0 for name in ("floor", "baseline", "pyinfra", "ansible"))
+def figures_of(*options):
+    return json.loads(subprocess.run([*COMMAND, *options], stdout=subprocess.PIPE, check=True).stdout)
+
+
+def test_a_converged_host_costs_one_connection_and_one_round_trip():
     once = {"connections": 1, "round_trips": 1}
-    assert figures["per_host"]["pyinfra"] == figures["per_host"]["ansible"] == once
+    assert figures_of("--scale=2")["per_host"] == {"pyinfra": once, "ansible": once}
+
+
+@pytest.mark.full
+def test_the_baseline_and_both_engines_reach_one_end_state():
+    """The benchmark fails if the end states differ, or if a later run changes anything."""
+    figures = figures_of("--dead-host")
+    assert figures.keys() >= {"floor", "baseline", "pyinfra", "ansible", "ansible_first", "pyinfra_dead_host"}
     assert figures["per_host"]["baseline"]["round_trips"] > 1
 
 
