@@ -75,7 +75,6 @@ def preflight(context: Context, may_end: bool = False) -> Result:
     settled = may_end and not (
         plan.changes
         or plan.later
-        or fleet.failed
         or steps.VERIFY in context.task_vars["ansible_run_tags"]
         or verification.scope_of(fleet, (), wanted).hosts
     )
