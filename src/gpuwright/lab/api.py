@@ -63,7 +63,7 @@ class Lab:
     def is_up(self) -> bool:
         try:
             state = State.load(self.directory)
-        except (OSError, ValidationError):
+        except (OSError, ValidationError, InputError):  # Another version may have written the record.
             return False
         return state.ready and services.running(state)
 
