@@ -31,5 +31,7 @@
       tags: [scheduler]
     - role: gateway
       tags: [gateway]
+    - role: workspaces
+      tags: [workspaces]
     - role: verify
       tags: [verify]

@@ -10,9 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import BaseModel
 
 from gpuwright.plan import steps
 from gpuwright.settings import PREFIX, Settings, describe
+from gpuwright.settings.notebooks import Kernel
+from gpuwright.settings.pods import Orion, PodKeys
+from gpuwright.settings.workspaces import Workspace
 
 ROOT = Path(__file__).resolve().parents[1]
 HEADER = "Written by scripts/generate.py. Edit {}, not this file."
@@ -92,6 +96,16 @@ def settings_table(cluster: bool) -> str:
     return "\n".join(rows)
 
 
+def keys_table(model: type[BaseModel], inherited: type[BaseModel] = BaseModel) -> str:
+    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    for name, field in model.model_fields.items():
+        if inherited is BaseModel or name not in inherited.model_fields:
+            plain = isinstance(field.default, str | int)
+            shown = f"`{as_yaml(field.default).splitlines()[0]}`" if plain else ""
+            rows.append(f"| `{name}` | {shown} | {field.description} |")
+    return "\n".join(rows)
+
+
 def settings_page() -> str:
     return f"""\
 <!-- {FROM_SETTINGS} -->
@@ -111,6 +125,24 @@ These can differ by group or host.
 These have one value. It can stand in any group; two different ones are an error.
 
 {settings_table(cluster=True)}
+
+## Kernels and workspaces
+
+`{PREFIX}kernels` and `{PREFIX}workspaces` map each name to its keys. Both take these:
+
+{keys_table(PodKeys)}
+
+A [kernel](notebooks.md) also takes:
+
+{keys_table(Kernel, PodKeys)}
+
+A [workspace](workspaces.md) also takes:
+
+{keys_table(Workspace, PodKeys)}
+
+The keys of `orion` are:
+
+{keys_table(Orion)}
 """
 
 

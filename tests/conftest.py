@@ -21,6 +21,7 @@ _LAB_ORDER = (
     "main_path",
     "verify",
     "sharing",
+    "workspaces",
     "monitoring",
     "churn",
     "modes",

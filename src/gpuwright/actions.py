@@ -18,6 +18,7 @@ from gpuwright.plan.driver.order import DriverAction
 from gpuwright.plan.model import Change, FileEdit, SigningKey
 from gpuwright.redact import redact
 from gpuwright.remote import Json, Remote, pins
+from gpuwright.workspaces import homes, waiting
 
 # What Kubernetes itself puts into every namespace.
 _FURNITURE = re.compile(
@@ -80,6 +81,12 @@ def on_cluster(fleet: Fleet, action: model.Action) -> None:
             cluster.patch(action.target, action.patch)
         case model.EnsureSecret():
             _ensure_secret(cluster, action)
+        case model.EnsureHome():
+            homes.ensure(cluster, action.workspace)
+        case model.AwaitWorkspace():
+            waiting.until_running(cluster, action.workspace, action.stamp)
+        case model.AwaitKeys():
+            waiting.until_keys_hold(cluster, action.workspace)
         case model.AwaitPods():
             rollout.wait(cluster, action, timeout)
         case model.AwaitNoPods():

@@ -26,6 +26,10 @@ PARKED = "gpuwright.io/parked"
 # On a new Node, until it has passed its checks.
 UNVERIFIED_TAINT = "gpuwright.io/unverified"
 
+WORKSPACE_LABEL = "gpuwright.io/workspace"
+# On a home's PersistentVolume: the Node that it lies on.
+HOME_NODE = "gpuwright.io/node"
+
 OWNER_LABEL = "app.kubernetes.io/managed-by"
 OWNER = "gpuwright"
 

@@ -5,26 +5,38 @@ argument_specs:
     short_description: Roll out the Jupyter gateway.
     options:
       gpuwright_gateway:
-        description: Run the Jupyter gateway.
+        description: Run the shared Jupyter gateway.
         type: bool
         default: true
       gpuwright_namespace:
-        description: The namespace of the gateway and its kernels.
+        description: The namespace of the gateway, kernels and workspaces.
         type: str
         default: gpuwright
       gpuwright_gateway_image:
         description: The image of Jupyter Enterprise Gateway 3.3.
         type: str
         default: docker.io/elyra/enterprise-gateway:3.3.0
+      gpuwright_kernels:
+        description: The kernels, by name. With none there is one, named tensorflow.
+        type: dict
+        default: {}
+      gpuwright_default_kernel:
+        description: The kernel for a client that names none, instead of the first by name.
+        type: str
       gpuwright_kernel_image:
-        description: The TensorFlow kernel's image.
+        description: The image of a kernel that names none.
         type: str
         default: docker.io/elyra/kernel-tf-gpu-py:3.3.0
       gpuwright_kernel_gpu_mem:
-        description: The share that each kernel books, in GiB.
+        description: The share of a kernel that names none, in GiB.
         type: int
         default: 2
       gpuwright_kernel_idle_timeout:
         description: Seconds after which an idle kernel is stopped, even with its tab open. 0 means never.
         type: int
         default: 3600
+      gpuwright_share_wait:
+        description: Seconds that a kernel or a workspace waits for room, before it says that there is
+          none.
+        type: int
+        default: 20

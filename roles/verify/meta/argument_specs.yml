@@ -14,15 +14,19 @@ argument_specs:
         type: str
         default: share
       gpuwright_gateway:
-        description: Run the Jupyter gateway.
+        description: Run the shared Jupyter gateway.
         type: bool
         default: true
       gpuwright_namespace:
-        description: The namespace of the gateway and its kernels.
+        description: The namespace of the gateway, kernels and workspaces.
         type: str
         default: gpuwright
+      gpuwright_kernels:
+        description: The kernels, by name. With none there is one, named tensorflow.
+        type: dict
+        default: {}
       gpuwright_kernel_gpu_mem:
-        description: The share that each kernel books, in GiB.
+        description: The share of a kernel that names none, in GiB.
         type: int
         default: 2
       gpuwright_cuda_image:

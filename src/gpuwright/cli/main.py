@@ -14,11 +14,13 @@ from gpuwright.cli import (
     doctor,
     inspect,
     lab,
+    migrate,
     preview,
     reading,
     simulate,
     starting,
     why,
+    workspace,
 )
 from gpuwright.errors import GpuwrightError
 
@@ -43,10 +45,12 @@ for _command in (
     reading.render,
     dashboard.dashboard,
     simulate.simulate,
+    migrate.migrate,
     starting.where,
     starting.demo,
 ):
     app.command()(_command)
+app.add_typer(workspace.app, name="workspace")
 app.add_typer(preview.app, name="preview")
 app.add_typer(lab.app, name="lab")
 

@@ -20,7 +20,7 @@ class Run(Procedure):
     """Leaving the ``with`` block prints the summary, and sets the exit code."""
 
     def __init__(self, runner: Runner, *, yes: bool = False, as_json: bool = False) -> None:
-        super().__init__(runner, lambda planned: yes or _confirm(self.outcome))
+        super().__init__(runner, lambda planned: yes or confirm("Carry out this plan?", self.outcome))
         self.as_json = as_json
 
     def __enter__(self) -> Self:
@@ -75,8 +75,8 @@ class Run(Procedure):
             output.say(output.out, "No check was run; `gpuwright verify` runs them all.")
 
 
-def _confirm(outcome: str) -> bool:
-    print("Carry out this plan? [y/N] ", end="", file=sys.stderr, flush=True)
+def confirm(question: str, outcome: str) -> bool:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline()
     if not answer:
         raise InputError(f"\nThere is nobody to ask. Pass --yes to go ahead. {outcome}")

@@ -110,6 +110,13 @@ class Connection:
         self._connected = True
         return result
 
+    def forwarding(self, rule: str) -> tuple[list[str], dict[str, str] | None]:
+        """The command and environment of an `ssh -L` of its own, which ends when its input does."""
+        program, *options = self._ssh()
+        alone = ["-oControlMaster=no", "-oControlPath=none", "-oExitOnForwardFailure=yes"]
+        argv = [program, *alone, *options, "-L", rule, "-T", "--", self.login.address, "cat"]
+        return argv, self._environment()
+
     def _unreachable(self, stderr: str) -> UnreachableError:
         lines = [line.strip() for line in stderr.splitlines() if line.strip()]
         advice = next((text for sign, text in _ADVICE.items() if sign in stderr), "")

@@ -16,6 +16,7 @@ from pyinfra.api.operations import run_ops
 from gpuwright import parallel
 from gpuwright.engine import operations
 from gpuwright.engine.connector import OpenSSHConnector, hosts_of
+from gpuwright.engine.openssh import Connection
 from gpuwright.engine.shell import PyinfraShell
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
@@ -43,6 +44,11 @@ class Runner:
         for host, connector in connectors.items():  # A new state would otherwise connect anew.
             host.connector, host.op_hash_order = connector, []
         return state
+
+    def connection(self, name: str) -> Connection:
+        connector = self._hosts.hosts[name].connector
+        assert isinstance(connector, OpenSSHConnector)
+        return connector.connection
 
     def __enter__(self) -> Self:
         return self

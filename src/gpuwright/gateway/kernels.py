@@ -5,15 +5,22 @@ from __future__ import annotations
 import copy
 import os
 import subprocess
+import time
+from datetime import datetime, timezone
 from typing import Any
 
+from enterprise_gateway.services.kernels.remotemanager import RemoteMappingKernelManager
 from enterprise_gateway.services.processproxies.k8s import KubernetesProcessProxy
 from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
+from jupyter_client.session import Session
 from kubernetes import client
+from tornado.web import HTTPError
 
 KERNELS = os.path.join(os.path.dirname(__file__), "kernels")
-# Stock settings through which a client would choose the pod's name, place, image or user.
-CLIENT_MAY_SET = ("KERNEL_USERNAME", "KERNEL_LAUNCH_TIMEOUT")
+# Through the other stock settings a client would choose the pod's name, place, image or user.
+CLIENT_MAY_SET = ("KERNEL_USERNAME",)
+GATEWAY_LABEL = "gpuwright.io/gateway"
+_IMAGE_FAULTS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
 
 
 class OwnKernelSpecs(KernelSpecManager):  # type: ignore[misc]
@@ -29,35 +36,123 @@ class OwnKernelSpecs(KernelSpecManager):  # type: ignore[misc]
         return self.kernel_spec_class.from_resource_dir(folders[kernel_name])
 
 
+class Kernels(RemoteMappingKernelManager):  # type: ignore[misc]
+    def __init__(self, **kwargs: Any) -> None:
+        """After a crash the gateway is back in the same pod, and knows nothing of the kernels that it had."""
+        super().__init__(**kwargs)
+        for pod in _pods(f"{GATEWAY_LABEL}={os.environ['POD_UID']}"):
+            _delete(pod.metadata.name)
+
+    def start_watching_activity(self, kernel_id: str) -> None:
+        """The stock watch takes a kernel for idle once it answers a reloaded page, even in mid-cell."""
+        super().start_watching_activity(kernel_id)
+        kernel = self._kernels[kernel_id]
+        session, in_cell = Session(config=kernel.session.config, key=kernel.session.key), False
+
+        def record(frames: list[bytes]) -> None:
+            nonlocal in_cell
+            self.last_kernel_activity = kernel.last_activity = datetime.now(timezone.utc)  # noqa: UP017
+            message = session.deserialize(session.feed_identities(frames)[1])
+            if message["header"]["msg_type"] != "status":
+                return
+            state, cause = message["content"]["execution_state"], message["parent_header"]
+            if cause.get("msg_type") == "execute_request":
+                in_cell = state == "busy"
+            kernel.execution_state = "busy" if in_cell else state
+
+        kernel._activity_stream.on_recv(record)
+
+
+def _pods(selector: str) -> list[Any]:
+    return list(
+        client.CoreV1Api().list_namespaced_pod(os.environ["EG_NAMESPACE"], label_selector=selector).items
+    )
+
+
+def _delete(name: str) -> None:
+    try:
+        client.CoreV1Api().delete_namespaced_pod(name, os.environ["EG_NAMESPACE"])
+    except client.ApiException as error:
+        if error.status != 404:
+            raise
+
+
 class KernelPod(KubernetesProcessProxy):  # type: ignore[misc]
     async def launch_process(self, kernel_cmd: list[str], **kwargs: Any) -> Any:
         env = kwargs["env"]
+        self._folder = os.path.normpath(env.get("KERNEL_WORKING_DIR") or "/")
         for name in [name for name in env if name.startswith("KERNEL_") and name not in CLIENT_MAY_SET]:
             del env[name]
         env["KERNEL_NAMESPACE"] = os.environ["EG_NAMESPACE"]
         env["KERNEL_POD_NAME"] = f"kernel-{self.kernel_id}"
-        return await super().launch_process(kernel_cmd, **kwargs)
+        env["KERNEL_LAUNCH_TIMEOUT"] = os.environ["EG_KERNEL_LAUNCH_TIMEOUT"]
+        self._created, self._moved = False, time.monotonic()
+        try:
+            return await super().launch_process(kernel_cmd, **kwargs)
+        except BaseException:
+            if self._created:
+                _delete(self.kernel_pod_name)
+            raise
 
     def launch_kernel(self, cmd: list[str], **kwargs: Any) -> subprocess.Popen[bytes]:
-        values = dict(
-            zip(("KERNEL_ID", "PORT_RANGE", "RESPONSE_ADDRESS", "PUBLIC_KEY"), cmd[1:5], strict=True)
-        )
-        spec = copy.deepcopy(self.proxy_config["pod"])
-        spec["containers"][0]["env"] += [{"name": name, "value": value} for name, value in values.items()]
-        spec["containers"][0]["env"].append({"name": "KERNEL_LANGUAGE", "value": "python"})
-        gateway = {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "name": os.environ["POD_NAME"],
-            "uid": os.environ["POD_UID"],
-        }
+        link = zip(("KERNEL_ID", "PORT_RANGE", "RESPONSE_ADDRESS", "PUBLIC_KEY"), cmd[1:5], strict=True)
+        config = self.proxy_config
+        spec = copy.deepcopy(config["pod"])
+        container = spec["containers"][0]
+        values = {**config["env"], **dict(link)}
+        container["env"] += [
+            {"name": name, "value": value.replace("$", "$$")} for name, value in values.items()
+        ]
+        if config["own_home"] and self._folder.startswith(f"{container['workingDir']}/"):
+            container["workingDir"] = self._folder
+        if config["same_node"]:
+            node = {"key": "metadata.name", "operator": "In", "values": [os.environ["NODE_NAME"]]}
+            terms = {"nodeSelectorTerms": [{"matchFields": [node]}]}
+            spec["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+        name, uid = os.environ["POD_NAME"], os.environ["POD_UID"]
         metadata = {
             "name": self.kernel_pod_name,
-            "labels": {"kernel_id": self.kernel_id, "component": "kernel"},
+            "labels": {
+                **config["labels"],
+                "kernel_id": self.kernel_id,
+                "component": "kernel",
+                GATEWAY_LABEL: uid,
+            },
             # The pod, and with it the share, goes when this gateway does.
-            "ownerReferences": [gateway],
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}],
         }
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-        client.CoreV1Api().create_namespaced_pod(self.kernel_namespace, pod)
+        try:
+            client.CoreV1Api().create_namespaced_pod(self.kernel_namespace, pod)
+        except client.ApiException as error:
+            raise HTTPError(500, f"The cluster refused the kernel's pod: {error.body}") from None
+        self._created = True
         # The base class expects a launcher process, and reads its success from the exit status.
         return subprocess.Popen(["true"])
+
+    async def handle_timeout(self) -> None:
+        """Called all through the start. A pull may take long; what waiting will not mend is said soon."""
+        await super().handle_timeout()
+        found = _pods(f"kernel_id={self.kernel_id}")
+        if not found:
+            raise HTTPError(500, "The kernel's pod was deleted while it started.")
+        status = found[0].status
+        state = status.container_statuses[0].state if status.container_statuses else None
+        if status.phase in ("Failed", "Succeeded"):
+            end = state.terminated if state and state.terminated else status
+            raise HTTPError(
+                500, f"The kernel ended as it started: {end.reason}: {(end.message or '')[-600:]}"
+            )
+        if not found[0].spec.node_name:
+            said = next((one.message for one in status.conditions or () if one.type == "PodScheduled"), None)
+            obstacle = HTTPError(
+                503,
+                f"The kernel cannot get {self.proxy_config['asks']} now: {said or 'no scheduler answers'}",
+            )
+        elif state and state.waiting and state.waiting.reason in _IMAGE_FAULTS:
+            obstacle = HTTPError(500, f"The kernel cannot start: {state.waiting.message}")
+        else:
+            self._moved = time.monotonic()
+            return
+        if time.monotonic() - self._moved > self.proxy_config["patience"]:
+            raise obstacle

@@ -15,7 +15,8 @@ _MODULES = ("__init__.py", "errors.py", "names.py", "smi.py")
 
 def shipped_sources() -> dict[str, bytes]:
     """The files that the services import, by their path below the image's PYTHONPATH."""
-    paths = [PACKAGE / name for name in _MODULES] + sorted((PACKAGE / "sharing").rglob("*"))
+    paths = [PACKAGE / name for name in _MODULES]
+    paths += [path for folder in ("sharing", "guest") for path in sorted((PACKAGE / folder).rglob("*"))]
     return {
         f"gpuwright/{path.relative_to(PACKAGE).as_posix()}": path.read_bytes()
         for path in paths

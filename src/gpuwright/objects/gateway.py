@@ -1,10 +1,14 @@
-"""Jupyter Enterprise Gateway, with a TensorFlow kernel that asks for a share."""
+"""Jupyter Enterprise Gateway: the shared one, and the parts from which a workspace makes its own."""
 
 import hashlib
 import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from importlib import resources
 
 from gpuwright import names
+from gpuwright.objects import users
 from gpuwright.objects.common import (
     NAME_LABEL,
     KubeObject,
@@ -15,24 +19,17 @@ from gpuwright.objects.common import (
     rule,
     service_account,
 )
+from gpuwright.objects.kernels import MODULE, Home, kernel_spec
 from gpuwright.settings import Settings
+from gpuwright.settings.notebooks import Kernel
 
 NAME = "gpuwright-gateway"
-KERNEL = "tensorflow"
 PORT = 8888
 TOKEN_KEY = "token"
+POD_RIGHTS = rule(["pods"], ["create", "list", "delete"])
 
 _STEP = "gateway"
 _FOLDER = "/etc/gpuwright"
-_MODULE = "gpuwright_kernels"
-# The user and group of the official images.
-_IDENTITY = {
-    "runAsNonRoot": True,
-    "runAsUser": 1000,
-    "runAsGroup": 100,
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
-_CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
 
 def namespace(settings: Settings) -> KubeObject:
@@ -51,20 +48,85 @@ def token_secret(settings: Settings) -> KubeObject:
     }
 
 
+def token_variable(variable: str, secret: str) -> KubeObject:
+    return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": TOKEN_KEY}}}
+
+
+@dataclass(frozen=True)
+class Gateway:
+    """``name`` is that of its ConfigMap and its Secret. The first kernel is the default."""
+
+    name: str
+    settings: Settings
+    kernels: Mapping[str, Kernel]
+    home: Home
+
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        classes = {"kernel_spec_manager_class": "OwnKernelSpecs", "kernel_manager_class": "Kernels"}
+        configuration = {"EnterpriseGatewayApp": {key: f"{MODULE}.{name}" for key, name in classes.items()}}
+        return {
+            f"{MODULE}.py": (resources.files("gpuwright.gateway") / "kernels.py").read_text("utf-8"),
+            "jupyter_enterprise_gateway_config.json": _json(configuration),
+            **{
+                f"kernels/{name}/kernel.json": _json(kernel_spec(name, kernel, self.home, self.settings))
+                for name, kernel in self.kernels.items()
+            },
+        }
+
+    def data(self) -> dict[str, str]:
+        """For the ConfigMap."""
+        return {_key(path): text for path, text in self._files.items()}
+
+    def annotations(self) -> dict[str, str]:
+        """For the pod, so that it restarts when a file changes."""
+        return {"gpuwright.io/files": hashlib.sha256(_json(self._files).encode()).hexdigest()[:16]}
+
+    def volume(self) -> KubeObject:
+        items = [{"key": _key(path), "path": path} for path in self._files]
+        return {"name": "files", "configMap": {"name": self.name, "items": items}}
+
+    def container(self) -> KubeObject:
+        """Without ports or probes."""
+        settings = self.settings
+        values = {
+            "PYTHONPATH": _FOLDER,
+            "JUPYTER_CONFIG_PATH": _FOLDER,
+            "EG_NAMESPACE": settings.namespace,
+            "EG_SHARED_NAMESPACE": "True",
+            "EG_DEFAULT_KERNEL_NAME": next(iter(self.kernels)),
+            "EG_KERNEL_LAUNCH_TIMEOUT": str(settings.pod_timeout),
+            "EG_CULL_IDLE_TIMEOUT": str(settings.kernel_idle_timeout),
+            "EG_CULL_INTERVAL": str(min(60, max(settings.kernel_idle_timeout // 4, 1))),
+            "EG_CULL_CONNECTED": "True",
+            # At DEBUG, the image's default, the gateway logs each kernel's connection key.
+            "EG_LOG_LEVEL": "INFO",
+        }
+        fields = {"POD_NAME": "metadata.name", "POD_UID": "metadata.uid", "NODE_NAME": "spec.nodeName"}
+        return {
+            "name": "gateway",
+            "image": settings.gateway_image,
+            "env": [
+                *users.as_env(values),
+                token_variable("EG_AUTH_TOKEN", self.name),
+                *(users.field_variable(name, path) for name, path in fields.items()),
+            ],
+            "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
+            "securityContext": users.CONFINED,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [{"name": "files", "mountPath": _FOLDER, "readOnly": True}],
+        }
+
+
 def gateway_objects(settings: Settings) -> list[KubeObject]:
-    space = settings.namespace
+    space, shared = settings.namespace, Gateway(NAME, settings, settings.all_kernels(), Home())
     account = service_account(NAME, space, component=_STEP)
-    pods_only = role(NAME, [rule(["pods"], ["create", "list", "delete"])], space, component=_STEP)
-    files = {
-        f"{_MODULE}.py": (resources.files("gpuwright.gateway") / "kernels.py").read_text("utf-8"),
-        "jupyter_enterprise_gateway_config.json": _json(_configuration(settings)),
-        f"kernels/{KERNEL}/kernel.json": _json(_kernel_spec(settings)),
-    }
+    pods_only = role(NAME, [POD_RIGHTS], space, component=_STEP)
     config_map = {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": metadata(NAME, space, component=_STEP),
-        "data": {_key(path): text for path, text in files.items()},
+        "data": shared.data(),
     }
     service = {
         "apiVersion": "v1",
@@ -72,14 +134,7 @@ def gateway_objects(settings: Settings) -> list[KubeObject]:
         "metadata": metadata(NAME, space, component=_STEP),
         "spec": {"selector": {NAME_LABEL: NAME}, "ports": [{"name": "http", "port": PORT}]},
     }
-    return [
-        account,
-        pods_only,
-        role_binding(pods_only, account),
-        config_map,
-        service,
-        _deployment(settings, files),
-    ]
+    return [account, pods_only, role_binding(pods_only, account), config_map, service, _deployment(shared)]
 
 
 def _json(value: KubeObject) -> str:
@@ -90,91 +145,18 @@ def _key(path: str) -> str:
     return path.replace("/", ".")
 
 
-def _configuration(settings: Settings) -> KubeObject:
-    return {"EnterpriseGatewayApp": {"kernel_spec_manager_class": f"{_MODULE}.OwnKernelSpecs"}}
-
-
-def _kernel_spec(settings: Settings) -> KubeObject:
-    pod = {
-        "restartPolicy": "Never",
-        # The gateway deletes the pod by force, which frees its share at once, so the process must not linger.
-        "terminationGracePeriodSeconds": 1,
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
-        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
-        "securityContext": _IDENTITY,
-        "containers": [
-            {
-                "name": "kernel",
-                "image": settings.kernel_image,
-                # Without this, TensorFlow takes nearly the whole card at its first operation.
-                "env": [
-                    {"name": "TF_FORCE_GPU_ALLOW_GROWTH", "value": "true"},
-                    {"name": "HOME", "value": "/work"},
-                ],
-                "workingDir": "/work",
-                "resources": {
-                    "requests": {"cpu": "100m", "memory": "512Mi"},
-                    "limits": {names.GPU_MEM: str(settings.kernel_gpu_mem)},
-                },
-                "securityContext": _CONFINED,
-                "volumeMounts": [{"name": "work", "mountPath": "/work"}],
-            }
-        ],
-        "volumes": [{"name": "work", "emptyDir": {}}],
-    }
-    placeholders = ["{kernel_id}", "{port_range}", "{response_address}", "{public_key}"]
-    return {
-        "display_name": f"TensorFlow ({settings.kernel_gpu_mem} GiB of a GPU)",
-        "language": "python",
-        "argv": ["pod", *placeholders],
-        "metadata": {
-            "process_proxy": {
-                "class_name": f"{_MODULE}.KernelPod",
-                "config": {"image_name": settings.kernel_image, "pod": pod},
-            }
-        },
-    }
-
-
-def _deployment(settings: Settings, files: dict[str, str]) -> KubeObject:
-    values = {
-        "PYTHONPATH": _FOLDER,
-        "JUPYTER_CONFIG_PATH": _FOLDER,
-        "EG_NAMESPACE": settings.namespace,
-        "EG_SHARED_NAMESPACE": "True",
-        "EG_DEFAULT_KERNEL_NAME": KERNEL,
-        "EG_KERNEL_LAUNCH_TIMEOUT": str(settings.pod_timeout),
-        "EG_CULL_IDLE_TIMEOUT": str(settings.kernel_idle_timeout),
-        "EG_CULL_INTERVAL": str(min(60, max(settings.kernel_idle_timeout // 4, 1))),
-        "EG_CULL_CONNECTED": "True",
-        # At DEBUG, the image's default, the gateway logs each kernel's connection key.
-        "EG_LOG_LEVEL": "INFO",
-    }
-    references = {
-        "EG_AUTH_TOKEN": {"secretKeyRef": {"name": NAME, "key": TOKEN_KEY}},
-        "POD_NAME": {"fieldRef": {"fieldPath": "metadata.name"}},
-        "POD_UID": {"fieldRef": {"fieldPath": "metadata.uid"}},
-    }
+def _deployment(shared: Gateway) -> KubeObject:
     container = {
-        "name": "gateway",
-        "image": settings.gateway_image,
-        "env": [{"name": name, "value": value} for name, value in values.items()]
-        + [{"name": name, "valueFrom": source} for name, source in references.items()],
+        **shared.container(),
         "ports": [{"name": "http", "containerPort": PORT}],
-        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
         "startupProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 2, "failureThreshold": 150},
         "readinessProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 5},
         "livenessProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 30, "failureThreshold": 6},
-        "securityContext": _CONFINED,
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "files", "mountPath": _FOLDER, "readOnly": True}],
     }
-    items = [{"key": _key(path), "path": path} for path in files]
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": metadata(NAME, settings.namespace, component=_STEP),
+        "metadata": metadata(NAME, shared.settings.namespace, component=_STEP),
         "spec": {
             "replicas": 1,
             # A gateway's kernels are known to it alone, so two must not stand behind the Service.
@@ -183,9 +165,7 @@ def _deployment(settings: Settings, files: dict[str, str]) -> KubeObject:
             "template": {
                 "metadata": {
                     "labels": {NAME_LABEL: NAME, **labels(_STEP)},
-                    "annotations": {
-                        "gpuwright.io/files": hashlib.sha256(_json(files).encode()).hexdigest()[:16]
-                    },
+                    "annotations": shared.annotations(),
                 },
                 "spec": {
                     "serviceAccountName": NAME,
@@ -193,11 +173,11 @@ def _deployment(settings: Settings, files: dict[str, str]) -> KubeObject:
                     # In a new cluster, no Node has been verified when the gateway starts.
                     "tolerations": [
                         {"key": key, "operator": "Exists", "effect": "NoSchedule"}
-                        for key in ("nvidia.com/gpu", names.UNVERIFIED_TAINT)
+                        for key in (names.WHOLE_GPU, names.UNVERIFIED_TAINT)
                     ],
-                    "securityContext": _IDENTITY,
+                    "securityContext": users.IDENTITY,
                     "containers": [container],
-                    "volumes": [{"name": "files", "configMap": {"name": NAME, "items": items}}],
+                    "volumes": [shared.volume()],
                 },
             },
         },

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuwright.inventory.model import Inventory
 from gpuwright.objects.common import KubeObject
+from gpuwright.objects.workspace import Blueprint
 from gpuwright.plan.driver.order import DriverAction
 from gpuwright.redact import redact
 from gpuwright.survey import ClusterSurvey, Machine
@@ -151,6 +152,28 @@ class AwaitNoPods:
 
 
 @dataclass(frozen=True)
+class EnsureHome:
+    """Give the workspace a volume claim, unless it has one."""
+
+    workspace: Blueprint
+
+
+@dataclass(frozen=True)
+class AwaitWorkspace:
+    """Wait for a ready pod with the template's ``stamp``."""
+
+    workspace: Blueprint
+    stamp: str | None
+
+
+@dataclass(frozen=True)
+class AwaitKeys:
+    """Wait until the workspace's running server has its keys, and no others."""
+
+    workspace: Blueprint
+
+
+@dataclass(frozen=True)
 class PatchObject:
     """A merge patch, for an object that is not ours."""
 
@@ -228,6 +251,9 @@ Action = (
     | ApplyObjects
     | DeleteObjects
     | EnsureSecret
+    | EnsureHome
+    | AwaitWorkspace
+    | AwaitKeys
     | AwaitPods
     | DriverAction
     | RefreshSources

@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.inventory.model import Inventory
-from gpuwright.plan import images, kubeadm, labels, runtime, scheduler, support, toolkit, workloads
+from gpuwright.plan import (
+    gateway,
+    images,
+    kubeadm,
+    labels,
+    runtime,
+    scheduler,
+    support,
+    toolkit,
+    workloads,
+    workspaces,
+)
 from gpuwright.plan.bootstrap import hosts as bootstrap_hosts
 from gpuwright.plan.bootstrap import nodes as bootstrap_nodes
 from gpuwright.plan.driver import step as driver
@@ -57,7 +68,8 @@ STEPS = {
         Step("device_plugin", for_cluster=workloads.plan_device_plugin),
         Step("extender", for_cluster=workloads.plan_extender),
         Step("scheduler", scheduler.plan, kubeadm.plan, serial=True),
-        Step("gateway", for_cluster=workloads.plan_gateway),
+        Step("gateway", for_cluster=gateway.plan),
+        Step("workspaces", for_cluster=workspaces.plan),
     )
 }
 VERIFY = "verify"

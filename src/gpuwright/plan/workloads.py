@@ -22,7 +22,6 @@ from gpuwright.plan.model import (
     PatchObject,
     Planned,
     World,
-    diff,
 )
 from gpuwright.settings import Settings
 
@@ -83,7 +82,7 @@ def plan_device_plugin(world: World) -> Planned:
     runs_on = [name for name, target in world.inventory.targets.items() if target.gpu is not False]
     _refuse_partial_upgrade(world, "device_plugin", runs_on)
     selected = nodes.selected_names(world.inventory, machines, world.cluster.nodes)
-    yield from _converge(world, "device_plugin", sorted(selected))
+    yield from converge(world, "device_plugin", sorted(selected))
 
 
 def plan_extender(world: World) -> Planned:
@@ -92,7 +91,7 @@ def plan_extender(world: World) -> Planned:
         if world.inventory.covers_cluster:
             second_scheduler.require_every_patched_host(world)
             _refuse_partial_upgrade(world, "extender", list(world.inventory.targets))
-            yield from _converge(world, "extender", None)
+            yield from converge(world, "extender", None)
         return
     if not hosts:
         if not world.inventory.control_planes:
@@ -111,40 +110,7 @@ def plan_extender(world: World) -> Planned:
                     f"The Node {name} is a control plane too, and its scheduler would place pods without "
                     "regard to cards whenever it leads. Add it to the control_plane group."
                 )
-    yield from _converge(world, "extender", known)
-
-
-def plan_gateway(world: World) -> Planned:
-    settings = world.inventory.settings
-    if not world.inventory.covers_cluster:
-        return
-    if settings.gateway and parking.has_no_worker(world.inventory, world.cluster.nodes):
-        yield Note("No worker is running, so the gateway is left for an apply when one is.")
-        return
-    if settings.gateway:
-        yield from _gateway_token(world)
-    yield from _converge(world, "gateway", None)
-
-
-def _gateway_token(world: World) -> Planned:
-    settings = world.inventory.settings
-    if settings.namespace not in world.cluster.namespaces:
-        namespace = gateway.namespace(settings)
-        yield Change(
-            f"create the namespace {settings.namespace}",
-            drift.object_diff(namespace, None),
-            [ApplyObjects([namespace])],
-            found={"objects": {drift.title(namespace): None}},
-        )
-    secret = gateway.token_secret(settings)
-    live = drift.owned_by("gateway", world.cluster.objects).get(drift.title(secret), {})
-    if gateway.TOKEN_KEY not in live.get("data", {}):
-        yield Change(
-            "generate the gateway's token",
-            diff(drift.title(secret), None, "(a random value, unless the Secret has one already)"),
-            [ensure_token(secret)],
-            found={"objects": {drift.title(secret): None}},
-        )
+    yield from converge(world, "extender", known)
 
 
 def ensure_token(secret: KubeObject) -> EnsureSecret:
@@ -174,7 +140,7 @@ def _refuse_partial_upgrade(world: World, step: str, hosts: Sequence[str]) -> No
                 )
 
 
-def _converge(world: World, step: str, on_nodes: Sequence[str] | None) -> Planned:
+def converge(world: World, step: str, on_nodes: Sequence[str] | None) -> Planned:
     settings = world.inventory.settings
     wanted = objects(step, settings, world.inventory, world.cluster.version)
     yield from plan_objects(world, step, wanted, on_nodes)
@@ -206,7 +172,7 @@ def plan_objects(
     if not diffs:
         return
     workloads = [title for title in diffs if wanted[title]["kind"] in _WORKLOAD_KINDS]
-    restarts = any(_pods_differ(wanted[title], live[title]) for title in workloads if title in live)
+    restarts = any(pods_differ(wanted[title], live[title]) for title in workloads if title in live)
     actions: list[Action] = [ApplyObjects([wanted[title] for title in diffs])]
     found = {title: history.restorable(live.get(title)) for title in diffs}
     yield Change(
@@ -227,7 +193,7 @@ def _places(world: World, workload: KubeObject, among: Sequence[str] | None) -> 
     return [name for name in among if modes.selects(workload, labels[name])]
 
 
-def _pods_differ(wanted: KubeObject, live: KubeObject) -> bool:
+def pods_differ(wanted: KubeObject, live: KubeObject) -> bool:
     template = wanted["spec"]["template"]
     return bool(drift.our_part(live["spec"]["template"], template) != template)
 

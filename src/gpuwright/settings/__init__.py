@@ -20,6 +20,7 @@ from gpuwright.settings.pools import PoolSettings
 from gpuwright.settings.run import RunSettings
 from gpuwright.settings.sharing import SharingSettings
 from gpuwright.settings.verify import VerifySettings
+from gpuwright.settings.workspaces import WorkspaceSettings
 
 PREFIX = "gpuwright_"
 
@@ -28,6 +29,7 @@ PREFIX = "gpuwright_"
 class Settings(
     PoolSettings,
     VerifySettings,
+    WorkspaceSettings,
     NotebookSettings,
     MonitoringSettings,
     SharingSettings,
@@ -57,12 +59,19 @@ class Settings(
         try:
             return cls(**{name: value for name, value in given.items() if value not in (None, "")})
         except ValidationError as error:
-            problem = error.errors()[0]
-            cause = problem["msg"].removeprefix("Value error, ")
-            raise InputError(f"{host}: {PREFIX}{problem['loc'][0]}: {cause[0].lower()}{cause[1:]}.") from None
+            place, cause = first_problem(error)
+            raise InputError(f"{host}: {PREFIX}{'.'.join(place)}: {cause}.") from None
 
     def is_default(self, name: str) -> bool:
         return bool(getattr(self, name) == type(self).model_fields[name].default)
+
+
+def first_problem(error: ValidationError) -> tuple[list[str], str]:
+    """The keys that lead to a bad value, and what is wrong with it."""
+    problem = error.errors()[0]
+    cause = problem["msg"].removeprefix("Value error, ")
+    keys = [key[:64] for key in problem["loc"] if isinstance(key, str) and key != "[key]"]
+    return [key if key.isprintable() else repr(key) for key in keys], cause[0].lower() + cause[1:]
 
 
 def is_setting(variable: object) -> bool:

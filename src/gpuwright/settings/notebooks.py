@@ -1,30 +1,98 @@
 """The gateway and its kernels."""
 
-from pydantic import BaseModel
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from gpuwright import pins
+from gpuwright.errors import InputError
 from gpuwright.settings.field import setting
+from gpuwright.settings.pods import Line, PodKeys, as_word, by_name
 from gpuwright.values import Image, Label, Number
+
+_READERS = ("gateway", "workspaces")
+
+
+def _kernel_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9_.]{0,61}[a-z0-9])?", name):
+        raise ValueError("expected a name of up to 63 lower-case letters, digits and inner - _ or .")
+    return name
+
+
+KernelName = Annotated[str, AfterValidator(_kernel_name)]
+
+
+class Kernel(PodKeys):
+    display_name: Line | None = Field(None, description="What Jupyter calls it. Default: its name and GPU.")
+    language: Annotated[Literal["python", "r", "scala"], BeforeValidator(as_word)] = Field(
+        "python", description="`python`, `r` or `scala`: the launcher that the image has."
+    )
 
 
 class NotebookSettings(BaseModel):
-    gateway: bool = setting(True, "Run the Jupyter gateway.", "gateway", "verify", cluster=True)
+    gateway: bool = setting(True, "Run the shared Jupyter gateway.", "gateway", "verify", cluster=True)
     namespace: Label = setting(
-        "gpuwright", "The namespace of the gateway and its kernels.", "gateway", "verify", cluster=True
+        "gpuwright",
+        "The namespace of the gateway, kernels and workspaces.",
+        *_READERS,
+        "verify",
+        cluster=True,
     )
     gateway_image: Image = setting(
-        pins.GATEWAY_IMAGE, "The image of Jupyter Enterprise Gateway 3.3.", "gateway", cluster=True
+        pins.GATEWAY_IMAGE, "The image of Jupyter Enterprise Gateway 3.3.", *_READERS, cluster=True
+    )
+    kernels: Annotated[dict[KernelName, Kernel], BeforeValidator(by_name)] = setting(
+        {},
+        "The kernels, by name. With none there is one, named tensorflow.",
+        *_READERS,
+        "verify",
+        cluster=True,
+        max_length=50,
+    )
+    default_kernel: KernelName | None = setting(
+        None,
+        "The kernel for a client that names none, instead of the first by name.",
+        *_READERS,
+        cluster=True,
     )
     kernel_image: Image = setting(
-        pins.KERNEL_IMAGE, "The TensorFlow kernel's image.", "gateway", cluster=True
+        pins.KERNEL_IMAGE, "The image of a kernel that names none.", *_READERS, cluster=True
     )
     kernel_gpu_mem: Number = setting(
-        2, "The share that each kernel books, in GiB.", "gateway", "verify", cluster=True, ge=1, le=1024
+        2, "The share of a kernel that names none, in GiB.", *_READERS, "verify", cluster=True, ge=1, le=1024
     )
     kernel_idle_timeout: Number = setting(
         3600,
         "Seconds after which an idle kernel is stopped, even with its tab open. 0 means never.",
-        "gateway",
+        *_READERS,
         cluster=True,
         ge=0,
     )
+    share_wait: Number = setting(
+        20,
+        "Seconds that a kernel or a workspace waits for room, before it says that there is none.",
+        *_READERS,
+        cluster=True,
+        ge=1,
+        le=86400,
+    )
+
+    def all_kernels(self) -> dict[str, Kernel]:
+        """Each with its image and its GPU filled in, and the default one first."""
+        given = self.kernels or {"tensorflow": Kernel()}
+        if self.default_kernel and self.default_kernel not in given:
+            raise InputError(
+                f"gpuwright_default_kernel: {self.default_kernel} is not among {', '.join(given)}."
+            )
+        return {
+            name: kernel.model_copy(
+                update={
+                    "image": kernel.image or self.kernel_image,
+                    "gpu_mem": kernel.gpu_mem if kernel.names_a_gpu else float(self.kernel_gpu_mem),
+                }
+            )
+            for name, kernel in sorted(
+                given.items(), key=lambda item: (item[0] != self.default_kernel, item[0])
+            )
+        }

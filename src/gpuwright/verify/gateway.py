@@ -7,8 +7,9 @@ from importlib import resources
 
 from gpuwright import names, pods, rollout, smi
 from gpuwright.host.system import tail
-from gpuwright.objects import gateway
+from gpuwright.objects import gateway, users
 from gpuwright.settings import Settings
+from gpuwright.settings.notebooks import Kernel
 from gpuwright.sharing.usage import NodeUsage, cluster_usage
 from gpuwright.survey import ClusterSurvey
 from gpuwright.verify.hosts import SMI_COMMAND, expect_only
@@ -30,7 +31,8 @@ def check(settings: Settings, survey: ClusterSurvey, trials: Trials) -> str:
             "gateway",
             f"its pod: {pods.why_not_running(found[0])}" if found else "it has no pod. Run gpuwright apply.",
         )
-    usages = _require_room(settings.kernel_gpu_mem, trials)
+    name, kernel = _kernel_to_try(settings)
+    usages = _require_room(name, kernel, settings, trials) if kernel.gpu_mem else []
 
     kernel_id, number = str(uuid.uuid4()), secrets.randbelow(10**6)
     line = (
@@ -39,7 +41,7 @@ def check(settings: Settings, survey: ClusterSurvey, trials: Trials) -> str:
     )
     arguments = [
         f"{gateway.NAME}.{space}.svc:{gateway.PORT}",
-        gateway.KERNEL,
+        name,
         kernel_id,
         line,
         str(trials.timeout),
@@ -61,6 +63,8 @@ def check(settings: Settings, survey: ClusterSurvey, trials: Trials) -> str:
         square = None
     if square != number**2:
         raise Failed("gateway", f"the kernel gave a wrong answer: {report['printed'][:200]!r}")
+    if not kernel.gpu_mem:
+        return f"the kernel {name}, which has no GPU, ran a line; the token is required"
     seen = smi.parse(code, listing)
     # The kernel does not know its node, so that is the one which has the cards that it sees.
     own = [
@@ -68,16 +72,38 @@ def check(settings: Settings, survey: ClusterSurvey, trials: Trials) -> str:
     ]
     granted = [card.uuid for usage in own for card in usage.cards if str(card.index) == index]
     expect_only(granted[0] if granted else f"card {index}", seen, "device_plugin")
-    return f"a kernel pod on {settings.kernel_gpu_mem} GiB of one card ran a line; the token is required"
+    return f"a kernel pod on {kernel.gpu_mem:g} GiB of one card ran a line; the token is required"
 
 
-def _require_room(units: int, trials: Trials) -> list[NodeUsage]:
+def _kernel_to_try(settings: Settings) -> tuple[str, Kernel]:
+    """The first with a share. Whole cards are not taken from users for a check."""
+    kernels = [item for item in settings.all_kernels().items() if item[1].language == "python"]
+    for name, kernel in sorted(kernels, key=lambda item: not item[1].gpu_mem):
+        if not (kernel.gpus or kernel.orion):
+            return name, kernel
+    raise Skipped("no Python kernel asks for a share, or for no GPU")
+
+
+def _require_room(name: str, kernel: Kernel, settings: Settings, trials: Trials) -> list[NodeUsage]:
     nodes, residents = trials.cluster.nodes_and_pods()
-    cordoned = {node["metadata"]["name"] for node in nodes if node["spec"].get("unschedulable")}
-    usages = cluster_usage(nodes, residents)
-    if not any(card.total >= units for usage in usages for card in usage.cards):
-        raise Failed("gateway", f"no shared card has the {units} GiB that gpuwright_kernel_gpu_mem asks for")
-    cards = [card for usage in usages if usage.name not in cordoned for card in usage.cards]
-    if not any(card.healthy and card.free >= units for card in cards):
-        raise Skipped(f"the cluster is full: no card has {units} GiB free for a kernel")
+    usages, wish, asks = cluster_usage(nodes, residents), users.wish(kernel), users.gpu_in_words(kernel)
+    if not usages and any(names.WHOLE_GPU in node["status"].get("capacity", {}) for node in nodes):
+        raise Skipped(f"the kernel {name} asks for a share, and every node offers whole cards")
+    units, selector = wish.units(settings), wish.placing(settings).get("nodeSelector", {})
+    fitting = {
+        node["metadata"]["name"]: node
+        for node in nodes
+        if selector.items() <= node["metadata"]["labels"].items()
+    }
+    cards = [(card, fitting[usage.name]) for usage in usages if usage.name in fitting for card in usage.cards]
+    if not any(card.total >= units for card, _ in cards):
+        raise Failed(
+            "gateway",
+            f"no shared card has the {asks} that the kernel {name} asks for. "
+            "Change gpuwright_kernels or gpuwright_kernel_gpu_mem.",
+        )
+    if not any(
+        card.healthy and card.free >= units and not node["spec"].get("unschedulable") for card, node in cards
+    ):
+        raise Skipped(f"the cluster is full: no card has {kernel.gpu_mem:g} GiB free for a kernel")
     return usages

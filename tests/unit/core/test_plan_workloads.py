@@ -6,6 +6,7 @@ import pytest
 from gpuwright.errors import InputError
 from gpuwright.objects import gateway
 from gpuwright.plan import drift, history, workloads
+from gpuwright.plan import gateway as gateway_plan
 from gpuwright.plan.model import ApplyObjects, AwaitPods, Change, DeleteObjects, Disruption, EnsureSecret
 from gpuwright.settings import Settings
 from tests.unit.builders import KUBELET, actions_of, changes_of, control_plane, machine, node, notes_of, world
@@ -68,7 +69,7 @@ def test_the_plugin_and_the_agent_are_awaited_on_the_selected_nodes():
 def test_converged_steps_plan_nothing():
     objects = [*live("device_plugin"), *live("extender"), *live_gateway()]
     cluster = world(control_plane(), machine(), objects=objects, namespaces=["gpuwright"])
-    for plan in (workloads.plan_device_plugin, workloads.plan_extender, workloads.plan_gateway):
+    for plan in (workloads.plan_device_plugin, workloads.plan_extender, gateway_plan.plan):
         assert list(plan(cluster)) == []
 
 
@@ -88,7 +89,7 @@ def test_a_new_image_is_not_rolled_out_under_a_limit():
 
 def test_a_limit_to_workers_leaves_what_belongs_to_the_cluster():
     limited = world(control_plane(), machine(), selected=["gpu1"])
-    assert [*workloads.plan_extender(limited), *workloads.plan_gateway(limited)] == []
+    assert [*workloads.plan_extender(limited), *gateway_plan.plan(limited)] == []
 
 
 def test_a_control_plane_that_the_inventory_lacks_is_refused():
@@ -110,23 +111,21 @@ def test_a_stale_object_is_pruned_by_its_own_step_alone():
 
 
 def test_switching_the_gateway_off_never_deletes_the_namespace():
-    planned = list(
-        workloads.plan_gateway(world(machine(settings={"gateway": False}), objects=live_gateway()))
-    )
+    planned = list(gateway_plan.plan(world(machine(settings={"gateway": False}), objects=live_gateway())))
     assert set(deleted(planned)) == {drift.title(item) for item in live_gateway()[1:]}
     assert "kernels stop" in planned[0].warnings[0]
     assert "c2VjcmV0" not in planned[0].diff
 
 
 def test_the_token_is_in_no_plan():
-    planned = list(workloads.plan_gateway(world(machine())))
+    planned = list(gateway_plan.plan(world(machine())))
     (ensure,) = actions_of(planned, EnsureSecret)
     assert "data" not in ensure.secret
     assert all(item["kind"] != "Secret" for one in actions_of(planned, ApplyObjects) for item in one.objects)
 
 
 def test_somebody_elses_namespace_is_not_claimed():
-    planned = changes_of(workloads.plan_gateway(world(machine(), namespaces=["gpuwright"])))
+    planned = changes_of(gateway_plan.plan(world(machine(), namespaces=["gpuwright"])))
     assert all(
         item["kind"] != "Namespace" for one in actions_of(planned, ApplyObjects) for item in one.objects
     )

@@ -32,9 +32,11 @@ def files_of(path):
 
 def test_the_pins_are_the_projects_own_and_complete():
     pins = sources.REQUIREMENTS.read_text().splitlines()
-    assert set(pins) <= set((ROOT / "requirements.txt").read_text().splitlines())
+    assert set(pins) <= {
+        line.partition(" ;")[0] for line in (ROOT / "requirements.txt").read_text().splitlines()
+    }
     names = {pin.partition("==")[0] for pin in pins}
-    needed = {"aiohttp", "grpcio", "numpy", "protobuf"}
+    needed = {"aiohttp", "asyncssh", "grpcio", "numpy", "protobuf"}
     for name in names:
         for dependency in map(Requirement, requires(name) or []):
             if not dependency.marker or dependency.marker.evaluate({"python_version": "3.11", "extra": ""}):
@@ -60,6 +62,7 @@ def test_only_the_services_are_shipped(images):
     assert {name.partition("/")[0] for name in names} == {
         "__init__.py",
         "errors.py",
+        "guest",
         "names.py",
         "smi.py",
         "sharing",

@@ -82,7 +82,7 @@ def test_values_as_people_write_them(name, given, meant):
     ids=lambda value: str(value)[:24],
 )
 def test_a_bad_value_names_host_and_setting(name, given):
-    with pytest.raises(InputError, match=rf"^g1: gpuwright_{name}: \w"):
+    with pytest.raises(InputError, match=rf"^g1: gpuwright_{name}(\.\w+)?: \w"):
         read(name, given)
 
 

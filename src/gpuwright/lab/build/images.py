@@ -16,9 +16,9 @@ PAUSE = "pause:3.10.1"
 ETCD_TAG = "3.5.16-0"
 COREDNS_VERSION = "1.8.4"
 
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_CUDA = (
-    f"PATH=/usr/local/cuda/bin:{_PATH}",
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+CUDA_ENV = (
+    f"PATH=/usr/local/cuda/bin:{PATH}",
     "NVIDIA_VISIBLE_DEVICES=all",
     "NVIDIA_DRIVER_CAPABILITIES=compute,utility",
 )
@@ -35,24 +35,15 @@ def name_of(official: str) -> str:
 
 def general(cache: Cache) -> list[Image]:
     """Python, CUDA and busybox."""
-    base, root = _base(cache), debian.rootfs(cache)
-
-    def busybox(stage: Path) -> None:
-        _install(root / "usr/bin/busybox", stage / "bin/busybox")
-        for applet in set(run(stage / "bin/busybox", "--list").stdout.split()) - {"busybox"}:
-            (stage / "bin" / applet).symlink_to("busybox")
-        (stage / "tmp").mkdir()
-        (stage / "tmp").chmod(0o1777)
-
-    tools = layer(cache, "busybox", root.name, busybox)
+    base, tools = base_layer(cache), busybox_layer(cache)
     return [
         Image(
             name_of(pins.BASE_IMAGE),
             (base, python.interpreter(cache, python.BASE_VERSION, "/usr/local")),
-            {"Env": [f"PATH={_PATH}", f"PYTHON_VERSION={python.BASE_VERSION}"], "Cmd": ["python3"]},
+            {"Env": [f"PATH={PATH}", f"PYTHON_VERSION={python.BASE_VERSION}"], "Cmd": ["python3"]},
         ),
-        Image(name_of(pins.CUDA_IMAGE), (base,), {"Env": _CUDA, "Cmd": ["/bin/bash"]}),
-        Image(BUSYBOX, (tools,), {"Env": [f"PATH={_PATH}"], "Cmd": ["sh"]}),
+        Image(name_of(pins.CUDA_IMAGE), (base,), {"Env": CUDA_ENV, "Cmd": ["/bin/bash"]}),
+        Image(BUSYBOX, (tools,), {"Env": [f"PATH={PATH}"], "Cmd": ["sh"]}),
         Image(PAUSE, (tools,), {"Entrypoint": ["/bin/sh", "-c", "trap exit TERM; sleep inf & wait"]}),
     ]
 
@@ -71,8 +62,8 @@ def tensorflow(cache: Cache) -> list[Image]:
         _install(source / "kernel-launchers/bootstrap" / bootstrap, stage / "usr/local/bin" / bootstrap)
         _add_jovyan(stage, source)
 
-    layers = (_base(cache), python.interpreter(cache, python.JUPYTER_VERSION, "/usr/local"), library)
-    env = [*_CUDA, "LANG=C.UTF-8"]
+    layers = (base_layer(cache), python.interpreter(cache, python.JUPYTER_VERSION, "/usr/local"), library)
+    env = [*CUDA_ENV, "LANG=C.UTF-8"]
     return [
         Image(name_of(pins.TENSORFLOW_IMAGE), layers, {"Env": env, "Cmd": ["/bin/bash"]}),
         Image(
@@ -109,21 +100,21 @@ def gateway(cache: Cache) -> list[Image]:
         layer(cache, "gateway-scripts", source, scripts),
     )
     config: dict[str, object] = {
-        "Env": [f"PATH=/opt/conda/bin:{_PATH}", "CONDA_DIR=/opt/conda", "HOME=/home/jovyan", "LANG=C.UTF-8"],
+        "Env": [f"PATH=/opt/conda/bin:{PATH}", "CONDA_DIR=/opt/conda", "HOME=/home/jovyan", "LANG=C.UTF-8"],
         "User": "jovyan",
         "Entrypoint": ["tini", "-g", "--"],
         "Cmd": [f"/{start}"],
         "WorkingDir": "/usr/local/bin",
         "ExposedPorts": {"8888/tcp": {}},
     }
-    return [Image(name_of(pins.GATEWAY_IMAGE), (_base(cache), *layers), config)]
+    return [Image(name_of(pins.GATEWAY_IMAGE), (base_layer(cache), *layers), config)]
 
 
 def kubernetes(cache: Cache, version: str) -> list[Image]:
     """What kubeadm pulls from registry.k8s.io."""
     programs = conda.kubernetes(cache, version)
     coredns = conda.environment(cache, "coredns", f"coredns=={COREDNS_VERSION}") / "bin/coredns"
-    base, root = _base(cache), debian.rootfs(cache)
+    base, root = base_layer(cache), debian.rootfs(cache)
 
     def program(source: Path, target: str) -> Layer:
         return layer(cache, source.name, source, lambda stage: _install(source, stage / target))
@@ -133,7 +124,7 @@ def kubernetes(cache: Cache, version: str) -> list[Image]:
         for name in ("iptables", "iptables-save", "iptables-restore"):
             (stage / "usr/sbin" / name).symlink_to("xtables-nft-multi")
 
-    config: dict[str, object] = {"Env": [f"PATH={_PATH}"]}
+    config: dict[str, object] = {"Env": [f"PATH={PATH}"]}
     images = [
         Image(f"etcd:{ETCD_TAG}", (base, program(root / "usr/bin/etcd", "usr/local/bin/etcd")), config),
     ]
@@ -145,7 +136,20 @@ def kubernetes(cache: Cache, version: str) -> list[Image]:
     return [*images, Image(f"coredns/coredns:v{COREDNS_VERSION}", layers, {"Entrypoint": ["/coredns"]})]
 
 
-def _base(cache: Cache) -> Layer:
+def busybox_layer(cache: Cache) -> Layer:
+    root = debian.rootfs(cache)
+
+    def busybox(stage: Path) -> None:
+        _install(root / "usr/bin/busybox", stage / "bin/busybox")
+        for applet in set(run(stage / "bin/busybox", "--list").stdout.split()) - {"busybox"}:
+            (stage / "bin" / applet).symlink_to("busybox")
+        (stage / "tmp").mkdir()
+        (stage / "tmp").chmod(0o1777)
+
+    return layer(cache, "busybox", root.name, busybox)
+
+
+def base_layer(cache: Cache) -> Layer:
     root = debian.rootfs(cache)
 
     def fill(stage: Path) -> None:

@@ -24,7 +24,7 @@ def stand_in(cache: Cache) -> list[Image]:
     wanted = ("grpcio==", "protobuf==")
     pinned = [line for line in REQUIREMENTS.read_text().splitlines() if line.startswith(wanted)]
     layers = (
-        images._base(cache),
+        images.base_layer(cache),
         python.interpreter(cache, python.JUPYTER_VERSION, "/usr/local"),
         python.libraries(cache, "grpc", "/usr/local", *pinned),
         layer(cache, "nvidia-plugin", [path.read_bytes() for path in _FILES.values()], fill),

@@ -1,6 +1,7 @@
 """Layers that hold a Python or its libraries, and the wheels for gpuwright's own image."""
 
 import os
+import platform
 import re
 import shutil
 import tarfile
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import gpuwright
 from gpuwright import pins
+from gpuwright.images.wheels import MACHINES, Target
 from gpuwright.lab.build import conda, oci
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.system import run
@@ -54,10 +56,13 @@ def wheelhouse(cache: Cache) -> Path:
     """The wheels that gpuwright adds to the base image."""
     requirements = Path(gpuwright.__file__).parent / "images/requirements.txt"
     source = conda.python(cache, BASE_VERSION)
+    architecture = next(name for name, machine in MACHINES.items() if machine == platform.machine())
+    # Not the newest that this machine could run, which the image's build would not take.
+    flags = ["--only-binary=:all:", *(f"--platform={one}" for one in Target("", architecture).platforms())]
     return cache.get(
         "wheels",
-        (source.name, requirements.read_text()),
-        lambda target: _pip(source, "download", "--only-binary=:all:", "-r", requirements, "-d", target),
+        (source.name, requirements.read_text(), flags),
+        lambda target: _pip(source, "download", *flags, "-r", requirements, "-d", target),
     )
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from gpuwright.plan import history
 from gpuwright.plan.steps import Step
-from gpuwright.plan.undo import bootstrap, cluster, driver, hosts
+from gpuwright.plan.undo import bootstrap, cluster, driver, hosts, workspaces
 from gpuwright.plan.undo.scope import Scope
 from gpuwright.survey import ClusterSurvey, Machine
 
@@ -22,6 +22,7 @@ def steps(scope: Scope) -> list[Step]:
     """The scheduler is unhooked before the extender goes, and configuration goes before packages."""
     undo = partial(Step, backwards=True)
     return [
+        undo("workspaces", for_cluster=partial(workspaces.plan, scope)),
         undo("gateway", for_cluster=partial(cluster.gateway, scope)),
         undo("scheduler", partial(hosts.scheduler, scope), partial(cluster.scheduler, scope), serial=True),
         undo("extender", for_cluster=partial(cluster.extender, scope)),

@@ -39,7 +39,7 @@ def _forgetting(entries: Sequence[history.ClusterEntry]) -> Planned:
 
 
 def gateway(scope: Scope, world: World) -> Planned:
-    """The first step of an undoing, so it is here that a --limit which cannot work is refused."""
+    """The first step to change anything under --limit, so it refuses a limit that cannot work."""
     if scope.limited:
         _refuse_limit(scope, world)
         return

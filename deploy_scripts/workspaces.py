@@ -1,0 +1,5 @@
+"""Keep the declared workspaces."""
+
+from gpuwright.engine import deploys
+
+deploys.step("workspaces")

@@ -1,0 +1,12 @@
+---
+- name: Check the inventory
+  ansible.builtin.import_playbook: check_inventory.yml
+
+- name: Keep the declared workspaces
+  hosts: all
+  gather_facts: false
+  vars:
+    common_preflight: true
+  roles:
+    - role: workspaces
+      tags: [workspaces]

@@ -1,0 +1,18 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+gpuwright_namespace: gpuwright  # noqa: var-naming[no-role-prefix]
+gpuwright_gateway_image: docker.io/elyra/enterprise-gateway:3.3.0  # noqa: var-naming[no-role-prefix]
+gpuwright_kernels: {}  # noqa: var-naming[no-role-prefix]
+gpuwright_default_kernel: null  # noqa: var-naming[no-role-prefix]
+gpuwright_kernel_image: docker.io/elyra/kernel-tf-gpu-py:3.3.0  # noqa: var-naming[no-role-prefix]
+gpuwright_kernel_gpu_mem: 2  # noqa: var-naming[no-role-prefix]
+gpuwright_kernel_idle_timeout: 3600  # noqa: var-naming[no-role-prefix]
+gpuwright_share_wait: 20  # noqa: var-naming[no-role-prefix]
+gpuwright_workspaces: {}  # noqa: var-naming[no-role-prefix]
+gpuwright_workspace_idle_timeout: 14400  # noqa: var-naming[no-role-prefix]
+gpuwright_workspace_image: docker.io/tensorflow/tensorflow:2.20.0-gpu  # noqa: var-naming[no-role-prefix]
+gpuwright_jupyter_image: quay.io/jupyter/base-notebook:2025-12-31  # noqa: var-naming[no-role-prefix]
+gpuwright_code_server_image: docker.io/codercom/code-server:4.114.0  # noqa: var-naming[no-role-prefix]
+gpuwright_home_storage_class: null  # noqa: var-naming[no-role-prefix]
+gpuwright_home_shared: false  # noqa: var-naming[no-role-prefix]
+gpuwright_home_dir: /var/lib/gpuwright-homes  # noqa: var-naming[no-role-prefix]

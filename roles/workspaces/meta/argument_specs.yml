@@ -1,0 +1,71 @@
+---
+# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+argument_specs:
+  main:
+    short_description: Keep the declared workspaces.
+    options:
+      gpuwright_namespace:
+        description: The namespace of the gateway, kernels and workspaces.
+        type: str
+        default: gpuwright
+      gpuwright_gateway_image:
+        description: The image of Jupyter Enterprise Gateway 3.3.
+        type: str
+        default: docker.io/elyra/enterprise-gateway:3.3.0
+      gpuwright_kernels:
+        description: The kernels, by name. With none there is one, named tensorflow.
+        type: dict
+        default: {}
+      gpuwright_default_kernel:
+        description: The kernel for a client that names none, instead of the first by name.
+        type: str
+      gpuwright_kernel_image:
+        description: The image of a kernel that names none.
+        type: str
+        default: docker.io/elyra/kernel-tf-gpu-py:3.3.0
+      gpuwright_kernel_gpu_mem:
+        description: The share of a kernel that names none, in GiB.
+        type: int
+        default: 2
+      gpuwright_kernel_idle_timeout:
+        description: Seconds after which an idle kernel is stopped, even with its tab open. 0 means never.
+        type: int
+        default: 3600
+      gpuwright_share_wait:
+        description: Seconds that a kernel or a workspace waits for room, before it says that there is
+          none.
+        type: int
+        default: 20
+      gpuwright_workspaces:
+        description: The workspaces that apply keeps, by name.
+        type: dict
+        default: {}
+      gpuwright_workspace_idle_timeout:
+        description: Seconds without a connection or a GPU process, after which a workspace stops. 0 means
+          never.
+        type: int
+        default: 14400
+      gpuwright_workspace_image:
+        description: The image of an ssh or code-server workspace that names none.
+        type: str
+        default: docker.io/tensorflow/tensorflow:2.20.0-gpu
+      gpuwright_jupyter_image:
+        description: The image of a jupyter workspace that names none.
+        type: str
+        default: quay.io/jupyter/base-notebook:2025-12-31
+      gpuwright_code_server_image:
+        description: The image whose /usr/lib/code-server is copied into a code-server workspace.
+        type: str
+        default: docker.io/codercom/code-server:4.114.0
+      gpuwright_home_storage_class:
+        description: The storage class of new homes, instead of the cluster's default.
+        type: str
+      gpuwright_home_shared:
+        description: That class offers ReadWriteMany, so a jupyter workspace's kernels may run on any
+          node.
+        type: bool
+        default: false
+      gpuwright_home_dir:
+        description: The folder on a node for new homes, where the cluster has no storage class to use.
+        type: str
+        default: /var/lib/gpuwright-homes

@@ -1,0 +1,8 @@
+---
+galaxy_info:
+  author: The gpuwright maintainers
+  description: Keep the declared workspaces.
+  license: Apache-2.0
+  min_ansible_version: "2.19"
+dependencies:
+  - role: common

@@ -1,0 +1,238 @@
+"""`workspace`: notebooks, SSH and VS Code on a GPU share."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gpuwright.cli import options
+from gpuwright.errors import GpuwrightError, InputError
+
+if TYPE_CHECKING:
+    from gpuwright.engine.runner import Runner
+    from gpuwright.workspaces.manager import Manager
+
+app = typer.Typer(no_args_is_help=True, help="Notebooks, SSH and VS Code on a GPU share.")
+
+
+def _option(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text)
+
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+Text = str | None
+KeyFiles = Annotated[list[Path] | None, _option("--key", "FILE", "Public keys that may log in. Repeatable.")]
+Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Return only once it runs.")]
+
+
+@dataclass(frozen=True)
+class Call:
+    """The options that every one of these commands has."""
+
+    hosts: options.Hosts
+    as_json: bool
+
+    @contextmanager
+    def connect(self) -> Iterator[tuple["Manager", "Runner"]]:
+        with self.hosts.connect() as runner:
+            from gpuwright.workspaces.manager import Manager
+
+            yield Manager(runner.fleet), runner
+
+    def report(self, manager: "Manager", name: str, line: str) -> None:
+        if self.as_json:
+            from gpuwright.cli import output
+
+            found = manager.statuses(name)
+            output.print_json(asdict(found[0]) if found else {"name": name, "state": "deleted"})
+        else:
+            print(line)
+
+
+def _shared(
+    sources: options.Sources = None,
+    limit: options.Limit = None,
+    as_json: options.AsJson = False,
+    vault_files: options.VaultFiles = None,
+    ask_vault: options.AskVault = False,
+    ask_become: options.AskBecome = False,
+) -> Call:
+    return Call(options.Hosts(sources, limit, vault_files, ask_vault, ask_become), as_json)
+
+
+def _command(name: str) -> Callable[[Callable[..., None]], None]:
+    """Register a function whose first parameter stands for the shared options."""
+    shared = inspect.signature(_shared).parameters
+
+    def register(function: Callable[..., None]) -> None:
+        def command(**given: Any) -> None:
+            if "name" in given:
+                from gpuwright.cli import workspace_input
+
+                given["name"] = workspace_input.name(given["name"])
+            function(_shared(**{key: given.pop(key) for key in shared}), **given)
+
+        parameters = [*list(inspect.signature(function).parameters.values())[1:], *shared.values()]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {one.name: one.annotation for one in parameters}
+        app.command(name, help=function.__doc__)(command)
+
+    return register
+
+
+@contextmanager
+def _busy(description: str) -> Iterator[None]:
+    from gpuwright.cli import output
+
+    with output.Activity() as activity, activity.busy(description):
+        yield
+
+
+@_command("create")
+def _create(
+    call: Call,
+    name: Name,
+    kind: Annotated[str, _option("--kind", "KIND", "jupyter, ssh or code-server.")],
+    key: KeyFiles = None,
+    gpu_mem: Annotated[Text, _option("--gpu-mem", "GIB", "A share: a booking, not a hardware limit.")] = None,
+    gpus: Annotated[Text, _option("--gpus", "N", "Whole cards, instead of a share.")] = None,
+    gpu_model: Annotated[Text, _option("--gpu-model", "MODEL", "Only this card model.")] = None,
+    image: Annotated[Text, _option("--image", "IMAGE", "Instead of the default for its kind.")] = None,
+    cpu: Annotated[Text, _option("--cpu", "CORES", "The cores to request.")] = None,
+    memory: Annotated[Text, _option("--memory", "SIZE", "The main memory to request.")] = None,
+    cpu_limit: Annotated[Text, _option("--cpu-limit", "CORES", "The most cores to use.")] = None,
+    memory_limit: Annotated[Text, _option("--memory-limit", "SIZE", "The most main memory to use.")] = None,
+    env: Annotated[list[str] | None, _option("--env", "NAME[=VALUE]", "A variable. Repeatable.")] = None,
+    kernel: Annotated[list[str] | None, _option("--kernel", "NAME", "Only these kernels.")] = None,
+    idle_timeout: Annotated[Text, _option("--idle-timeout", "SECONDS", "Its idle limit. 0: none.")] = None,
+    expose: Annotated[Text, _option("--expose", "TYPE", "NodePort or LoadBalancer.")] = None,
+    root: Annotated[bool | None, typer.Option("--root", help="Run as root, so that apt works.")] = None,
+    node: Annotated[Text, _option("--node", "NODE", "Only this Node.")] = None,
+    home_size: Annotated[Text, _option("--home-size", "SIZE", "What to ask of a storage class.")] = None,
+    orion_mem: Annotated[Text, _option("--orion-mem", "MB", "GPU memory from OrionX.")] = None,
+    orion_ratio: Annotated[Text, _option("--orion-ratio", "PERCENT", "Compute from OrionX.")] = None,
+    orion_mode: Annotated[Text, _option("--orion-mode", "MODE", "reserved or on-demand.")] = None,
+    wait: Wait = True,
+) -> None:
+    """Create a workspace and start it."""
+    given = dict(locals())
+    from gpuwright.cli import workspace_input
+
+    spec = workspace_input.spec(given)
+    with call.connect() as (manager, _):
+        with _busy(f"Creating {name}"):
+            remarks = manager.create(name, spec, workspace_input.identities(key or ()), wait)
+        for remark in remarks:
+            print(remark, file=sys.stderr)
+        call.report(manager, name, _started(name, wait))
+
+
+def _started(name: str, waited: bool) -> str:
+    return f"{name} is {'running' if waited else 'starting'}. To reach it: gpuwright workspace connect {name}"
+
+
+@_command("list")
+def _list(call: Call) -> None:
+    """Show every workspace, and the homes that deleted ones have left."""
+    with call.connect() as (manager, _):
+        from rich.table import Table
+        from rich.text import Text
+
+        from gpuwright.cli import output
+
+        found = manager.statuses()
+    if call.as_json:
+        output.print_json({"workspaces": [asdict(one) for one in found]})
+        return
+    if not found:
+        print("There is no workspace. `gpuwright workspace create` makes one.")
+        return
+    table = Table("Name", "Kind", "State", "GPU", "Node", "Notes", box=None, pad_edge=False)
+    for one in found:
+        notes = [
+            "declared" * one.declared,
+            f"{one.kernels} kernel(s)" * bool(one.kernels),
+            one.address,
+            one.detail,
+        ]
+        cells = one.name, one.kind, one.state, one.gpu, one.node, "; ".join(filter(None, notes))
+        table.add_row(*(Text(cell or "", overflow="fold") for cell in cells))
+    output.out.print(table)
+
+
+@_command("connect")
+def _connect(
+    call: Call,
+    name: Name,
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- CMD...]")] = None,
+    port: Annotated[int, typer.Option("--port", min=0, max=65535, help="The local port. 0: any.")] = 0,
+    identity: Annotated[
+        Path | None, typer.Option("--identity", exists=True, dir_okay=False, help="A private key.")
+    ] = None,
+    tty: Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")] = False,
+) -> None:
+    """Open a tunnel and print the URL or the SSH configuration, or run one command over SSH."""
+    with call.connect() as (manager, runner):
+        from gpuwright.cli import workspace_connect
+
+        door = workspace_connect.Door(manager, runner, name, port, identity)
+        raise typer.Exit(door.run(command, tty) if command else door.hold_open(call.as_json))
+
+
+@_command("stop")
+def _stop(call: Call, name: Name) -> None:
+    """Free a workspace's GPU. Its home and its host key stay."""
+    with call.connect() as (manager, _):
+        with _busy(f"Stopping {name}"):
+            manager.stop(name)
+        call.report(manager, name, f"{name} is stopped, and holds no GPU.")
+
+
+@_command("start")
+def _start(call: Call, name: Name, wait: Wait = True) -> None:
+    """Start a stopped workspace."""
+    with call.connect() as (manager, _):
+        with _busy(f"Starting {name}"):
+            manager.start(name, wait)
+        call.report(manager, name, _started(name, wait))
+
+
+@_command("keys")
+def _keys(call: Call, name: Name, key: KeyFiles = None) -> None:
+    """Replace the keys of an SSH workspace, with no restart. Logins with any other key are ended."""
+    from gpuwright.cli import workspace_input
+
+    if not key:
+        raise InputError("Give --key for every key that may still log in. `workspace stop` shuts out all.")
+    keys = workspace_input.keys(key)
+    with call.connect() as (manager, _):
+        with _busy(f"Changing the keys of {name}"):
+            manager.set_keys(name, keys, workspace_input.identities(key))
+        call.report(manager, name, f"{name} now takes {len(keys)} key(s), and no other.")
+
+
+@_command("delete")
+def _delete(
+    call: Call,
+    name: Name,
+    data: Annotated[bool, typer.Option("--data", help="Delete its home too, for good.")] = False,
+    yes: options.Yes = False,
+) -> None:
+    """Delete a workspace. Its home stays, and a new workspace of that name gets it."""
+    with call.connect() as (manager, _):
+        manager.require_deletable(name, data)
+        if data and not yes:
+            from gpuwright.cli.run import confirm
+
+            unchanged = "Nothing was changed."
+            if not confirm(f"Delete every file in the home of {name}, for good?", unchanged):
+                raise GpuwrightError(unchanged)
+        with _busy(f"Deleting {name}"):
+            manager.delete(name, data)
+        kept = f"Its home stays; `gpuwright workspace delete {name} --data` deletes that."
+        call.report(manager, name, f"{name} is deleted. {'So is its home.' if data else kept}")

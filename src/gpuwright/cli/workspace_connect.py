@@ -1,0 +1,78 @@
+"""`workspace connect`."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from gpuwright.engine.runner import Runner
+from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.workspaces import logins, tunnel
+from gpuwright.workspaces.manager import Manager
+
+_SSH_FAILED = 255
+
+
+class Door:
+    def __init__(self, manager: Manager, runner: Runner, name: str, port: int, identity: Path | None) -> None:
+        self._manager, self._name, self._identity = manager, name, identity
+        self._blueprint, parts = manager.find(name)
+        self._port = tunnel.free_port(port)
+        self._ways = list(tunnel.ways(runner, parts["Service"], self._port))
+
+    def _require_running(self) -> None:
+        for status in self._manager.statuses(self._name):
+            if status.state == "stopped":
+                raise GpuwrightError(
+                    f"The workspace {self._name} is stopped. Run `gpuwright workspace start {self._name}`."
+                )
+            if status.state != "running":
+                raise GpuwrightError(f"The workspace {self._name} is {status.state}: {status.detail}")
+
+    def _login(self) -> logins.SshLogin:
+        return logins.prepare(self._blueprint, self._manager.token(self._name), self._port, self._identity)
+
+    def run(self, command: Sequence[str], terminal: bool) -> int:
+        """The command's own exit status."""
+        if (kind := self._blueprint.spec.kind) != "ssh":
+            raise InputError(f"{self._name} is a {kind} workspace. Only an ssh workspace runs a command.")
+        self._require_running()
+        argv = self._login().argv(command, terminal)
+        with tunnel.opened(self._ways, self._port):
+            code = subprocess.call(argv)
+        if code == _SSH_FAILED:
+            print("If the key was refused, name its private half with --identity.", file=sys.stderr)
+        return code
+
+    def _directions(self) -> tuple[dict[str, object], str]:
+        """As JSON, and as text."""
+        kind, url = self._blueprint.spec.kind, f"http://{tunnel.LOOPBACK}:{self._port}/"
+        if kind == "ssh":
+            login = self._login()
+            return {"host": login.host, "ssh_config": login.config()}, login.config().rstrip()
+        token = self._manager.token(self._name)
+        if kind == "jupyter":
+            url += f"lab?token={quote(token)}"
+            return {"url": url}, url
+        return {"url": url, "password": token}, f"{url}\nPassword: {token}"
+
+    def hold_open(self, as_json: bool) -> int:
+        self._require_running()
+        fields, text = self._directions()
+        about = {"name": self._name, "kind": self._blueprint.spec.kind, "port": self._port, **fields}
+        announced = False
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                with tunnel.opened(self._ways, self._port) as until_broken:
+                    if not announced:
+                        print(json.dumps(about) if as_json else text, flush=True)
+                        print("The tunnel is open until you press Ctrl-C.", file=sys.stderr)
+                        announced = True
+                    until_broken()
+                time.sleep(1)
+                self._require_running()
+        return 0

@@ -1,0 +1,86 @@
+"""Whether anybody or anything uses the workspace."""
+
+import contextlib
+import http.client
+import json
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+# Notes: the SSH server touches the first while somebody is logged in, and the second asks for a stop.
+LOGIN, IDLE = "login", "idle"
+_ESTABLISHED = "01"
+
+
+def has_connection(port: int, proc: Path) -> bool:
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(FileNotFoundError):
+            rows = [line.split() for line in (proc / "net" / table).read_text().splitlines()[1:]]
+            if any(row[3] == _ESTABLISHED and row[1].endswith(f":{port:04X}") for row in rows):
+                return True
+    return False
+
+
+def has_gpu_process(proc: Path) -> bool:
+    """One with a card open. A process on OrionX opens none, and is known by its CUDA library."""
+    for process in proc.glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            for descriptor in (process / "fd").iterdir():
+                with contextlib.suppress(OSError):
+                    if os.readlink(descriptor).startswith("/dev/nvidia"):
+                        return True
+            if b"/libcuda.so" in (process / "maps").read_bytes():
+                return True
+    return False
+
+
+def has_kernel(port: int) -> bool:
+    """A notebook's GPU processes are its kernels, which the gateway stops when they are idle."""
+    headers = {"Authorization": f"token {os.environ['JUPYTER_GATEWAY_AUTH_TOKEN']}"}
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+        try:
+            connection.request("GET", "/api/kernels", headers=headers)
+            return bool(json.load(connection.getresponse()) != [])
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            return not isinstance(error, ConnectionRefusedError)  # In doubt, nobody's work is stopped.
+
+
+class Watch:
+    """Leaves the note IDLE once nothing has been seen for ``limit`` seconds."""
+
+    def __init__(
+        self,
+        notes: Path,
+        limit: float,
+        port: int | None = None,
+        gateway: int | None = None,
+        proc: Path = Path("/proc"),
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._notes, self._limit, self._port, self._gateway = notes, limit, port, gateway
+        self._proc, self._clock = proc, clock
+        self._seen = self._next_look = clock()
+        (notes / IDLE).unlink(missing_ok=True)
+
+    def look(self) -> None:
+        now = self._clock()
+        if not self._limit or now < self._next_look:
+            return
+        self._next_look = now + min(self._limit / 10, 10)
+        with contextlib.suppress(OSError):  # A full disk must not end the workspace.
+            if self._in_use():
+                self._seen = now
+                (self._notes / IDLE).unlink(missing_ok=True)
+            elif now - self._seen >= self._limit:
+                (self._notes / IDLE).touch()
+
+    def _in_use(self) -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            (self._notes / LOGIN).unlink()
+            return True
+        return bool(
+            (self._port and has_connection(self._port, self._proc))
+            or has_gpu_process(self._proc)
+            or (self._gateway and has_kernel(self._gateway))
+        )

@@ -1,0 +1,1 @@
+"""Turning the resources of elastic-jupyter-operator into settings."""

@@ -1,0 +1,75 @@
+"""What the pods that run users' code have in common: kernels and workspaces."""
+
+from gpuwright.objects.asking import GpuWish
+from gpuwright.objects.common import KubeObject
+from gpuwright.settings import Settings
+from gpuwright.settings.pods import PodKeys
+
+ORION_GPU = "virtaitech.com/gpu"
+ORION_SCHEDULER = "orion-scheduler"
+# The user and group of Jupyter's official images.
+USER, GROUP = 1000, 100
+IDENTITY = {
+    "runAsNonRoot": True,
+    "runAsUser": USER,
+    "runAsGroup": GROUP,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+
+def wish(keys: PodKeys) -> GpuWish:
+    return GpuWish(keys.gpu_mem or 0, keys.gpus, keys.gpu_model)
+
+
+def gpu_in_words(keys: PodKeys) -> str:
+    if keys.orion:
+        return f"{keys.orion.memory_mb} MB and {keys.orion.ratio}% of a GPU from OrionX"
+    if keys.gpus:
+        return f"{keys.gpus} whole {keys.gpu_model or 'GPU'}{'s' * (keys.gpus > 1)}"
+    return f"{keys.gpu_mem:g} GiB of a {keys.gpu_model or 'GPU'}" if keys.gpu_mem else "no GPU"
+
+
+def gpu_limits(keys: PodKeys, settings: Settings) -> dict[str, str]:
+    return {ORION_GPU: "1"} if keys.orion else wish(keys).limits(settings)
+
+
+def resources(keys: PodKeys, settings: Settings) -> KubeObject:
+    limits = {"cpu": keys.cpu_limit, "memory": keys.memory_limit, **gpu_limits(keys, settings)}
+    limits = {name: amount for name, amount in limits.items() if amount}
+    return {"requests": {"cpu": keys.cpu, "memory": keys.memory}, **({"limits": limits} if limits else {})}
+
+
+def placing(keys: PodKeys, settings: Settings) -> KubeObject:
+    """For the pod's ``spec``."""
+    return wish(keys).placing(settings) | ({"schedulerName": ORION_SCHEDULER} if keys.orion else {})
+
+
+def variables(keys: PodKeys) -> dict[str, str]:
+    # Without this, TensorFlow takes nearly the whole card at its first operation.
+    values = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", **keys.env}
+    if orion := keys.orion:
+        asked = {"VGPU": 1, "GMEM": orion.memory_mb, "RATIO": orion.ratio}
+        asked["RESERVED"] = int(orion.mode == "reserved")
+        values |= {f"ORION_{name}": str(value) for name, value in asked.items()}
+    elif not (keys.gpu_mem or keys.gpus):
+        values["NVIDIA_VISIBLE_DEVICES"] = "void"  # A CUDA image asks for every card.
+    return dict(sorted(values.items()))
+
+
+def references(keys: PodKeys) -> list[KubeObject]:
+    """The variables by which OrionX knows the pod."""
+    fields = {"ORION_GROUP_ID": "uid", "ORION_K8S_POD_UID": "uid", "ORION_K8S_POD_NAME": "name"}
+    return [field_variable(name, f"metadata.{field}") for name, field in fields.items() if keys.orion]
+
+
+def field_variable(name: str, path: str) -> KubeObject:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+def as_env(values: dict[str, str]) -> list[KubeObject]:
+    """The kubelet would expand $(NAME), and the API server drops an empty value."""
+    return [
+        {"name": name, **({"value": value.replace("$", "$$")} if value else {})}
+        for name, value in values.items()
+    ]

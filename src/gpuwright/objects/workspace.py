@@ -1,0 +1,127 @@
+"""A workspace's objects, apart from its home. All have one name, and say how the workspace was asked for."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from pydantic import ValidationError
+
+from gpuwright import names
+from gpuwright.errors import InputError
+from gpuwright.objects import gateway, users
+from gpuwright.objects.common import COMPONENT_LABEL, KubeObject, metadata
+from gpuwright.objects.kernels import Home
+from gpuwright.settings import Settings
+from gpuwright.settings.notebooks import Kernel
+from gpuwright.settings.pods import PodKeys
+from gpuwright.settings.workspaces import Workspace
+
+# The components of declared workspaces, and of those that the command made, which no step prunes.
+DECLARED, BY_COMMAND = "workspaces", "workspace"
+HOME = "/home/user"
+PORTS = {"ssh": 2222, "jupyter": 8888, "code-server": 8080}
+_RECORD = "workspace.json"
+_FORMAT = 1
+
+
+def object_name(workspace: str) -> str:
+    return f"workspace-{workspace}"
+
+
+def name_of(item: KubeObject) -> str | None:
+    """The workspace that an object belongs to."""
+    name: str | None = item["metadata"].get("labels", {}).get(names.WORKSPACE_LABEL)
+    return name
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """``identities`` are where the maker's private keys lay, as a hint to `connect`."""
+
+    name: str
+    spec: Workspace
+    settings: Settings
+    component: str = DECLARED
+    identities: tuple[str, ...] = ()
+
+    @classmethod
+    def recorded_in(cls, config_map: KubeObject, settings: Settings) -> Self:
+        name, component = str(name_of(config_map)), config_map["metadata"]["labels"][COMPONENT_LABEL]
+        try:
+            record = json.loads(config_map["data"][_RECORD])
+            if record["format"] != _FORMAT:
+                raise InputError(f"The workspace {name} was made by a newer gpuwright. Upgrade gpuwright.")
+            return cls(name, Workspace(**record["spec"]), settings, component, tuple(record["identities"]))
+        except (KeyError, TypeError, ValidationError, ValueError):
+            raise InputError(
+                f"The workspace {name} has a damaged {_RECORD} in its ConfigMap. "
+                f"`gpuwright workspace delete {name}` keeps its home."
+            ) from None
+
+    def record(self) -> dict[str, str]:
+        spec = self.spec.model_dump(mode="json", exclude_unset=True)
+        record = {"format": _FORMAT, "spec": spec, "identities": self.identities}
+        return {_RECORD: json.dumps(record, indent=1, sort_keys=True) + "\n"}
+
+    @property
+    def object_name(self) -> str:
+        return object_name(self.name)
+
+    @property
+    def port(self) -> int:
+        return PORTS[self.spec.kind]
+
+    @property
+    def idle_timeout(self) -> int:
+        own = self.spec.idle_timeout
+        return self.settings.workspace_idle_timeout if own is None else own
+
+    @property
+    def authorized_keys(self) -> str:
+        return "".join(f"{key}\n" for key in self.spec.keys)
+
+    def item(self, kind: str, api: str = "v1", **fields: object) -> KubeObject:
+        own = metadata(self.object_name, self.settings.namespace, component=self.component)
+        own["labels"][names.WORKSPACE_LABEL] = self.name
+        return {"apiVersion": api, "kind": kind, "metadata": own, **fields}
+
+    @cached_property
+    def kernels(self) -> dict[str, Kernel]:
+        """Those of the settings, with the GPU, CPU, memory and variables that the workspace names."""
+        spec, known = self.spec, self.settings.all_kernels()
+        for name in (name for name in spec.kernels if name not in known):
+            raise InputError(
+                f"The workspace {self.name}: there is no kernel {name}, only {', '.join(known)}."
+            )
+        given: set[str] = {key for key in ("gpu_model", "cpu", "memory") if key in spec.model_fields_set}
+        given |= {
+            f"{key}_limit" for key in ("cpu", "memory") if key in given or getattr(spec, f"{key}_limit")
+        }
+        given |= {key.removesuffix("_limit") for key in given}
+        if spec.names_a_gpu:
+            given |= {"gpu_mem", "gpus", "orion"}
+        own = {key: getattr(spec, key) for key in given}
+        if spec.names_a_gpu:
+            own["display_name"] = None  # It may speak of another GPU.
+        return {
+            name: known[name].model_copy(update={**own, "env": known[name].env | spec.env})
+            for name in spec.kernels or known
+        }
+
+    @property
+    def gpu_user(self) -> PodKeys:
+        """The part that holds the GPU: the workspace itself, or its default kernel."""
+        return next(iter(self.kernels.values())) if self.spec.kind == "jupyter" else self.spec
+
+    def node_selector(self) -> dict[str, str]:
+        """The labels of the nodes on which that part can run."""
+        user = self.gpu_user
+        selector = users.placing(user, self.settings).get("nodeSelector", {})
+        return {**selector, **({names.SHARE_LABEL: "true"} if user.gpu_mem else {})}
+
+    @cached_property
+    def gateway(self) -> gateway.Gateway | None:
+        home = Home(HOME, self.object_name, {names.WORKSPACE_LABEL: self.name})
+        wanted = self.spec.kind == "jupyter"
+        return gateway.Gateway(self.object_name, self.settings, self.kernels, home) if wanted else None

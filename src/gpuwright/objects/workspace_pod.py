@@ -1,0 +1,209 @@
+"""The Deployment that runs a workspace, and the objects around it."""
+
+from gpuwright import guest, names
+from gpuwright.guest.stopper import ACCOUNT
+from gpuwright.objects import gateway, users
+from gpuwright.objects.common import NAME_LABEL, KubeObject, rule
+from gpuwright.objects.workspace import HOME, Blueprint
+from gpuwright.settings.pods import PodKeys
+
+CONTAINER = "workspace"
+_GATEWAY_PORT = 8889
+_CODE_SERVER = "/.gpuwright/code-server"
+_RBAC = "rbac.authorization.k8s.io"
+_ROOT = {"runAsNonRoot": False, "runAsUser": 0, "runAsGroup": 0}
+_ACCOUNTS = {
+    "passwd": f"root:x:0:0::/root:/bin/sh\nuser:x:{users.USER}:{users.GROUP}::{HOME}:/bin/sh\n",
+    "group": f"root:x:0:\nusers:x:{users.GROUP}:\n",
+}
+
+
+def workspace_objects(plan: Blueprint, image: str, pull_policy: str) -> list[KubeObject]:
+    """``image`` is gpuwright's own. The Deployment comes last."""
+    name, own_gateway = plan.object_name, plan.gateway
+    data = {**plan.record(), "authorized_keys": plan.authorized_keys, **_ACCOUNTS}
+    port = {"name": "main", "port": 22 if plan.spec.kind == "ssh" else 80, "targetPort": plan.port}
+    exposure = "ClusterIP" if plan.spec.expose == "none" else plan.spec.expose
+    own_scale = {**rule(["deployments/scale"], ["patch"], group="apps"), "resourceNames": [name]}
+    account = {"kind": "ServiceAccount", "name": name, "namespace": plan.settings.namespace}
+    return [
+        plan.item("ServiceAccount"),
+        plan.item("Role", f"{_RBAC}/v1", rules=[own_scale, *([gateway.POD_RIGHTS] if own_gateway else [])]),
+        plan.item(
+            "RoleBinding",
+            f"{_RBAC}/v1",
+            roleRef={"apiGroup": _RBAC, "kind": "Role", "name": name},
+            subjects=[account],
+        ),
+        plan.item("ConfigMap", data=data | (own_gateway.data() if own_gateway else {})),
+        plan.item("Service", spec={"type": exposure, "selector": {NAME_LABEL: name}, "ports": [port]}),
+        _deployment(plan, {"image": image, "imagePullPolicy": pull_policy}),
+    ]
+
+
+def helper(name: str, ours: KubeObject, arguments: list[str], mounts: dict[str, str]) -> KubeObject:
+    """A container of our image that runs one part of :mod:`gpuwright.guest`."""
+    return {
+        "name": name,
+        **ours,
+        "command": ["python3", "-m", "gpuwright.guest", *arguments],
+        "resources": {"requests": {"cpu": "5m", "memory": "32Mi"}},
+        "securityContext": users.CONFINED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": _mounts(mounts),
+    }
+
+
+def as_root(container: KubeObject) -> KubeObject:
+    """With the rights to change files, and no others."""
+    rights = {"drop": ["ALL"], "add": ["CHOWN", "DAC_OVERRIDE", "FOWNER"]}
+    return {**container, "securityContext": {**users.CONFINED, **_ROOT, "capabilities": rights}}
+
+
+def _mounts(paths: dict[str, str]) -> list[KubeObject]:
+    return [{"name": name, "mountPath": path} for name, path in paths.items()]
+
+
+def _deployment(plan: Blueprint, ours: KubeObject) -> KubeObject:
+    name, spec, own_gateway = plan.object_name, plan.spec, plan.gateway
+    owner = ("0", "0") if spec.root else (str(users.USER), str(users.GROUP))
+    installing = ["install", "--home", HOME, "--owner", *owner]
+    first = [as_root(helper("install", ours, installing, {"runtime": guest.RUNTIME, "home": HOME}))]
+    containers = [_main(plan)]
+    if spec.kind == "code-server":
+        first.append(_copy_code_server(plan))
+    if own_gateway:
+        containers.append(_gateway(own_gateway))
+    if plan.idle_timeout:
+        mounts = {"notes": guest.NOTES, "api": ACCOUNT}
+        containers.append(helper("idle-stop", ours, ["stop-when-idle", name], mounts))
+    used = {mount["name"] for container in first + containers for mount in container["volumeMounts"]}
+    pod = {
+        "serviceAccountName": name,
+        # Only the containers that run none of the user's code mount it.
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "hostname": plan.name,
+        "terminationGracePeriodSeconds": 10,
+        **_placing(plan),
+        "securityContext": users.IDENTITY,
+        "initContainers": first,
+        "containers": containers,
+        "volumes": [volume for volume in _volumes(plan) if volume["name"] in used],
+    }
+    about = {"labels": {NAME_LABEL: name, names.WORKSPACE_LABEL: plan.name}}
+    about |= {"annotations": own_gateway.annotations()} if own_gateway else {}
+    # No replicas: `start`, `stop` and the idle limit own those. Recreate, as the old pod holds the GPU.
+    keeping = {"strategy": {"type": "Recreate"}, "revisionHistoryLimit": 1}
+    template = {"selector": {"matchLabels": {NAME_LABEL: name}}, "template": {"metadata": about, "spec": pod}}
+    return plan.item("Deployment", "apps/v1", spec=keeping | template)
+
+
+def _server_keys(plan: Blueprint) -> PodKeys:
+    """A notebook server holds no GPU."""
+    return PodKeys(env=plan.spec.env) if plan.gateway else plan.spec
+
+
+def _placing(plan: Blueprint) -> KubeObject:
+    placing = users.placing(_server_keys(plan), plan.settings)
+    term: KubeObject = {}
+    if selector := plan.node_selector():
+        placing["nodeSelector"] = selector
+    if not (plan.settings.image_registry or plan.gpu_user.orion):  # Only GPU nodes have our image.
+        term["matchExpressions"] = [{"key": names.MODEL_LABEL, "operator": "Exists"}]
+    if plan.spec.node:
+        term["matchFields"] = [{"key": "metadata.name", "operator": "In", "values": [plan.spec.node]}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    return placing | ({"affinity": {"nodeAffinity": required}} if term else {})
+
+
+def _server(plan: Blueprint) -> tuple[list[str], dict[str, str], list[str]]:
+    """The kind's command, its variables, and those that hold the token."""
+    port = plan.port
+    if plan.spec.kind == "ssh":
+        return guest.command("sshd", f"--port={port}"), {}, []
+    if plan.spec.kind == "code-server":
+        options = ["--auth=password", "--disable-telemetry", "--disable-update-check", HOME]
+        return [f"{_CODE_SERVER}/bin/code-server", f"--bind-addr=0.0.0.0:{port}", *options], {}, ["PASSWORD"]
+    values = {
+        "JUPYTER_GATEWAY_URL": f"http://127.0.0.1:{_GATEWAY_PORT}",
+        # Longer than the gateway's own, so that its reason arrives.
+        "KERNEL_LAUNCH_TIMEOUT": str(plan.settings.pod_timeout + 10),
+        "KERNEL_USERNAME": "user",
+    }
+    command = ["jupyter", "lab", "--no-browser", "--ip=0.0.0.0", f"--port={port}", "--port-retries=0"]
+    return command, values, ["JUPYTER_TOKEN", "JUPYTER_GATEWAY_AUTH_TOKEN"]
+
+
+def _main(plan: Blueprint) -> KubeObject:
+    spec, settings, keys = plan.spec, plan.settings, _server_keys(plan)
+    home = "/root" if spec.root else HOME
+    command, values, tokens = _server(plan)
+    watching = [f"--idle={plan.idle_timeout}"]
+    mounts = {"runtime": guest.RUNTIME, "notes": guest.NOTES, "home": home, "shm": "/dev/shm"}
+    if spec.kind == "ssh":  # Its server reports logins, so that a port scan is no use of the workspace.
+        mounts |= {"keys": guest.KEYS.rpartition("/")[0], "secret": guest.TOKEN.rpartition("/")[0]}
+    else:
+        watching += [f"--port={plan.port}", *([f"--gateway={_GATEWAY_PORT}"] if plan.gateway else [])]
+    if spec.kind == "code-server":
+        mounts["code-server"] = _CODE_SERVER
+        command[-1] = home
+    accounts = [{"name": name, "mountPath": f"/etc/{name}", "subPath": name} for name in _ACCOUNTS]
+    values = {**users.variables(keys), **values, "HOME": home, "USER": "root" if spec.root else "user"}
+    references = [*users.references(keys), *(gateway.token_variable(one, plan.object_name) for one in tokens)]
+    taken = {reference["name"] for reference in references}
+    return {
+        "name": CONTAINER,
+        "image": spec.image or (settings.jupyter_image if plan.gateway else settings.workspace_image),
+        "command": guest.command("supervise", *watching, "--", *command),
+        "workingDir": home,
+        "env": users.as_env({name: value for name, value in values.items() if name not in taken})
+        + references,
+        "resources": users.resources(keys, settings),
+        # Only at the start: a later probe would look like a user.
+        "startupProbe": {"tcpSocket": {"port": plan.port}, "periodSeconds": 1, "failureThreshold": 300},
+        "securityContext": _ROOT if spec.root else users.CONFINED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": _mounts(mounts) + ([] if spec.root else accounts),
+    }
+
+
+def _copy_code_server(plan: Blueprint) -> KubeObject:
+    """Its official image has neither CUDA nor Python, but its folder runs on any recent glibc."""
+    return {
+        "name": "code-server",
+        "image": plan.settings.code_server_image,
+        "command": ["cp", "-Rf", "/usr/lib/code-server/.", _CODE_SERVER],
+        "securityContext": users.CONFINED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": _mounts({"code-server": _CODE_SERVER}),
+    }
+
+
+def _gateway(own: gateway.Gateway) -> KubeObject:
+    container = own.container()
+    container["env"] += users.as_env({"EG_IP": "127.0.0.1", "EG_PORT": str(_GATEWAY_PORT)})
+    container["volumeMounts"] += _mounts({"api": ACCOUNT})
+    listens = {"command": ["bash", "-c", f": </dev/tcp/127.0.0.1/{_GATEWAY_PORT}"]}
+    return {**container, "startupProbe": {"exec": listens, "periodSeconds": 1, "failureThreshold": 300}}
+
+
+def _volumes(plan: Blueprint) -> list[KubeObject]:
+    def file(volume: str, key: str) -> KubeObject:
+        return {"name": volume, "configMap": {"name": plan.object_name, "items": [{"key": key, "path": key}]}}
+
+    credentials = [
+        {"serviceAccountToken": {"path": "token"}},
+        {"configMap": {"name": "kube-root-ca.crt"}},
+        {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
+    ]
+    return [
+        {"name": "home", "persistentVolumeClaim": {"claimName": plan.object_name}},
+        *({"name": name, "emptyDir": {}} for name in ("runtime", "notes", "code-server")),
+        {"name": "shm", "emptyDir": {"medium": "Memory"}},  # Data loaders need more than the default 64 MiB.
+        file("keys", "authorized_keys"),
+        *(file(name, name) for name in _ACCOUNTS),
+        {"name": "secret", "secret": {"secretName": plan.object_name}},
+        {"name": "api", "projected": {"sources": credentials}},
+        *([plan.gateway.volume()] if plan.gateway else []),
+    ]

@@ -1,0 +1,48 @@
+"""SSH public keys, as people hand them over."""
+
+import base64
+import re
+
+MAX_BYTES = 1 << 16
+_ONE_LINE = re.compile(r"((?:ssh|ecdsa|sk)-\S+)\s+([A-Za-z0-9+/]+=*)(?:\s+(.*))?")
+# What PuTTY and Xshell export: RFC 4716.
+_BLOCK = re.compile(r"(?s)---- BEGIN SSH2 PUBLIC KEY ----(.*?)---- END SSH2 PUBLIC KEY ----")
+
+
+def parse(text: str) -> list[str]:
+    """Each key as a line of authorized_keys. The error quotes nothing, as the text may be a private key."""
+    if len(text) > MAX_BYTES:
+        raise ValueError(f"the keys take over {MAX_BYTES >> 10} KiB")
+    if "PRIVATE KEY" in text or text.startswith("PuTTY-User-Key"):
+        raise ValueError("that is a private key. Give the public one, whose name ends in .pub")
+    lines = _BLOCK.sub(_unwrapped, "\n".join(text.splitlines())).splitlines()
+    return [
+        _checked(line, number)
+        for number, line in enumerate((line.strip(" \t\ufeff\xa0") for line in lines), 1)
+        if line and not line.startswith("#")
+    ]
+
+
+def _unwrapped(block: re.Match[str]) -> str:
+    body = "".join(line.strip() for line in block[1].replace("\\\n", "").splitlines() if ":" not in line)
+    blob = base64.b64decode(body)
+    return f"{blob[4 : 4 + int.from_bytes(blob[:4])].decode('ascii', 'replace')} {body}"
+
+
+def _checked(line: str, number: int) -> str:
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+
+    found = _ONE_LINE.fullmatch(line)
+    if not found:
+        raise ValueError(
+            f"line {number} is not a public key, such as `ssh-ed25519 AAAA… name`, without options"
+        )
+    kind, body, comment = found.groups()
+    if kind == "ssh-dss" or "-cert-" in kind:
+        raise ValueError(f"line {number}: DSA keys and certificates are not accepted")
+    try:
+        load_ssh_public_key(f"{kind} {body}".encode())
+    except (ValueError, UnsupportedAlgorithm):
+        raise ValueError(f"line {number}: the key is cut short or damaged") from None
+    return " ".join([kind, body, *"".join(filter(str.isprintable, comment or "")).split()])
