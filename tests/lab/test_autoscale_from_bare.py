@@ -18,6 +18,7 @@ SPEC = LabSpec((HostSpec("cp1", Role.CONTROL_PLANE), *WORKERS), bare=True)
 def site(labs, tmp_path):
     site = Site(labs.get(SPEC), tmp_path)
     make_pool(site, *POOL)
+    site.set(gateway=False)
     if not site.sh("cp1", "ls /etc/kubernetes/admin.conf", check=False):
         for host in POOL:
             site.lab.power_off(host)
