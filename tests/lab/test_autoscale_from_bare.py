@@ -19,10 +19,10 @@ def site(labs, tmp_path):
     site = Site(labs.get(SPEC), tmp_path)
     make_pool(site, *POOL)
     site.set(gateway=False)
-    if not site.sh("cp1", "ls /etc/kubernetes/admin.conf", check=False):
-        for host in POOL:
-            site.lab.power_off(host)
-    if site.lab.kubectl("get", "deployment", "tf-notebook", check=False).returncode:
+    bare = not site.sh("cp1", "ls /etc/kubernetes/admin.conf", check=False)
+    for host in POOL * bare:
+        site.lab.power_off(host)
+    if bare or site.lab.kubectl("get", "deployment", "tf-notebook", check=False).returncode:
         site.gpuwright("apply", "--yes")
         pod = site.pod("tf-notebook", 4)
         template = {"metadata": pod["metadata"], "spec": pod["spec"]}
@@ -40,6 +40,23 @@ def scale(site, replicas):
 
 def await_replicas(site):
     site.lab.kubectl("rollout", "status", "deployment/tf-notebook", "--timeout=180s")
+
+
+def grow(site):
+    """For a test that runs alone."""
+    if len(site.get("pods")) < 7:
+        scale(site, 7)
+        await_unschedulable(site, 4)
+        once(site)
+        await_replicas(site)
+
+
+def back_to_one(site):
+    # The oldest replica is to stay. Left alone, Kubernetes would keep the one on the emptiest node.
+    oldest = min(site.get("pods"), key=lambda pod: pod["metadata"]["creationTimestamp"])["metadata"]["name"]
+    site.lab.kubectl("annotate", "--overwrite", "pod", oldest, "controller.kubernetes.io/pod-deletion-cost=1")
+    scale(site, 1)
+    eventually(lambda: len(site.get("pods")) == 1, "six replicas to end")
 
 
 def running(site):
@@ -71,14 +88,8 @@ def test_seven_replicas_bring_exactly_two_more_nodes(site):
 
 
 def test_the_empty_nodes_are_parked_and_return(site):
-    scale(site, 7)
-    once(site)
-    await_replicas(site)
-    # As in the article, the replica that stays is the oldest. Left alone, the one on the emptiest node would.
-    oldest = min(site.get("pods"), key=lambda pod: pod["metadata"]["creationTimestamp"])["metadata"]["name"]
-    site.lab.kubectl("annotate", "--overwrite", "pod", oldest, "controller.kubernetes.io/pod-deletion-cost=1")
-    scale(site, 1)
-    eventually(lambda: len(site.get("pods")) == 1, "six replicas to end")
+    grow(site)
+    back_to_one(site)
     assert hosts_to("park", once(site)[0]) == ["gpu2", "gpu3"]
     assert running(site) == []
     assert len(site.get("nodes", f"--selector={names.PARKED}")) == 2
@@ -91,3 +102,19 @@ def test_the_empty_nodes_are_parked_and_return(site):
     assert "provisioning" not in said
     assert "catching up" not in said
     assert_seven_replicas_on_three_nodes(site)
+
+
+def test_5_gib_add_a_node_to_two_cards_with_3_free_and_20_gib_add_none(site):
+    grow(site)
+    back_to_one(site)
+    site.start(site.pod("left", 7, "gpu1"), site.pod("right", 11, "gpu2"))
+    site.create(site.pod("huge", 20))
+    await_unschedulable(site, 1)
+    decisions, _ = once(site)
+    assert "needs 20 GiB on one GPU but the largest has 14 GiB" in decisions["refuse"][0][2]
+    assert running(site) == ["gpu2"]
+
+    site.create(site.pod("five", 5))
+    await_unschedulable(site, 2)
+    assert hosts_to("start", once(site)[0]) == ["gpu3"]
+    site.lab.kubectl("wait", "--for=condition=Ready", "--timeout=90s", "pod/five")
