@@ -33,6 +33,7 @@ _LAB_ORDER = (
     "second_scheduler",
     "molecule",
     "docker_host",
+    "bundle",
 )
 
 

@@ -8,6 +8,7 @@ import secrets
 from pathlib import Path
 
 from gpuwright import driver_actions, images, joining, names, openpgp, rollout
+from gpuwright.bundle import deliver, orders
 from gpuwright.cluster import Cluster, poll
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
@@ -18,6 +19,7 @@ from gpuwright.plan.driver.order import DriverAction
 from gpuwright.plan.model import Change, FileEdit, SigningKey
 from gpuwright.redact import redact
 from gpuwright.remote import Json, Remote, pins
+from gpuwright.settings import Settings
 from gpuwright.workspaces import homes, waiting
 
 # What Kubernetes itself puts into every namespace.
@@ -28,6 +30,7 @@ _FURNITURE = re.compile(
 
 def on_host(fleet: Fleet, name: str, change: Change, action: model.Action) -> None:
     remote = fleet.remote(name)
+    settings = fleet.inventory.targets[name].settings
     about = {"run": fleet.run, "step": change.step, "summary": change.summary}
     match action:
         case model.GuardedEdit():
@@ -43,19 +46,23 @@ def on_host(fleet: Fleet, name: str, change: Change, action: model.Action) -> No
             remote.call("refresh", {"source": action.source, "packages": action.packages})
         case model.InstallPackages():
             manager = fleet.machine(name).manager
-            remote.shell.install(pins(action.packages, manager), manager)
+            remote.install(pins(action.packages, manager), manager)
         case model.PurgePackages():
             remote.call("check_purge", {"packages": action.names, "runtime": action.includes_runtime})
             remote.shell.purge(action.names, fleet.machine(name).manager)
         case model.LoadImage():
-            archive = images.write_archive(_build(fleet, action.architecture), action.reference)
+            archive = images.write_archive(build(settings, action.architecture), action.reference)
             path = remote.call("inbox", {})["path"]
             remote.shell.upload(archive, path)
             remote.call(
                 "load_image", {"path": path, "reference": action.reference, "runtime": action.runtime}
             )
         case model.UnloadImages():
-            remote.call("unload_images", {"references": action.references, "runtime": action.runtime})
+            remote.call("unload_images", dataclasses.asdict(action))
+        case orders.InstallBundled():
+            deliver.install(remote, fleet.machine(name), action)
+        case orders.LoadBundled():
+            deliver.load(remote, settings, action)
         case model.RefreshSources():
             joining.refresh_sources(remote, action)
         case model.PrepareKernel():
@@ -69,10 +76,14 @@ def on_host(fleet: Fleet, name: str, change: Change, action: model.Action) -> No
 
 
 def on_cluster(fleet: Fleet, action: model.Action) -> None:
-    cluster, timeout = fleet.required_cluster(), fleet.inventory.settings.pod_timeout
+    settings = fleet.inventory.settings
+    cluster, timeout = fleet.required_cluster(), settings.pod_timeout
     match action:
         case model.PushImage():
-            images.push_image([_build(fleet, one) for one in action.architectures], action.reference)
+            built = [build(settings, one) for one in action.architectures]
+            images.push_image(built, action.reference, settings.registry_proxy)
+        case orders.PushBundled():
+            deliver.push(settings, action)
         case model.ApplyObjects():
             cluster.apply(action.objects)
         case model.DeleteObjects():
@@ -103,10 +114,9 @@ def on_cluster(fleet: Fleet, action: model.Action) -> None:
             raise TypeError(f"{action} is not for the cluster")
 
 
-def _build(fleet: Fleet, architecture: str) -> images.BuiltImage:
-    settings = fleet.inventory.settings
+def build(settings: Settings, architecture: str) -> images.BuiltImage:
     wheelhouse = Path(settings.wheelhouse).expanduser() if settings.wheelhouse else None
-    return images.build_image(settings.base_image, architecture, wheelhouse=wheelhouse)
+    return images.build_image(settings.base_image, architecture, wheelhouse=wheelhouse, route=settings.route)
 
 
 def _file(remote: Remote, edit: FileEdit) -> Json:

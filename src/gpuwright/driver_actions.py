@@ -1,6 +1,7 @@
 """Carrying out the actions of the driver step."""
 
 import contextlib
+from collections.abc import Callable
 
 from gpuwright import smi
 from gpuwright.cluster import poll
@@ -8,7 +9,7 @@ from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.host.driver import PACKAGE_PATTERNS
 from gpuwright.plan.driver import order, packages, state
-from gpuwright.remote import Remote, pins
+from gpuwright.remote import Json, Remote, pins
 from gpuwright.survey import Machine
 
 
@@ -19,7 +20,7 @@ def carry_out(fleet: Fleet, name: str, action: order.DriverAction) -> None:
             resolve(remote, fleet.machine(name), action.order)
         case order.InstallDriver():
             machine = fleet.machine(name)
-            remote.shell.install(resolve(remote, machine, action.order), machine.manager, replacing=True)
+            remote.install(resolve(remote, machine, action.order), machine.manager, replacing=True)
         case order.HoldPackages():
             remote.call("hold", {"names": action.names, "held": action.held})
         case order.RebuildInitramfs():
@@ -31,8 +32,14 @@ def carry_out(fleet: Fleet, name: str, action: order.DriverAction) -> None:
 
 
 def resolve(remote: Remote, machine: Machine, wanted: order.Order) -> list[str]:
+    return resolve_with(remote.call, remote.name, machine.manager, wanted)
+
+
+def resolve_with(
+    call: Callable[[str, Json], Json], host: str, manager: str, wanted: order.Order
+) -> list[str]:
     """The packages to install, once the package manager has shown that it would remove only a driver's."""
-    offers = remote.call("offers", {"patterns": PACKAGE_PATTERNS, "names": [*wanted.tools, *wanted.extras]})
+    offers = call("offers", {"patterns": PACKAGE_PATTERNS, "names": [*wanted.tools, *wanted.extras]})
     try:
         chosen = packages.choose(wanted, offers["versions"])
         if missing := [name for name in wanted.tools if name not in offers["found"]]:
@@ -40,12 +47,12 @@ def resolve(remote: Remote, machine: Machine, wanted: order.Order) -> list[str]:
             advice = "Upgrade its kernel, and reboot." if is_headers else wanted.advice
             raise GpuwrightError(f"its sources offer no {missing[0]}. {advice}")
     except GpuwrightError as error:
-        raise GpuwrightError(f"{remote.name}: {error}\n{offers['trouble']}".strip()) from None
-    everything = [*pins(chosen, machine.manager), *(name for name in offers["found"] if name not in chosen)]
-    removed = remote.call("rehearse", {"pins": everything})["removed"]
+        raise GpuwrightError(f"{host}: {error}\n{offers['trouble']}".strip()) from None
+    everything = [*pins(chosen, manager), *(name for name in offers["found"] if name not in chosen)]
+    removed = call("rehearse", {"pins": everything})["removed"]
     if others := [name for name in removed if not packages.is_driver(name)]:
         raise GpuwrightError(
-            f"{remote.name}: the driver {wanted.version} would remove {', '.join(others[:8])}, "
+            f"{host}: the driver {wanted.version} would remove {', '.join(others[:8])}, "
             "so it is not installed."
         )
     return everything

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 
 from gpuwright import images, parallel, pod_network
+from gpuwright.bundle import deliver
 from gpuwright.cluster import Cluster
 from gpuwright.errors import GpuwrightError, InputError, UnreachableError
 from gpuwright.inventory.model import Inventory
@@ -57,11 +58,13 @@ class Fleet:
         self._cluster_lock = threading.Lock()
 
     def remote(self, name: str) -> Remote:
-        return Remote(name, self._shell_for(name), self.inventory.targets[name].python)
+        target = self.inventory.targets[name]
+        return Remote(name, self._shell_for(name), target.python, target.settings.package_proxy)
 
     def machine(self, name: str) -> Machine:
         if name not in self.surveys:
-            self.surveys[name] = HostSurvey.model_validate(self.remote(name).call("survey", HOST_REQUEST))
+            request = {**HOST_REQUEST, "stock": bool(self.inventory.settings.bundle)}
+            self.surveys[name] = HostSurvey.model_validate(self.remote(name).call("survey", request))
         return Machine(self.inventory.targets[name], self.surveys[name])
 
     def leave_sleepers(self) -> None:
@@ -168,10 +171,16 @@ class Fleet:
                         image_plan.architectures(survey.nodes),
                     )
                     survey = survey.model_copy(
-                        update={"image_pushed": images.image_exists(reference, architectures)}
+                        update={
+                            "image_pushed": images.image_exists(
+                                reference, architectures, settings.registry_proxy
+                            )
+                        }
                     )
                 if settings.second_scheduler:
                     survey = survey.model_copy(update={"version": self.required_cluster().version()})
+                if settings.bundle and settings.image_registry:
+                    survey = survey.model_copy(update={"unpushed": deliver.unpushed(self.inventory, survey)})
                 if self.inventory.builds_cluster and lacks_network(survey):
                     survey = survey.model_copy(update={"pod_network": pod_network.load(settings)})
                 self._cluster_survey = survey
@@ -224,6 +233,8 @@ class Fleet:
                 plan.later = [one.name for one in wanted[position if unplanned else position + 1 :]]
                 break
         parallel.raise_together(errors)
+        if self.inventory.settings.bundle:
+            deliver.check(self.inventory, machines, plan)
         if self.cluster is None and any(machine.is_gpu_node for machine in machines):
             plan.notes.append(Note(f"{NO_CLUSTER} Only the hosts themselves are set up."))
             drained = [change.host for change in plan.changes if change.drains]

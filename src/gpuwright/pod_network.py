@@ -22,6 +22,8 @@ def load(settings: Settings) -> list[KubeObject]:
     if source == NO_NETWORK:
         return []
     where = f"gpuwright_pod_network: {redact(source)}"
+    if settings.bundle:
+        raise InputError(f"{where} is not in a bundle, nor are its images. Install the pod network first.")
     content = _download(source, where) if source.startswith(("http://", "https://")) else _read(source, where)
     if len(content) > MAX_BYTES:
         raise InputError(f"{where} is larger than {MAX_BYTES >> 20} MiB.")
@@ -32,7 +34,15 @@ def load(settings: Settings) -> list[KubeObject]:
         if ":" in settings.pod_subnet:
             raise InputError("The default pod network is for IPv4 alone. Set gpuwright_pod_network.")
         content = content.replace(pins.POD_SUBNET.encode(), settings.pod_subnet.encode())
-    return _objects(content, where)
+    return [_mirrored(item, settings) for item in _objects(content, where)]
+
+
+def _mirrored(item: KubeObject, settings: Settings) -> KubeObject:
+    template = item.get("spec", {}).get("template", {}) if item["kind"] in ("DaemonSet", "Deployment") else {}
+    for kind in ("initContainers", "containers") if settings.image_mirrors else ():
+        for container in template.get("spec", {}).get(kind) or ():
+            container["image"] = settings.name_for(str(container.get("image")))
+    return item
 
 
 def _read(path: str, where: str) -> bytes:

@@ -6,19 +6,18 @@ import json
 import shlex
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any, Protocol
 
 from gpuwright.errors import GpuwrightError, InputError, UnreachableError
+from gpuwright.host import apt
 from gpuwright.redact import redact
 
 Json = dict[str, Any]
 
-# Ubuntu's needrestart would otherwise restart other people's services after an installation.
-APT_ENVIRONMENT = {"NEEDRESTART_SUSPEND": "1"}
-APT_LOCK_SECONDS = 300
+APT_ENVIRONMENT, APT_LOCK_SECONDS = apt.ENVIRONMENT, apt.LOCK_SECONDS
 
 # In import order.
 _MODULES = (
@@ -35,6 +34,7 @@ _MODULES = (
     "guard",
     "containers",
     "docker",
+    "bundled",
     "kubectl",
     "examine",
     "driver",
@@ -105,8 +105,18 @@ class Remote:
     name: str
     shell: Shell
     python: str = "python3"
+    package_proxy: str | None = field(default=None, repr=False)
+
+    def install(self, pins: Sequence[str], manager: str, replacing: bool = False) -> None:
+        """An engine's own step would put the proxy's credentials on the host's command line."""
+        if self.package_proxy:
+            self.call("install", {"pins": pins, "replacing": replacing})
+        else:
+            self.shell.install(pins, manager, replacing)
 
     def call(self, operation: str, request: Json) -> Json:
+        if self.package_proxy:
+            request = {**request, "package_proxy": self.package_proxy}
         message = json.dumps({"modules": _sources(), "operation": operation, "request": request})
         # The last word is only for sudo's log.
         command = shlex.join([*shlex.split(self.python), "-I", "-S", "-B", "-c", _LOADER, operation])

@@ -170,6 +170,13 @@ class JournalEntry(_Facts):
         return self.daemon.get("kind")
 
 
+class Stock(_Facts):
+    """Every package's name, and every image's by runtime. It is asked for only where a bundle matters."""
+
+    packages: list[str]
+    images: dict[str, list[str]]
+
+
 class HostSurvey(_Facts):
     hostname: str
     machine_id: str
@@ -196,6 +203,7 @@ class HostSurvey(_Facts):
     unfinished: list[str]
     journal: list[JournalEntry] = []
     has_journal: bool = False
+    stock: Stock | None = None
     containers: list[Container] = []
     # In base64, so that a survey can travel as JSON.
     files: dict[str, str]
@@ -275,6 +283,8 @@ class ClusterSurvey(_Facts):
     gpushare_pods: list[KubeObject] = []
     # Whether the operator's registry holds our image; None where images are loaded over SSH.
     image_pushed: bool | None = None
+    # The bundle's other images that this registry lacks.
+    unpushed: list[str] = []
     # The API server's, where a second scheduler has to match it.
     version: str | None = None
     # The objects of gpuwright_pod_network, but only while the cluster lacks one.

@@ -31,6 +31,19 @@ argument_specs:
         description: Consent to a change that disturbs running work, and to the drain before it.
         type: bool
         default: false
+      gpuwright_package_proxy:
+        description: The proxy through which a host fetches packages and keys.
+        type: str
+      gpuwright_image_mirrors:
+        description: A mirror, as host and path, for each registry. Images are renamed to it.
+        type: dict
+        default: {}
+      gpuwright_registry_proxy:
+        description: The proxy through which the controller reaches registries.
+        type: str
+      gpuwright_bundle:
+        description: A folder from `gpuwright bundle`. Packages and images then come from it alone.
+        type: str
       gpuwright_node_selector:
         description: Labels, as key=value,key=value. The entry then stands for the Nodes that have them,
           with no SSH.

@@ -15,3 +15,9 @@ argument_specs:
         description: A registry and path to push our image to, instead of loading it onto each node over
           SSH.
         type: str
+      gpuwright_wheel_index:
+        description: The Python package index for our image's wheels, instead of pip's own.
+        type: str
+      gpuwright_wheel_proxy:
+        description: The proxy through which the controller fetches wheels.
+        type: str

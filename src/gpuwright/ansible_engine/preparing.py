@@ -49,7 +49,8 @@ def find_sleepers(context: Context) -> Result:
 def survey(context: Context) -> Result:
     variables = context.keep_variables()
     remote = Remote(context.host, context.shell_for(context.host), model.python_of(variables))
-    Shelf("surveys").put(context.host, remote.call("survey", HOST_REQUEST))
+    request = {**HOST_REQUEST, "stock": bool(variables.get("gpuwright_bundle"))}
+    Shelf("surveys").put(context.host, remote.call("survey", request))
     return {}
 
 

@@ -14,6 +14,8 @@ from gpuwright.host.system import tail
 from gpuwright.redact import redact
 from gpuwright.remote import APT_ENVIRONMENT, APT_LOCK_SECONDS, Output
 
+_PART_BYTES = 64 << 20
+
 
 class AnsibleShell:
     """Ansible's own connection and become plugins do the work, so all their options apply."""
@@ -33,9 +35,12 @@ class AnsibleShell:
         return Output(result["rc"], result["stdout"], result["stderr"])
 
     def upload(self, source: Path, destination: str) -> None:
-        output = self.run(f"cat > {shlex.quote(destination)}", source.read_bytes())
-        if output.code != 0:
-            raise GpuwrightError(f"{self._name}: cannot write {destination}: {output.err.strip()}")
+        """In parts, since each fork holds its input in memory, and an image can have several GB."""
+        with source.open("rb") as file:
+            for number, part in enumerate(iter(lambda: file.read(_PART_BYTES), b"")):
+                output = self.run(f"cat {'>>' if number else '>'} {shlex.quote(destination)}", part)
+                if output.code != 0:
+                    raise GpuwrightError(f"{self._name}: cannot write {destination}: {output.err.strip()}")
 
     def install(self, pins: Sequence[str], manager: str = "apt", replacing: bool = False) -> None:
         options = {"install_recommends": False, "fail_on_autoremove": not replacing}

@@ -14,6 +14,7 @@ def plan(
     sources: options.Sources = None,
     limit: options.Limit = None,
     only: options.Only = None,
+    bundle: options.Bundle = None,
     as_json: options.AsJson = False,
     exit_code: Annotated[
         bool, typer.Option("--exit-code", help="Exit with 3 when there are changes.")
@@ -23,7 +24,7 @@ def plan(
     ask_become: options.AskBecome = False,
 ) -> None:
     """Show what apply would change, with diffs and disruptions. Writes nothing."""
-    with options.Hosts(sources, limit, vault_files, ask_vault, ask_become).connect() as runner:
+    with options.Hosts(sources, limit, vault_files, ask_vault, ask_become, bundle=bundle).connect() as runner:
         from gpuwright.cli import output, run
         from gpuwright.plan import steps
 
@@ -41,6 +42,7 @@ def apply(
     sources: options.Sources = None,
     limit: options.Limit = None,
     only: options.Only = None,
+    bundle: options.Bundle = None,
     yes: options.Yes = False,
     allow_disruption: options.AllowDisruption = False,
     as_json: options.AsJson = False,
@@ -50,7 +52,7 @@ def apply(
 ) -> None:
     """Show the plan, ask, carry it out, and verify what changed."""
     with options.Hosts(
-        sources, limit, vault_files, ask_vault, ask_become, allow_disruption
+        sources, limit, vault_files, ask_vault, ask_become, allow_disruption, bundle
     ).connect() as runner:
         from gpuwright.cli.run import Run
         from gpuwright.plan import steps

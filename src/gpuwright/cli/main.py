@@ -9,6 +9,7 @@ import typer
 from gpuwright import __version__
 from gpuwright.cli import (
     autoscale,
+    bundle,
     changing,
     dashboard,
     doctor,
@@ -38,6 +39,7 @@ for _command in (
     reading.verify,
     changing.rollback,
     changing.remove,
+    bundle.bundle,
     doctor.doctor,
     inspect.inspect,
     why.why,

@@ -41,6 +41,10 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before changi
 AllowDisruption = Annotated[
     bool, typer.Option("--allow-disruption", help="Consent to drains and to restarts that stop containers.")
 ]
+Bundle = Annotated[
+    str | None,
+    typer.Option("--bundle", metavar="DIR", help="Take packages and images from this folder alone."),
+]
 VaultFiles = Annotated[
     list[Path] | None,
     typer.Option("--vault-password-file", help="A file or script with the vault's password."),
@@ -69,6 +73,8 @@ class Hosts:
     ask_vault: bool
     ask_become: bool = False
     allow_disruption: bool = False
+    # In place of gpuwright_bundle. An empty one turns that off.
+    bundle: str | None = None
 
     def load(self) -> "Loaded":
         from gpuwright.inventory import reader
@@ -79,6 +85,8 @@ class Hosts:
             getpass.getpass("sudo password: ") if self.ask_become else None,
         )
         loaded = reader.load(self.sources or (), self.limit, secrets)
+        if self.bundle is not None:
+            loaded = replace(loaded, inventory=loaded.inventory.with_settings(bundle=self.bundle or None))
         if self.allow_disruption:
             return replace(loaded, inventory=loaded.inventory.with_settings(allow_disruption=True))
         return loaded

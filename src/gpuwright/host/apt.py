@@ -8,10 +8,15 @@ import os
 import re
 import tempfile
 import time
+import urllib.parse
 
 from gpuwright.host import files
-from gpuwright.host.system import Failure, Json, must, run, tail
+from gpuwright.host.system import Failure, Json, environment, must, run, tail
 
+# Ubuntu's needrestart would otherwise restart other people's services after an installation.
+ENVIRONMENT = {"NEEDRESTART_SUSPEND": "1"}
+LOCK_SECONDS = 300
+HELPER = "/usr/lib/apt/apt-helper"
 # Where Debian and Ubuntu list their own archive.
 ARCHIVE_FILES = (
     "/etc/apt/sources.list",
@@ -48,11 +53,40 @@ def download(request: Json) -> Json:
     """Fetch a small file the way apt would, so that its proxy and credentials apply."""
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "download")
-        helper = ["/usr/lib/apt/apt-helper", "-o", "APT::Sandbox::User=root", "download-file"]
-        result = run([*helper, request["url"], path], timeout=180)
+        helper = [HELPER, "-o", "APT::Sandbox::User=root", "download-file"]
+        url, options = without_login(request["url"], folder)
+        result = run([*helper, *options, url, path], timeout=180)
         if result.code != 0:
-            raise Failure(f"cannot download {request['url']}: {tail(result.err, 3)}")
+            raise Failure(f"cannot download {url}: {tail(result.err, 3)}")
         return {"content": files.encode(files.read(path))}
+
+
+def without_login(url: str, folder: str) -> tuple[str, list[str]]:
+    """A URL that is fit for a command line, and the options that give apt its login from a private folder."""
+    found = re.fullmatch(r"(\w+://)([^/]*)@([^/]*)(.*)", url)
+    if not found:
+        return url, []
+    scheme, login, host, rest = found.groups()
+    user, _, password = (urllib.parse.unquote(part) for part in login.partition(":"))
+    if re.search(r"\s", user + password):
+        raise Failure(f"the login for {host} has a blank in it, which apt cannot read from a file.")
+    path = os.path.join(folder, "auth.conf")
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(f"machine {scheme}{host} login {user}{' password ' if password else ''}{password}\n")
+    return scheme + host + rest, ["-o", f"Dir::Etc::netrc={path}"]
+
+
+def install(request: Json) -> Json:
+    """As the engines' own steps do it. Only ``replacing`` may remove what conflicts."""
+    options = ["--yes", "--no-install-recommends", "--allow-downgrades", *request.get("options", ())]
+    options += [] if request["replacing"] else ["--no-remove"]
+    options += [f"-oDPkg::Lock::Timeout={LOCK_SECONDS}"]
+    options += [f"-oDpkg::Options::=--force-{choice}" for choice in ("confdef", "confold")]
+    with environment({**ENVIRONMENT, "DEBIAN_FRONTEND": "noninteractive"}):
+        result = run(["apt-get", "install", *options, *request["pins"]], timeout=7200)
+    if result.code != 0:
+        raise Failure(f"apt failed:\n{tail(result.text)}")
+    return {}
 
 
 def refresh(request: Json) -> Json:
@@ -106,6 +140,7 @@ def rehearse(request: Json) -> Json:
     """The packages that installing these would remove. It fails where they cannot be installed."""
     allowed = ["--allow-downgrades", "--allow-change-held-packages", "--ignore-hold"]
     command = ["apt-get", "install", "--simulate", "--yes", "--no-install-recommends", *allowed]
+    command += request.get("options", ())
     result = run([*command, *request["pins"]], timeout=300)
     if result.code != 0:
         raise Failure(f"apt cannot install {' '.join(request['pins'])}:\n{tail(result.text, 8)}")

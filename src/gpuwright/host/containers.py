@@ -19,9 +19,13 @@ def _client(runtime: Json) -> list[str]:
 
 def images(runtime: Json, repository: str) -> list[str]:
     """The references under ``repository`` that the runtime holds."""
+    return [name for name in all_images(runtime) if name.startswith(f"{repository}:")]
+
+
+def all_images(runtime: Json) -> list[str]:
     docker = runtime["kind"] == "docker"
     listing = ["images", "--format", "{{.Repository}}:{{.Tag}}"] if docker else ["images", "ls", "-q"]
-    return [name for name in run(_client(runtime) + listing).out.split() if name.startswith(f"{repository}:")]
+    return run(_client(runtime) + listing).out.split()
 
 
 def inbox(request: Json) -> Json:
@@ -30,7 +34,7 @@ def inbox(request: Json) -> Json:
 
 
 def load_image(request: Json) -> Json:
-    """Load an uploaded archive. containerd's garbage collection then spares it, and no earlier one."""
+    """Load an uploaded archive. containerd's garbage collection spares it, and no earlier one of ours."""
     runtime, reference, path = request["runtime"], request["reference"], request["path"]
     client = _client(runtime)
     try:
@@ -40,7 +44,7 @@ def load_image(request: Json) -> Json:
         must([*client, "images", "import", path], timeout=900)
     finally:
         files.discard(path)
-    for name in images(runtime, reference.rpartition(":")[0]):
+    for name in images(runtime, reference.rpartition(":")[0]) if request.get("ours", True) else [reference]:
         must([*client, "images", "label", name, f"{_PIN}={'pinned' if name == reference else ''}"])
     return {}
 
@@ -56,7 +60,7 @@ def unload_images(request: Json) -> Json:
     rows = [line.split() for line in must([*client, "images", "ls"]).splitlines()]
     digests = {row[2] for row in rows if row[0] in references}
     must([*client, "images", "rm", *(row[0] for row in rows if row[2] in digests)])
-    for name in images(runtime, references[0].rpartition(":")[0]):
+    for name in images(runtime, references[0].rpartition(":")[0]) if request.get("ours", True) else ():
         must([*client, "images", "label", name, f"{_PIN}=pinned"])
     return {}
 

@@ -101,6 +101,13 @@ def rehearse(request: Json) -> Json:
     return {"removed": re.findall(r"(?m)^ (\S+)", "".join(tables))}
 
 
+def install(request: Json) -> Json:
+    """See :func:`gpuwright.host.apt.install`."""
+    options = ["--setopt=install_weak_deps=False", *(["--allowerasing"] if request["replacing"] else [])]
+    must(["dnf", "--assumeyes", "install", *options, *request["pins"]], timeout=7200)
+    return {}
+
+
 def hold(request: Json) -> Json:
     must(
         ["dnf", "--assumeyes", "versionlock", "add" if request["held"] else "delete", *request["names"]],

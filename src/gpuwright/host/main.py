@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from gpuwright.host import (
+    bundled,
     containers,
     driver,
     examine,
@@ -29,13 +30,18 @@ OPERATIONS = {
     "examine": examine.examine,
     "check_purge": packages.check_purge,
     "unload_images": containers.unload_images,
-    **{name: packages.operation(name) for name in ("download", "refresh", "offers", "rehearse", "hold")},
+    **{
+        name: packages.operation(name)
+        for name in ("download", "refresh", "offers", "rehearse", "hold", "install")
+    },
     "start_driver": driver.start,
     "rebuild_initramfs": driver.rebuild_initramfs,
     "reboot": driver.reboot,
     "booted": driver.booted,
     "inbox": containers.inbox,
     "load_image": containers.load_image,
+    "describe_apt": bundled.describe_apt,
+    "install_bundled": bundled.install,
     "docker_run": containers.docker_run,
     "kubectl": kubectl.call,
     "prepare_kernel": kubeadm.prepare_kernel,
@@ -51,6 +57,7 @@ def serve(operation: str, request: Json) -> Json:
     os.environ["PATH"] = (
         os.environ.get("PATH", "") + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     )
+    packages.use_proxy(request.pop("package_proxy", None))
     try:
         return {"result": OPERATIONS[operation](request)}
     except (Failure, OSError) as error:

@@ -7,10 +7,11 @@ import time
 from typing import Any, Callable, Mapping
 
 from gpuwright.host import apt, dnf, workloads
-from gpuwright.host.system import Failure, Json, read_text
+from gpuwright.host.system import Failure, Json, environment, read_text
 
 # By a word of ID or ID_LIKE in os-release. Ubuntu comes first, since it is like Debian too.
 _FAMILIES = {"ubuntu": "ubuntu", "debian": "debian", "rhel": "rhel", "centos": "rhel", "ol": "rhel"}
+_proxy: dict[str, str] = {}
 
 
 def os_release() -> dict[str, str]:
@@ -32,7 +33,18 @@ def _tool() -> Any:
 
 def operation(name: str) -> Callable[[Json], Json]:
     """The function of that name in this host's module."""
-    return lambda request: dict(getattr(_tool(), name)(request))
+
+    def through_proxy(request: Json) -> Json:
+        with environment(_proxy):
+            return dict(getattr(_tool(), name)(request))
+
+    return through_proxy
+
+
+def use_proxy(url: str | None) -> None:
+    """For the package operations alone, and in their environment, which only root can read."""
+    _proxy.clear()
+    _proxy.update(dict.fromkeys(("http_proxy", "https_proxy"), url) if url else {})
 
 
 def installed(names: list[str]) -> Json:

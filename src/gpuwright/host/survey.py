@@ -13,6 +13,7 @@ from typing import Iterable
 
 from gpuwright.host import (
     apt,
+    bundled,
     containers,
     dnf,
     docker,
@@ -66,7 +67,7 @@ def survey(request: Json) -> Json:
     kubelet = _kubelet(named["kubelet"][0]) if "kubelet" in named else None
     repository = request["image_repository"]
     smi = run(request["smi"], timeout=request["smi_timeout"])
-    return {
+    found: Json = {
         "hostname": socket.gethostname(),
         "machine_id": read_text("/etc/machine-id").strip(),
         "system_uuid": read_text("/sys/class/dmi/id/product_uuid").strip().lower(),
@@ -95,6 +96,9 @@ def survey(request: Json) -> Json:
         "files": reader.contents,
         "unreadable": reader.problems,
     }
+    if request.get("stock") or any(entry.get("image") and "daemon" in entry for entry in found["journal"]):
+        found["stock"] = bundled.stock(found)
+    return found
 
 
 def _membership(reader: Reader, joining_files: list[str]) -> Json:

@@ -6,7 +6,7 @@ import contextlib
 import os
 import signal
 import subprocess
-from typing import Any, Dict, NamedTuple, Sequence
+from typing import Any, Dict, Iterator, NamedTuple, Sequence
 
 Json = Dict[str, Any]
 
@@ -57,6 +57,19 @@ def must(argv: Sequence[str], stdin: bytes = b"", timeout: float = 60) -> str:
     if result.code != 0:
         raise Failure(f"`{' '.join(argv)}` failed: {tail(result.text)}")
     return result.out
+
+
+@contextlib.contextmanager
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set variables for the programs that the block runs."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def tail(text: str, lines: int = 12) -> str:

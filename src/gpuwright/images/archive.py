@@ -10,19 +10,19 @@ from gpuwright.images.reference import Reference
 from gpuwright.images.store import Store, short_key
 
 
-def write_archive(image: BuiltImage, reference: str) -> Path:
+def write_archive(image: BuiltImage, reference: str, cache: Path | None = None) -> Path:
     """A cached tar that ``ctr images import`` and ``docker load`` both store under ``reference``."""
     name = Reference.parse(reference, "The image's name")
     if name.digest:
         raise InputError(f"{name}: an image is loaded under a tag, not under a digest.")
-    store = Store(image.cache)
+    store = Store(cache or image.cache)
     key = short_key(image.manifest.digest, str(name))
     path = store.root / "archives" / f"{image.tag}-{image.architecture}-{key}.tar"
     with store.working_on(path.name):
         if not path.is_file():
             with store.draft() as draft:
                 with tarfile.open(fileobj=draft, mode="w", format=tarfile.USTAR_FORMAT) as tar:
-                    _fill(tar, store, image, name)
+                    _fill(tar, Store(image.cache), image, name)
                 store.keep(draft, path)
     return path
 

@@ -1,12 +1,15 @@
 """Fetch the base image for one architecture, and learn which Python it holds."""
 
 import re
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from gpuwright.images.model import LAYER, Blob
+from gpuwright.images.model import CONFIG, LAYER, MANIFEST, Blob, manifest_of
 from gpuwright.images.reference import Reference
 from gpuwright.images.registry import Repository, open_repository
+from gpuwright.images.route import Route
 from gpuwright.images.store import Store
 from gpuwright.images.wheels import Target
 
@@ -26,21 +29,55 @@ class Base:
     target: Target
 
 
-def fetch_base(reference: Reference, architecture: str, store: Store) -> Base:
-    with open_repository(reference, "gpuwright_base_image") as repository:
-        manifest = _manifest(repository, reference.version, architecture)
-        config = repository.config(manifest)
-        if (config["os"], config["architecture"]) != ("linux", architecture):
-            found = f"{config['os']}/{config['architecture']}"
-            raise repository.error(f"the image is for {found}, and a node needs linux/{architecture}")
+def fetch_base(reference: Reference, architecture: str, store: Store, route: Route) -> Base:
+    with _open(reference, "gpuwright_base_image", route) as repository:
+        manifest, config = _describe(repository, reference.version, architecture)
         target = Target(_python(repository, config), architecture, _is_alpine(config))
-        layers = tuple(_layer(repository, descriptor) for descriptor in manifest["layers"])
-        if len(layers) != len(config["rootfs"]["diff_ids"]):
-            raise repository.error("the image's manifest and configuration list different layers")
-        for layer in layers:
-            if not store.has(layer):
-                repository.download(layer, store)
+        layers = _layers(repository, manifest, config)
+        _download(repository, layers, store)
     return Base(config, layers, target)
+
+
+def fetch_image(reference: Reference, architecture: str, store: Store, route: Route) -> list[Blob]:
+    """Any image's manifest, configuration and layers. The configuration keeps its bytes, and so its ID."""
+    with _open(reference, "the setting that names it", route) as repository:
+        manifest, config = _describe(repository, reference.version, architecture)
+        blobs = [
+            Blob.described(manifest["config"] | {"mediaType": CONFIG}),
+            *_layers(repository, manifest, config),
+        ]
+        _download(repository, blobs, store)
+    return [store.put(MANIFEST, manifest_of(blobs[0], blobs[1:])), *blobs]
+
+
+def _open(reference: Reference, setting: str, route: Route) -> AbstractContextManager[Repository]:
+    source = route.source(reference)
+    setting += "" if source == reference else " or gpuwright_image_mirrors"
+    return open_repository(source, setting, proxy=route.registry_proxy)
+
+
+def _describe(
+    repository: Repository, version: str, architecture: str
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    manifest = _manifest(repository, version, architecture)
+    config = repository.config(manifest)
+    if (config["os"], config["architecture"]) != ("linux", architecture):
+        found = f"{config['os']}/{config['architecture']}"
+        raise repository.error(f"the image is for {found}, and a node needs linux/{architecture}")
+    return manifest, config
+
+
+def _layers(repository: Repository, manifest: dict[str, Any], config: dict[str, Any]) -> tuple[Blob, ...]:
+    layers = tuple(_layer(repository, descriptor) for descriptor in manifest["layers"])
+    if len(layers) != len(config["rootfs"]["diff_ids"]):
+        raise repository.error("the image's manifest and configuration list different layers")
+    return layers
+
+
+def _download(repository: Repository, blobs: Iterable[Blob], store: Store) -> None:
+    for blob in blobs:
+        if not store.has(blob):
+            repository.download(blob, store)
 
 
 def linux_manifests(index: dict[str, Any]) -> dict[str, str]:

@@ -7,8 +7,9 @@ from typing import Any
 from gpuwright import __version__
 from gpuwright.errors import InputError
 from gpuwright.images.layer import PREFIX, Layer, write_layer
-from gpuwright.images.model import CONFIG, MANIFEST, Blob, BuiltImage, canonical_json
+from gpuwright.images.model import CONFIG, MANIFEST, Blob, BuiltImage, canonical_json, manifest_of
 from gpuwright.images.reference import Reference
+from gpuwright.images.route import DIRECT, Route
 from gpuwright.images.sources import REQUIREMENTS, image_tag, shipped_sources
 from gpuwright.images.store import Store, default_cache, short_key
 from gpuwright.images.wheels import MACHINES, Target, wheel_files
@@ -18,7 +19,12 @@ ENVIRONMENT = {"PYTHONUNBUFFERED": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def build_image(
-    base: str, architecture: str, *, wheelhouse: Path | None = None, cache: Path | None = None
+    base: str,
+    architecture: str,
+    *,
+    wheelhouse: Path | None = None,
+    cache: Path | None = None,
+    route: Route = DIRECT,
 ) -> BuiltImage:
     """Build the image, or find it in the cache, which takes no network."""
     if architecture not in MACHINES:
@@ -31,39 +37,37 @@ def build_image(
     with store.working_on(name):
         blobs = [Blob.described(descriptor) for descriptor in store.record(name) or []]
         if not blobs or not all(map(store.has, blobs)):
-            blobs = _build(store, Reference.parse(base, "gpuwright_base_image"), architecture, wheelhouse)
+            blobs = _build(
+                store, Reference.parse(base, "gpuwright_base_image"), architecture, wheelhouse, route
+            )
             store.write_record(name, [blob.descriptor() for blob in blobs])
     manifest, config, *layers = blobs
     return BuiltImage(tag, architecture, manifest, config, tuple(layers), store.root)
 
 
-def _build(store: Store, reference: Reference, architecture: str, wheelhouse: Path | None) -> list[Blob]:
+def _build(
+    store: Store, reference: Reference, architecture: str, wheelhouse: Path | None, route: Route
+) -> list[Blob]:
     """The manifest, the configuration and the layers."""
     # Here, so that asking for a tag or a cached image does not load httpx.
     from gpuwright.images.base import fetch_base
 
-    base = fetch_base(reference, architecture, store)
+    base = fetch_base(reference, architecture, store, route)
     added = {
-        "wheels": _wheel_layer(store, base.target, wheelhouse),
+        "wheels": _wheel_layer(store, base.target, wheelhouse, route),
         "sources": write_layer(store, shipped_sources()),
     }
     config = store.put(CONFIG, canonical_json(_configure(base.config, added, reference)))
     layers = [*base.layers, *(layer.blob for layer in added.values())]
-    manifest = {
-        "schemaVersion": 2,
-        "mediaType": MANIFEST,
-        "config": config.descriptor(),
-        "layers": [layer.descriptor() for layer in layers],
-    }
-    return [store.put(MANIFEST, canonical_json(manifest)), config, *layers]
+    return [store.put(MANIFEST, manifest_of(config, layers)), config, *layers]
 
 
-def _wheel_layer(store: Store, target: Target, wheelhouse: Path | None) -> Layer:
+def _wheel_layer(store: Store, target: Target, wheelhouse: Path | None, route: Route) -> Layer:
     name = f"wheels-{short_key(str(target), REQUIREMENTS.read_text())}"
     with store.working_on(name):
         if (record := store.record(name)) and store.has(blob := Blob.described(record)):
             return Layer(blob, record["diffID"])
-        layer = write_layer(store, wheel_files(target, wheelhouse))
+        layer = write_layer(store, wheel_files(target, wheelhouse, route))
         store.write_record(name, layer.blob.descriptor() | {"diffID": layer.diff_id})
         return layer
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,11 @@ class BuiltImage:
 
     def descriptor(self) -> dict[str, Any]:
         return self.manifest.descriptor() | {"platform": {"architecture": self.architecture, "os": "linux"}}
+
+
+def manifest_of(config: Blob, layers: Sequence[Blob]) -> bytes:
+    described = {"config": config.descriptor(), "layers": [layer.descriptor() for layer in layers]}
+    return canonical_json({"schemaVersion": 2, "mediaType": MANIFEST, **described})
 
 
 def digest_of(content: bytes) -> str:

@@ -10,14 +10,14 @@ from gpuwright.images.store import Store
 _SETTING = "gpuwright_image_registry"
 
 
-def push_image(images: Sequence[BuiltImage], reference: str) -> None:
+def push_image(images: Sequence[BuiltImage], reference: str, proxy: str | None = None) -> None:
     """Push the images under one index. Architectures that the tag already has stay in it."""
     from gpuwright.images.registry import open_repository
 
     name = Reference.parse(reference, _SETTING)
     if name.digest or not images:
         raise InputError(f"{name}: a push takes a tag and at least one image. Check {_SETTING}.")
-    with open_repository(name, _SETTING, "pull,push") as repository:
+    with open_repository(name, _SETTING, "pull,push", proxy) as repository:
         # A run under --limit may see only some of the cluster's architectures.
         present = (repository.manifest(name.version) or {}).get("manifests", [])
         entries = {entry["platform"]["architecture"]: entry for entry in present if "platform" in entry}
@@ -35,13 +35,13 @@ def push_image(images: Sequence[BuiltImage], reference: str) -> None:
         repository.put_manifest(name.version, INDEX, canonical_json(index))
 
 
-def image_exists(reference: str, architectures: Sequence[str]) -> bool:
+def image_exists(reference: str, architectures: Sequence[str], proxy: str | None = None) -> bool:
     """Whether the registry holds the image for every one of the architectures."""
     from gpuwright.images.base import linux_manifests
     from gpuwright.images.registry import open_repository
 
     name = Reference.parse(reference, _SETTING)
-    with open_repository(name, _SETTING) as repository:
+    with open_repository(name, _SETTING, proxy=proxy) as repository:
         manifest = repository.manifest(name.version)
         if manifest is None:
             return False

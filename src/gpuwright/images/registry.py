@@ -19,16 +19,20 @@ _DOWNLOAD_ATTEMPTS = 3
 
 
 @contextmanager
-def open_repository(reference: Reference, setting: str, actions: str = "pull") -> Iterator["Repository"]:
+def open_repository(
+    reference: Reference, setting: str, actions: str = "pull", proxy: str | None = None
+) -> Iterator["Repository"]:
     """Within the block, a network failure or a malformed reply becomes a message that names ``setting``."""
     with ExitStack() as resources:
-        session = Session(reference, setting, actions, resources)
+        session = Session(reference, setting, actions, resources, proxy)
         try:
             yield Repository(session)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             private_ca = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            cause = str(error).rstrip(".") or type(error).__name__
+            through = " through gpuwright_registry_proxy" if proxy else ""
             raise session.error(
-                f"cannot reach {reference.endpoint}: {str(error).rstrip('.') or type(error).__name__}",
+                f"cannot reach {reference.endpoint}{through}: {cause}",
                 "Name its certificate authority in SSL_CERT_FILE" if private_ca else "Check the network",
             ) from None
         except (AttributeError, KeyError, TypeError, ValueError) as error:

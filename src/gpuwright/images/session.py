@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx
 
@@ -20,12 +21,15 @@ _CHALLENGE_FIELD = re.compile(r'(\w+)=(?:"([^"]*)"|([^\s,]*))')
 
 
 class Session:
-    def __init__(self, reference: Reference, setting: str, actions: str, resources: ExitStack) -> None:
+    def __init__(
+        self, reference: Reference, setting: str, actions: str, resources: ExitStack, proxy: str | None
+    ) -> None:
         self.reference = reference
+        self._proxy = proxy
         self._setting = setting
         self._scope = f"repository:{reference.repository}:{actions}"
         self._resources = resources
-        self._clients: dict[bool, httpx.Client] = {}
+        self._clients: dict[tuple[bool, str | None], httpx.Client] = {}
         self._authorization: str | None = None
 
     def error(self, cause: str, advice: str = "") -> GpuwrightError:
@@ -97,17 +101,19 @@ class Session:
             local and is_loopback(httpx.URL(f"//{self.reference.endpoint}").host)
         ):
             raise self.error(f"the registry points at {url.host} without TLS, which only a loopback one may")
-        if local not in self._clients:
+        exempt = proxy_bypass_environment(url.netloc.decode())  # By NO_PROXY.
+        way = (local, None if exempt else self._proxy)
+        if way not in self._clients:
             trust = httpx.create_ssl_context()
             trust.load_default_certs()
             try:
-                client = httpx.Client(verify=trust, trust_env=not local, timeout=_TIMEOUT)
+                client = httpx.Client(verify=trust, trust_env=not local, proxy=way[1], timeout=_TIMEOUT)
             except (ImportError, ValueError):
                 raise self.error(
                     "the proxy in the environment is unusable", "Set HTTPS_PROXY to an HTTP proxy"
                 ) from None
-            self._clients[local] = self._resources.enter_context(client)
-        return self._clients[local]
+            self._clients[way] = self._resources.enter_context(client)
+        return self._clients[way]
 
     def _answer(self, challenge: str) -> str:
         scheme = challenge.partition(" ")[0].lower()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.images.route import DIRECT, Route
 from gpuwright.images.sources import REQUIREMENTS
 
 MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -35,17 +36,17 @@ class Target:
         return f"Python {self.python} on {self.architecture}{' with musl' if self.musl else ''}"
 
 
-def wheel_files(target: Target, wheelhouse: Path | None) -> dict[str, bytes]:
+def wheel_files(target: Target, wheelhouse: Path | None, route: Route = DIRECT) -> dict[str, bytes]:
     """The pinned wheels' files, by their path below site-packages."""
     files: dict[str, bytes] = {}
     with tempfile.TemporaryDirectory(prefix="gpuwright-wheels-") as directory:
-        _download(target, wheelhouse, directory)
+        _download(target, wheelhouse, route, directory)
         for wheel in sorted(Path(directory).glob("*.whl")):
             files |= _unpack(wheel)
     return files
 
 
-def _download(target: Target, wheelhouse: Path | None, directory: str) -> None:
+def _download(target: Target, wheelhouse: Path | None, route: Route, directory: str) -> None:
     command = [sys.executable, "-m", "pip", "download", "--disable-pip-version-check", "--no-input"]
     command += [
         "--only-binary=:all:",
@@ -55,7 +56,11 @@ def _download(target: Target, wheelhouse: Path | None, directory: str) -> None:
     ]
     command += [f"--platform={platform}" for platform in target.platforms()]
     command += [f"--requirement={REQUIREMENTS}", f"--dest={directory}"]
-    environment = dict(os.environ)
+    # Not as options, which would show their credentials in the process list.
+    ways = {"PIP_INDEX_URL": route.wheel_index, "PIP_PROXY": route.wheel_proxy}
+    if route.wheel_proxy:  # Some versions of pip let these outrank their own setting.
+        ways |= dict.fromkeys(("http_proxy", "https_proxy"), route.wheel_proxy)
+    environment = dict(os.environ) | {name: url for name, url in ways.items() if url}
     if wheelhouse:
         if not wheelhouse.is_dir():
             raise InputError(f"{wheelhouse}: not a directory. Check gpuwright_wheelhouse.")
@@ -80,7 +85,8 @@ def _failure(log: str, target: Target, wheelhouse: Path | None) -> str:
             )
         cause = "pip cannot reach its index" if "Retrying" in log else "pip's index has none"
         return (
-            f"No wheel of {missing[1]} for {target}: {cause}. Check pip's configuration, set "
+            f"No wheel of {missing[1]} for {target}: {cause}. Check pip's configuration, "
+            "gpuwright_wheel_index and gpuwright_wheel_proxy, set "
             "gpuwright_wheelhouse to a directory of wheels, or change gpuwright_base_image."
         )
     last = re.sub(r"//[^/\s]*@", "//", log.strip().rpartition("\n")[2]).rstrip(".")

@@ -64,11 +64,14 @@ class Inventory:
 
     def with_settings(self, **values: Any) -> "Inventory":
         """The same, with these settings on every host."""
-        targets = {
-            name: replace(one, settings=one.settings.model_copy(update=values))
-            for name, one in self.targets.items()
-        }
-        return replace(self, targets=targets)
+        targets, node_groups = (
+            {
+                name: replace(one, settings=one.settings.as_given.model_copy(update=values).located())
+                for name, one in entries.items()
+            }
+            for entries in (self.targets, self.node_groups)
+        )
+        return replace(self, targets=targets, node_groups=node_groups)
 
     @property
     def control_planes(self) -> list[str]:

@@ -15,7 +15,12 @@ from gpuwright.lab import access, cluster, requirements, services, startup, tear
 from gpuwright.lab.machine import Machine
 from gpuwright.lab.nvidia import cards
 from gpuwright.lab.spec import LabSpec
-from gpuwright.lab.state import PASSWORD_USER, REGISTRY, USER, State
+from gpuwright.lab.state import (
+    PASSWORD_USER,
+    REGISTRY,
+    USER,
+    State,
+)
 from gpuwright.lab.system import Progress, run
 
 _DEFAULT_SPEC = LabSpec()
@@ -122,6 +127,16 @@ class Lab:
     def reboot(self, host: str) -> None:
         self.power_off(host)
         self.power_on(host)
+
+    def set_downloads(self, on: bool) -> None:
+        """Switch the package repositories and the registry, for the hosts and for this machine."""
+        services.set_downloads(self._state, on)
+
+    @property
+    def download_addresses(self) -> tuple[str, str]:
+        """The toolkit's repository and the registry, as this machine reaches them."""
+        state = self._state
+        return f"http://127.0.0.1:{state.repository_port}", f"127.0.0.1:{state.registry_port}"
 
     def offer_kubernetes(self, version: str) -> Path:
         """Put another version's images into the registry, and return the folder with its kubeadm."""

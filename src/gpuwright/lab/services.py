@@ -22,7 +22,9 @@ from gpuwright.lab import network
 from gpuwright.lab.build import debian
 from gpuwright.lab.machine import Machine
 from gpuwright.lab.state import API_PORT, BARE_REPOSITORY_PORT, REGISTRY_PORT, REPOSITORY_PORT, ROUTER, State
-from gpuwright.lab.system import render, write
+from gpuwright.lab.system import render, wait_for, write
+
+_DOWNLOADS_OFF = "downloads-off"
 
 
 def start(state: State) -> None:
@@ -37,6 +39,7 @@ def start(state: State) -> None:
 
         state.ssh_ports = {host.name: listen(state.address(host.name), 22) for host in state.spec.hosts}
         state.registry_port = listen(ROUTER, REGISTRY_PORT)
+        state.repository_port = listen(ROUTER, REPOSITORY_PORT)
         if state.spec.nodes:
             state.api_port = listen(state.address(state.spec.control_planes[0].name), API_PORT)
         state.save()
@@ -67,26 +70,59 @@ def main() -> None:
     state = State.load(Path(sys.argv[1]))
     for descriptor, (address, port) in json.loads(sys.argv[2]).items():
         _spawn(_accept, socket.socket(fileno=int(descriptor)), (address, port))
+    servers = contextlib.ExitStack()
+    registry: subprocess.Popen[bytes] | None = _serve_downloads(state, servers)
+    write(state.run / "services.pid", str(os.getpid()))
+    machines = [Machine(state, host.name) for host in state.spec.hosts]
+    while registry is None or registry.poll() is None:
+        time.sleep(1)
+        if (state.run / _DOWNLOADS_OFF).exists():
+            servers.close()
+            registry = None
+        elif registry is None:
+            registry = _serve_downloads(state, servers)
+        for machine in filter(Machine.wants_reboot, machines):
+            try:
+                machine.power_on()
+            except GpuwrightError as error:
+                print(error, file=sys.stderr)
+
+
+def _serve_downloads(state: State, servers: contextlib.ExitStack) -> "subprocess.Popen[bytes]":
+    """Start the registry, which is returned, and the repositories. Closing ``servers`` stops them."""
+    write(state.run / "registry.yaml", render("registry.yaml", address=f"{ROUTER}:{REGISTRY_PORT}"))
+    command = debian.command_outside(state.rootfs, "usr/bin/docker-registry")
+    # An empty environment, because the registry takes any REGISTRY_* variable for a setting.
+    registry = servers.enter_context(subprocess.Popen([*command, "serve", "registry.yaml"], env={}))
+    servers.callback(registry.kill)
     for port, directory in (
         (REPOSITORY_PORT, state.repository),
         (BARE_REPOSITORY_PORT, state.bare_repository),
     ):
         if directory:
             files = functools.partial(SimpleHTTPRequestHandler, directory=str(directory))
-            _spawn(ThreadingHTTPServer((ROUTER, port), files).serve_forever)
-    write(state.run / "registry.yaml", render("registry.yaml", address=f"{ROUTER}:{REGISTRY_PORT}"))
-    command = debian.command_outside(state.rootfs, "usr/bin/docker-registry")
-    # An empty environment, because the registry takes any REGISTRY_* variable for a setting.
-    registry = subprocess.Popen([*command, "serve", "registry.yaml"], env={})
-    write(state.run / "services.pid", str(os.getpid()))
-    machines = [Machine(state, host.name) for host in state.spec.hosts]
-    while registry.poll() is None:
-        time.sleep(1)
-        for machine in filter(Machine.wants_reboot, machines):
-            try:
-                machine.power_on()
-            except GpuwrightError as error:
-                print(error, file=sys.stderr)
+            server = servers.enter_context(ThreadingHTTPServer((ROUTER, port), files))
+            _spawn(server.serve_forever)
+            servers.callback(server.shutdown)
+    return registry
+
+
+def set_downloads(state: State, on: bool) -> None:
+    """Return once the repository and the registry both answer, or neither does."""
+    if on:
+        (state.run / _DOWNLOADS_OFF).unlink(missing_ok=True)
+    else:
+        (state.run / _DOWNLOADS_OFF).touch()
+    ports = (state.repository_port, state.registry_port)
+    what = f"the lab's repository and registry to {'start' if on else 'stop'}"
+    wait_for(what, lambda: all(_answers(port) == on for port in ports), 30)
+
+
+def _answers(port: int) -> bool:
+    with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
+        return bool(connection.recv(1))
+    return False
 
 
 def _spawn(function: Callable[..., object], *arguments: object) -> threading.Thread:

@@ -48,6 +48,7 @@ class State(BaseModel):
     # Ports on this machine's loopback.
     ssh_ports: dict[str, int] = {}
     registry_port: int = 0
+    repository_port: int = 0
     api_port: int = 0
     ready: bool = False
 

@@ -29,8 +29,12 @@ class Source:
 def sources(machine: Machine, paths: Sequence[str] | None = None) -> Iterator[Source]:
     """Those of the files that may name NVIDIA's repository, or of ``paths``."""
     for path in machine.survey.apt_sources if paths is None else paths:
-        text = (machine.file(path) or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
-        yield from _stanzas(path, text) if path.endswith(".sources") else _lines(path, text)
+        yield from parse(path, machine.file(path) or b"")
+
+
+def parse(path: str, content: bytes) -> Iterator[Source]:
+    text = content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    yield from _stanzas(path, text) if path.endswith(".sources") else _lines(path, text)
 
 
 def _lines(path: str, text: str) -> Iterator[Source]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from gpuwright.bundle.orders import BundleAction
 from gpuwright.inventory.model import Inventory
 from gpuwright.objects.common import KubeObject
 from gpuwright.objects.workspace import Blueprint
@@ -111,6 +112,7 @@ class PurgePackages:
 class UnloadImages:
     references: Sequence[str]
     runtime: Mapping[str, str]
+    ours: bool = True
 
 
 @dataclass(frozen=True)
@@ -256,6 +258,7 @@ Action = (
     | AwaitKeys
     | AwaitPods
     | DriverAction
+    | BundleAction
     | RefreshSources
     | PrepareKernel
     | EnterCluster

@@ -15,7 +15,7 @@ _VERSION = re.compile(r"v?(\d+)\.(\d+)(\.\d+)?")
 
 
 def objects(settings: Settings, cluster_version: str | None) -> list[KubeObject]:
-    image, version = _image(settings.scheduler_image, cluster_version)
+    image, version = image_for(settings.scheduler_image, cluster_version)
     port = settings.extender_port
     extender = sharing.extender_container(
         images.reference(settings), images.pull_policy(settings), port, settings.placement
@@ -23,7 +23,7 @@ def objects(settings: Settings, cluster_version: str | None) -> list[KubeObject]
     return second_scheduler_objects(image, version, extender, port, anywhere=bool(settings.image_registry))
 
 
-def _image(image: str, cluster_version: str | None) -> tuple[str, tuple[int, int]]:
+def image_for(image: str, cluster_version: str | None) -> tuple[str, tuple[int, int]]:
     """A vendor's suffix on the cluster's version is no part of the stock image's tag."""
     name, pinned, _ = image.partition("@")
     tag = name.rpartition("/")[2].partition(":")[2]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.inventory.model import Inventory
 from gpuwright.plan import (
+    bundled,
     gateway,
-    images,
     kubeadm,
     labels,
     runtime,
@@ -63,7 +63,7 @@ STEPS = {
         ),
         Step("toolkit", toolkit.plan),
         Step("runtime", runtime.plan),
-        Step("images", images.plan, images.plan_push),
+        Step("images", bundled.plan_images, bundled.plan_push),
         Step("labels", for_cluster=labels.plan),
         Step("device_plugin", for_cluster=workloads.plan_device_plugin),
         Step("extender", for_cluster=workloads.plan_extender),
@@ -102,7 +102,10 @@ def plan_host(step: Step, machine: Machine) -> Plan:
     try:
         if not step.backwards:
             step.check(machine)
-        return _gather(step.for_host(machine) if step.for_host else (), step.name, machine.name)
+        planned = step.for_host(machine) if step.for_host else iter(())
+        if machine.settings.bundle:
+            planned = bundled.without_downloads(machine, planned)
+        return _gather(planned, step.name, machine.name)
     except GpuwrightError as error:
         raise type(error)(f"{machine.name}: {error}") from None
 

@@ -17,6 +17,7 @@ from gpuwright.plan.model import (
     SigningKey,
     diff,
 )
+from gpuwright.settings import Settings
 from gpuwright.survey import KEYRING, NVIDIA_DOCKER2, RPM_KEY, TOOLKIT_PACKAGES, Machine
 
 SOURCE = "/etc/apt/sources.list.d/nvidia-container-toolkit.list"
@@ -26,7 +27,7 @@ UNHOLD = {"apt": "apt-mark unhold", "dnf": "dnf versionlock delete"}
 
 def plan(machine: Machine) -> Planned:
     """A host that has the packages is left alone, whichever repository they came from."""
-    packages = _wanted(machine) if machine.is_gpu else {}
+    packages = wanted(machine) if machine.is_gpu else {}
     if not packages:
         return
     source, edits = _dnf_repository(machine) if machine.manager == "dnf" else _repository(machine)
@@ -51,13 +52,13 @@ def plan(machine: Machine) -> Planned:
     yield harm.of_packages(machine, change) if set(packages) != {NVIDIA_DOCKER2} else change
 
 
-def _wanted(machine: Machine) -> dict[str, str]:
+def wanted(machine: Machine) -> dict[str, str]:
     """The packages to install, by version."""
     installed = machine.survey.packages
     groups: dict[str, tuple[str, ...]] = {"toolkit_version": TOOLKIT_PACKAGES}
     if machine.survey.docker:
         groups["nvidia_docker2_version"] = (NVIDIA_DOCKER2,)
-    wanted: dict[str, str] = {}
+    chosen: dict[str, str] = {}
     for setting, names in groups.items():
         version = getattr(machine.settings, setting)
         present = {name: installed[name].version for name in names if name in installed}
@@ -69,8 +70,8 @@ def _wanted(machine: Machine) -> dict[str, str]:
                     f"{name} is held at {present[name]}, and {version} is wanted. "
                     f"Run `{UNHOLD[machine.manager]} {name}` there, or set gpuwright_{setting}."
                 )
-            wanted[name] = version
-    return wanted
+            chosen[name] = version
+    return chosen
 
 
 def order(version: str) -> list[int]:
@@ -91,10 +92,14 @@ def _dnf_repository(machine: Machine) -> tuple[str, list[FileEdit]]:
     )
 
 
+def apt_url(settings: Settings) -> str:
+    return f"{settings.toolkit_repository}/stable/deb/$(ARCH)"
+
+
 def _repository(machine: Machine) -> tuple[str, list[FileEdit]]:
     """The source file to install from, and what must be written first."""
     settings = machine.settings
-    url = f"{settings.toolkit_repository}/stable/deb/$(ARCH)"
+    url = apt_url(settings)
     architecture = support.architecture(machine)
     listed = [
         one for one in apt_sources.sources(machine) if apt_sources.same_repository(one.url, url, architecture)

@@ -15,6 +15,7 @@ from gpuwright.settings.driver import DriverSettings
 from gpuwright.settings.hosts import HostSettings
 from gpuwright.settings.images import ImageSettings
 from gpuwright.settings.monitoring import MonitoringSettings
+from gpuwright.settings.network import NetworkSettings
 from gpuwright.settings.notebooks import NotebookSettings
 from gpuwright.settings.pools import PoolSettings
 from gpuwright.settings.run import RunSettings
@@ -33,6 +34,7 @@ class Settings(
     NotebookSettings,
     MonitoringSettings,
     SharingSettings,
+    NetworkSettings,
     ImageSettings,
     HostSettings,
     ClusterSettings,
@@ -101,4 +103,4 @@ def share_cluster_settings(by_host: Mapping[str, Settings]) -> dict[str, Setting
         raise InputError(
             f"{PREFIX}kubeconfig and {PREFIX}kube_context go together: the current context is never used."
         )
-    return {host: own.model_copy(update=agreed) for host, own in by_host.items()}
+    return {host: own.model_copy(update=agreed).located() for host, own in by_host.items()}

@@ -27,6 +27,14 @@ def cgroup_driver(settings: Settings) -> str:
     return str(settings.kubeadm_config.get("KubeletConfiguration", {}).get("cgroupDriver", "systemd"))
 
 
+def _mirrored_dns(settings: Settings) -> KubeObject:
+    """kubeadm looks for CoreDNS one level up in any repository but its own, where a mirror has none."""
+    name = "kubernetes_image_repository"
+    if settings.as_given.is_default(name) and not settings.is_default(name):
+        return {"dns": {"imageRepository": f"{settings.kubernetes_image_repository}/coredns"}}
+    return {}
+
+
 def for_init(machine: Machine, version: str) -> list[KubeObject]:
     settings, endpoint = machine.settings, machine.settings.control_plane_endpoint
     documents = {
@@ -38,6 +46,7 @@ def for_init(machine: Machine, version: str) -> list[KubeObject]:
         "ClusterConfiguration": {
             "kubernetesVersion": f"v{version}",
             "imageRepository": settings.kubernetes_image_repository,
+            **_mirrored_dns(settings),
             **({"controlPlaneEndpoint": endpoint} if endpoint else {}),
             "networking": {"podSubnet": settings.pod_subnet, "serviceSubnet": settings.service_subnet},
         },

@@ -12,7 +12,7 @@ from gpuwright.edits.nvidia import BINARY
 from gpuwright.edits.scheduler import SCHEDULER_CONFIG
 from gpuwright.errors import GpuwrightError
 from gpuwright.objects import gateway, nvidia_plugin, sharing
-from gpuwright.plan import harm
+from gpuwright.plan import bundled, harm
 from gpuwright.plan import runtime as runtime_plan
 from gpuwright.plan import scheduler as scheduler_plan
 from gpuwright.plan.model import (
@@ -75,7 +75,9 @@ def _without_extender(edit: FileEdit) -> FileEdit:
 
 
 def images(scope: Scope, machine: Machine) -> Planned:
-    entries, runtime = scope.on_host(machine, "images"), machine.kubelet_runtime
+    yield from _bundled_images(scope, machine)
+    entries = [entry for entry in scope.on_host(machine, "images") if not entry.daemon_kind]
+    runtime = machine.kubelet_runtime
     loaded = {entry.image for entry in entries}
     present = [name for name in (runtime.images if runtime else ()) if scope.everything or name in loaded]
     if runtime and present:
@@ -85,6 +87,23 @@ def images(scope: Scope, machine: Machine) -> Planned:
         )
     elif entries:
         yield _nothing_left(entries)
+
+
+def _bundled_images(scope: Scope, machine: Machine) -> Planned:
+    """The third parties' images that came from a bundle. They are pinned, so nothing else would free them."""
+    for kind, daemon in (("docker", machine.survey.docker), ("containerd", machine.survey.containerd)):
+        entries = [entry for entry in scope.on_host(machine, "images") if entry.daemon_kind == kind]
+        present = sorted(bundled.held(machine, daemon) & {entry.image for entry in entries}) if daemon else []
+        if daemon and present:
+            unload = UnloadImages(present, daemon.model_dump(include={"kind", "address"}), ours=False)
+            yield Change(
+                f"delete the bundle's images from {kind}",
+                diff(f"{kind}'s images", "\n".join(present), ""),
+                [unload, _undone(entries)],
+                warnings=["A pod of your own that names one of them will have to pull it."],
+            )
+        elif entries:
+            yield _nothing_left(entries)
 
 
 def runtime(scope: Scope, machine: Machine) -> Planned:

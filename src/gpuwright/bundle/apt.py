@@ -1,0 +1,212 @@
+"""Resolving and downloading for a host with the controller's apt, which is kept inside one folder."""
+
+import base64
+import hashlib
+import os
+import posixpath
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpuwright import openpgp
+from gpuwright.bundle.manifest import File, PackageSet, Repository
+from gpuwright.bundle.needs import PackageNeed, Source
+from gpuwright.driver_actions import resolve_with
+from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.host import apt
+from gpuwright.host.system import Failure, environment, tail
+from gpuwright.plan import bundled, toolkit
+from gpuwright.redact import redact
+from gpuwright.settings import Settings
+
+Keep = Callable[[Path], File]
+
+_NVIDIA_KEY = "/nvidia.gpg"
+_FOLDERS = (
+    "etc/apt/apt.conf.d",
+    "etc/apt/preferences.d",
+    "etc/apt/trusted.gpg.d",
+    "var/lib/apt/lists/partial",
+)
+_CONFIG = """\
+Dir "{root}/";
+Dir::State::status "{root}/status";
+Dir::Etc::sourceparts "-";
+Dir::Cache::archives "{root}/debs";
+APT::Architecture "{architecture}";
+APT::Architectures {{ "{architecture}"; }};
+APT::Sandbox::User "root";
+APT::Install-Recommends "false";
+Debug::NoLocking "true";
+"""
+
+
+@contextmanager
+def resolver(need: PackageNeed, settings: Settings) -> Iterator["Resolver"]:
+    if not shutil.which("apt-get"):
+        raise InputError("Collecting packages needs apt-get here. Use Debian or Ubuntu, also in a container.")
+    with tempfile.TemporaryDirectory(prefix="gpuwright-apt-") as folder:
+        try:
+            yield Resolver(Path(folder), need, settings)
+        except (Failure, GpuwrightError) as error:
+            host = f"{need.hosts[0]}: "
+            raise GpuwrightError(host + redact(str(error)).removeprefix(host)) from None
+
+
+class Resolver:
+    def __init__(self, root: Path, need: PackageNeed, settings: Settings) -> None:
+        self._root, self._need, self._settings = root, need, settings
+        self._sources: list[Source] = []
+        self._trouble = ""
+        self.pins = list(need.pins)
+        for folder in (*_FOLDERS, "debs/partial", "var/cache/apt"):
+            (root / folder).mkdir(parents=True)
+        (root / "status").write_text(need.status)
+        (root / "apt.conf").write_text(_CONFIG.format(root=root, architecture=need.architecture))
+        for path, content in need.keys.items():
+            self._key(path).parent.mkdir(parents=True, exist_ok=True)
+            self._key(path).write_bytes(base64.b64decode(content))
+        proxy = dict.fromkeys(("http_proxy", "https_proxy"), settings.package_proxy or "")
+        self._environment = {**os.environ, **(proxy if settings.package_proxy else {}), "LC_ALL": "C"}
+        self._environment["APT_CONFIG"] = str(root / "apt.conf")
+
+    def resolve(self) -> dict[str, int]:
+        """The size of each package file. The host's sources are asked only where NVIDIA's is not enough."""
+        order = self._need.order
+        own = [] if order else [self._nvidia()]
+        self._update(own or self._need.sources)
+        if order:
+            with environment(self._environment):
+                self.pins = resolve_with(
+                    lambda name, asked: getattr(apt, name)(asked), self._need.hosts[0], "apt", order
+                )
+        done = self._get("--print-uris")
+        if done.returncode and own and not self._trouble:
+            others = [one for one in self._need.sources if "/stable/deb" not in one.url]
+            self._update([*own, *others])
+            done = self._get("--print-uris")
+        self._check(done, "resolve")
+        return {name: int(size) for name, size in re.findall(r"(?m)^'.*' (\S+\.deb) (\d+)", done.stdout)}
+
+    def collect(self, keep: Keep) -> PackageSet:
+        """Call it after :meth:`resolve`."""
+        self._check(self._get("--download-only"), "download")
+        debs = {_sha256(path): path for path in (self._root / "debs").glob("*.deb")}
+        needed: set[str] = set()
+        repositories = []
+        for number, source in enumerate(self._sources, 1):
+            indexes, files = self._indexes(number), {}
+            for stanza in (one for path in indexes.values() for one in _stanzas(path, debs)):
+                if path := debs.pop(stanza["SHA256"], None):
+                    files[posixpath.normpath(stanza["Filename"])] = keep(path)
+                    needed |= set(re.findall(r"(?:^|[,|])\s*([a-z0-9][\w.+-]*)", _needs_of(stanza)))
+            if files:
+                repositories.append(self._repository(source, indexes, files, keep))
+        if debs:
+            raise GpuwrightError(f"no signed index gives a SHA-256 for {next(iter(debs.values())).name}.")
+        installed = re.findall(r"(?m)^Package: (\S+)\nStatus: \w+ ok installed", self._need.status)
+        order = self._need.order
+        return PackageSet(
+            system=self._need.system,
+            architecture=self._need.architecture,
+            pins=self.pins,
+            order=order and bundled.order_key(order),
+            relies_on=sorted(needed.intersection(installed)),
+            repositories=repositories,
+        )
+
+    def _repository(
+        self, source: Source, indexes: dict[str, Path], debs: dict[str, File], keep: Keep
+    ) -> Repository:
+        folder = source.suite if source.suite.endswith("/") else f"dists/{source.suite}/"
+        key, index = next(iter(indexes.items()))
+        stem = index.name.removesuffix(key.replace("/", "_"))
+        releases = {name: index.with_name(stem + name) for name in ("InRelease", "Release", "Release.gpg")}
+        lists = {
+            posixpath.normpath(f"./{folder}{name}"): keep(path)
+            for name, path in (releases | indexes).items()
+            if path.exists()
+        }
+        is_nvidia = source.signed_by == [_NVIDIA_KEY]
+        return Repository(
+            suite=source.suite,
+            components=source.components,
+            key=keep(self._key(_NVIDIA_KEY)) if is_nvidia else None,
+            signed_by=[] if is_nvidia else source.signed_by,
+            files=lists | debs,
+        )
+
+    def _key(self, path: str) -> Path:
+        return self._root / path.lstrip("/")
+
+    def _run(self, *command: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            command,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+
+    def _get(self, option: str) -> subprocess.CompletedProcess[str]:
+        changing = ["--allow-change-held-packages", "--ignore-hold"] if self._need.order else ["--no-remove"]
+        return self._run(
+            "apt-get", "install", "-q", "--yes", "--allow-downgrades", *changing, option, *self.pins
+        )
+
+    def _check(self, done: subprocess.CompletedProcess[str], doing: str) -> None:
+        if done.returncode:
+            said = tail(f"{done.stdout}{done.stderr}{self._trouble}", 10)
+            raise GpuwrightError(f"apt cannot {doing} {' '.join(self.pins)}:\n{said}")
+
+    def _nvidia(self) -> Source:
+        repository, path = self._settings.toolkit_repository, self._key(_NVIDIA_KEY)
+        url, login = apt.without_login(f"{repository}/gpgkey", str(self._root))
+        done = self._run(apt.HELPER, *login, "download-file", url, str(path))
+        if done.returncode:
+            raise GpuwrightError(f"cannot download {url}: {tail(done.stderr, 3)}")
+        bundled.check_key(path.read_bytes(), url, self._settings)
+        path.write_bytes(openpgp.dearmour(path.read_bytes()))
+        return Source(url=toolkit.apt_url(self._settings), suite="/", components=[], signed_by=[_NVIDIA_KEY])
+
+    def _update(self, sources: list[Source]) -> None:
+        """A source that fails is only trouble, since the packages may all lie in others."""
+        self._sources, lines = [], []
+        for one in sources:
+            for part in [one.model_copy(update={"components": [name]}) for name in one.components] or [one]:
+                self._sources += [] if part in self._sources else [part]
+        for one in self._sources:
+            keys = ",".join(str(self._key(path)) for path in one.signed_by)
+            options = f"target=Packages{f' signed-by={keys}' if keys else ''}"
+            lines.append(f"deb [{options}] {one.url} {one.suite} {' '.join(one.components)}\n")
+        (self._root / "etc/apt/sources.list").write_text("".join(lines))
+        self._trouble = tail(self._run("apt-get", "update", "-qq").stderr, 4)
+
+    def _indexes(self, line: int) -> dict[str, Path]:
+        """The package lists of one line of sources.list, by their names in its release."""
+        layout = "$(SOURCESENTRY)|$(METAKEY)|$(FILENAME)"
+        rows = [
+            row.split("|")
+            for row in self._run("apt-get", "indextargets", "--format", layout).stdout.splitlines()
+        ]
+        return {key: Path(path) for entry, key, path in rows if entry.endswith(f":{line}")}
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _stanzas(index: Path, wanted: dict[str, Path]) -> Iterator[dict[str, str]]:
+    for text in index.read_text(errors="replace").split("\n\n"):
+        if (found := re.search(r"(?m)^SHA256: (\w+)", text)) and found[1] in wanted:
+            yield dict(re.findall(r"(?m)^([\w-]+): (.*)", text))
+
+
+def _needs_of(stanza: dict[str, str]) -> str:
+    return f"{stanza.get('Pre-Depends', '')},{stanza.get('Depends', '')}"

@@ -1,0 +1,130 @@
+"""Listing what is needed, and gathering it into a folder."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwright import __version__, actions
+from gpuwright.bundle import apt, manifest
+from gpuwright.bundle.manifest import MANIFEST, Bundle, File, Image, Manifest
+from gpuwright.bundle.needs import Needs, PackageNeed
+from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.images.base import fetch_image
+from gpuwright.images.reference import Reference
+from gpuwright.images.store import Store
+from gpuwright.inventory.model import Inventory
+from gpuwright.plan import bundled
+from gpuwright.settings import Settings
+
+Busy = Callable[[str], AbstractContextManager[object]]
+
+
+@dataclass(frozen=True)
+class Item:
+    kind: str
+    name: str
+    # An architecture, or a system with one.
+    target: str
+    # In bytes, once it is known.
+    size: int | None = None
+
+
+def wanted_items(needs: Needs, inventory: Inventory) -> Iterator[Item]:
+    """Without any download, so without the dependencies that only a repository's index can tell."""
+    for need in needs.packages:
+        names = [f"NVIDIA's driver {need.order.version}"] if need.order else need.pins
+        yield from (Item("package", name, need.system) for name in names)
+    every = {bundled.own_image(inventory.settings): needs.own_image, **needs.images}
+    yield from (Item("image", name, one) for name, architectures in every.items() for one in architectures)
+
+
+def resolved_items(needs: Needs, inventory: Inventory) -> Iterator[Item]:
+    for need in needs.packages:
+        with apt.resolver(need, _settings(need, inventory)) as resolver:
+            yield from (Item("package", name, need.system, size) for name, size in resolver.resolve().items())
+    yield from (one for one in wanted_items(needs, inventory) if one.kind == "image")
+
+
+def held_items(held: Manifest) -> Iterator[Item]:
+    for packages in held.packages:
+        debs = [(path, file) for path, file in packages.files() if path.endswith(".deb")]
+        yield from (Item("package", Path(path).name, packages.system, file.size) for path, file in debs)
+    yield from (
+        Item("image", one.name, one.architecture, sum(f.size for f in one.files)) for one in held.images
+    )
+
+
+def collect(needs: Needs, inventory: Inventory, folder: Path, busy: Busy) -> Manifest:
+    """What the folder holds stays, and is not fetched again. The manifest is written last."""
+    try:
+        before = _open(folder)
+        store, settings = Store(folder), inventory.settings
+
+        def keep(path: Path, media_type: str = "") -> File:
+            with store.draft() as draft, path.open("rb") as source:
+                shutil.copyfileobj(source, draft)
+                return File.of(store.keep_blob(draft, media_type))
+
+        sets, found = [], []
+        for need in needs.packages:
+            with (
+                busy(f"Packages for {need.hosts[0]}"),
+                apt.resolver(need, _settings(need, inventory)) as resolver,
+            ):
+                resolver.resolve()
+                sets.append(resolver.collect(keep))
+        for architecture in needs.own_image:
+            with busy(f"gpuwright's image for {architecture}"):
+                built = actions.build(settings, architecture)
+                blobs = (built.manifest, built.config, *built.layers)
+                files = [keep(Store(built.cache).path(blob), blob.media_type) for blob in blobs]
+                found.append(Image(name=bundled.own_image(settings), architecture=architecture, files=files))
+        for name, architecture in ((name, one) for name, listed in needs.images.items() for one in listed):
+            with busy(f"{name} for {architecture}"):
+                fetched = fetch_image(Reference.parse(name, "The needs"), architecture, store, settings.route)
+                found.append(Image(name=name, architecture=architecture, files=[*map(File.of, fetched)]))
+        result = _merged(before, Manifest(gpuwright=__version__, images=found, packages=sets), needs)
+        with store.draft() as draft:
+            draft.write(result.model_dump_json(indent=1).encode() + b"\n")
+            store.keep(draft, folder / MANIFEST)
+    except OSError as error:
+        raise GpuwrightError(f"{error.filename or folder}: {error.strerror or error}.") from None
+    return result
+
+
+def _settings(need: PackageNeed, inventory: Inventory) -> Settings:
+    if need.hosts[0] not in inventory.targets:
+        raise InputError(f"The needs are those of {need.hosts[0]}, which is not in this inventory.")
+    return inventory.targets[need.hosts[0]].settings
+
+
+def _open(folder: Path) -> Manifest:
+    """The folder's manifest. Files that no longer match their names are dropped, to be fetched again."""
+    folder.mkdir(parents=True, exist_ok=True)
+    empty = Bundle(folder, Manifest(gpuwright=__version__))
+    if (folder / MANIFEST).exists():
+        before = manifest.read_document(folder / MANIFEST, Manifest, "Delete it, or choose another folder.")
+    elif any(path.name != "blobs" and not path.name.startswith("draft-") for path in folder.iterdir()):
+        raise InputError(f"{folder} holds other files, and is not a bundle. Choose a new or empty folder.")
+    else:
+        before = empty.manifest
+    for path in folder.glob(f"blobs/sha256/{'[0-9a-f]' * 64}"):
+        if empty.fault(File(digest=f"sha256:{path.name}", size=path.stat().st_size)):
+            path.unlink()
+    return before
+
+
+def _merged(before: Manifest, new: Manifest, needs: Needs) -> Manifest:
+    """The first entry that fits a host is used, so the new ones come first."""
+    fresh = {(one.name, one.architecture) for one in new.images}
+    sets = {
+        one.model_dump_json(exclude={"repositories"}): one for one in [*new.packages, *before.packages][::-1]
+    }
+    return Manifest(
+        gpuwright=new.gpuwright,
+        kubernetes_version=needs.kubernetes_version or before.kubernetes_version,
+        images=[*new.images, *(one for one in before.images if (one.name, one.architecture) not in fresh)],
+        packages=sorted(sets.values(), key=lambda one: one not in new.packages),
+    )

@@ -1,0 +1,116 @@
+"""A host in a closed network: what it has, and installing packages that were brought to it."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shutil
+import tempfile
+
+from gpuwright.host import apt, containers, files
+from gpuwright.host.system import Failure, Json, must, run, tail
+
+_TRUSTED = ("/etc/apt/trusted.gpg", "/etc/apt/trusted.gpg.d/*.gpg", "/etc/apt/trusted.gpg.d/*.asc")
+# All that apt resolves by.
+_FIELDS = (
+    "Package Status Version Architecture Multi-Arch Essential Provides Pre-Depends Depends Conflicts Breaks"
+)
+
+
+def stock(survey: Json) -> Json:
+    """The names of all packages, and of all images in the surveyed runtimes."""
+    runtimes = [{**survey[kind], "kind": kind} for kind in ("docker", "containerd") if survey[kind]]
+    rows = run(["dpkg-query", "-W", "-f", "${db:Status-Status} ${Package}\n"]).out
+    return {
+        "packages": re.findall(r"(?m)^installed (\S+)", rows),
+        "images": {runtime["kind"]: containers.all_images(runtime) for runtime in runtimes},
+    }
+
+
+def describe_apt(request: Json) -> Json:
+    """What another machine's apt needs to resolve as this one's would."""
+    layout = "".join(f"{name}: ${{{name}}}\n" for name in _FIELDS.split())
+    sources = {path: files.read(path) or b"" for path in apt.source_files()}
+    named = [path for content in sources.values() for path in apt.keyrings(content)]
+    keys = [path for pattern in _TRUSTED for path in glob.glob(pattern)] + named
+    return {
+        "architecture": must(["dpkg", "--print-architecture"]).strip(),
+        "status": re.sub(r"(?m)^[\w-]+: \n", "", must(["dpkg-query", "-W", "-f", layout + "\n"])),
+        "sources": {path: files.encode(content) for path, content in sources.items()},
+        "keys": {path: files.encode(files.read(path)) for path in sorted(keys) if os.path.isfile(path)},
+    }
+
+
+def install(request: Json) -> Json:
+    """apt checks the signatures and checksums of the uploaded repositories, and is shown no other source."""
+
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(request["path"])) as folder:
+        try:
+            _unpack(request["path"], folder)
+        finally:
+            files.discard(request["path"])
+        options = _offer(folder, request["repositories"], request["architecture"])
+        wanted = {**request, "options": options}
+        if request["replacing"]:
+            _check_removals(apt.rehearse(wanted)["removed"], request["removable"])
+        return apt.install(wanted)
+
+
+def _check_removals(removed: list[str], removable: list[str]) -> None:
+    others = [name for name in removed if name not in removable]
+    if others:
+        raise Failure(
+            f"the bundle's packages would remove {', '.join(others[:8])}, so they are not installed."
+        )
+
+
+def _unpack(archive: str, folder: str) -> None:
+    """Only contents are taken, and no links, owners or modes."""
+    import tarfile  # Not at the top, where every survey would wait for it.
+
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            path, source = os.path.normpath(os.path.join(folder, member.name)), tar.extractfile(member)
+            if source is None or not path.startswith(folder + os.sep):
+                raise Failure(f"the uploaded packages hold {member.name}, which is no file of theirs.")
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "wb") as file:
+                shutil.copyfileobj(source, file)
+
+
+def _offer(folder: str, repositories: list[Json], architecture: str) -> list[str]:
+    """Read the repositories into lists of their own, and return the options with which apt sees them.
+
+    Under file: instead of copy:, apt would take an unpacked index for the packed one that its release lists.
+    """
+    with open(f"{folder}/sources.list", "w") as file:
+        for number, one in enumerate(repositories):
+            keys = [f"{folder}/{number}.gpg"] if one["own_key"] else one["signed_by"]
+            options = f"arch={architecture} target=Packages" + (
+                f" signed-by={','.join(keys)}" if keys else ""
+            )
+            file.write(
+                f"deb [{options}] copy:{folder}/{number} {one['suite']} {' '.join(one['components'])}\n"
+            )
+    for name in ("lists", "archives"):
+        os.makedirs(f"{folder}/{name}/partial")
+    settings = {
+        "Dir::Etc::sourcelist": f"{folder}/sources.list",
+        "Dir::Etc::sourceparts": "-",
+        "Dir::State::lists": f"{folder}/lists",
+        "Dir::Cache::archives": f"{folder}/archives",
+        "Dir::Cache::pkgcache": "",
+        "Dir::Cache::srcpkgcache": "",
+        "APT::Sandbox::User": "root",
+        "APT::Get::AllowUnauthenticated": "false",
+        "Acquire::AllowInsecureRepositories": "false",
+        "Acquire::By-Hash": "no",
+        # A security archive's release lapses after a week, and a bundle may travel for longer.
+        "Acquire::Check-Valid-Until": "false",
+    }
+    words = [word for name, value in settings.items() for word in ("-o", f"{name}={value}")]
+    result = run(["apt-get", "update", "-qq", "-o", "APT::Update::Error-Mode=any", *words], timeout=600)
+    if result.code != 0:
+        raise Failure(f"apt does not trust the bundle's packages:\n{tail(result.text, 5)}")
+    return words

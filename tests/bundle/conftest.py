@@ -1,0 +1,10 @@
+import pytest
+
+from tests.unit.images.conftest import docker_config, registry, wheelhouse  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_of_the_users(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "no_proxy", "all_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)

@@ -1,0 +1,197 @@
+"""Collecting images, and planning from a bundle."""
+
+import contextlib
+import json
+import tarfile
+from dataclasses import replace
+
+import pytest
+
+from gpuwright import images, pins
+from gpuwright.bundle import collect, deliver, manifest, needs
+from gpuwright.bundle.manifest import Manifest, PackageSet
+from gpuwright.bundle.orders import InstallBundled, LoadBundled, PushBundled
+from gpuwright.errors import InputError
+from gpuwright.fleet import Fleet
+from gpuwright.inventory.model import Inventory
+from gpuwright.plan import bundled, steps, toolkit, undo
+from gpuwright.plan.model import Plan, UnloadImages
+from gpuwright.remote import pins as as_pins
+from tests.unit import builders
+from tests.unit.builders import actions_of, installed
+
+IMAGE = "origin.invalid/python:3"
+HAS_TOOLKIT = installed(pins.TOOLKIT_VERSION) | installed(pins.NVIDIA_DOCKER2_VERSION, ["nvidia-docker2"])
+
+
+def host(settings, has=(), packages=(), **facts):
+    stock = {"packages": list(packages), "images": {"containerd": list(has), "docker": list(has)}}
+    one = builders.machine(settings=settings, stock=stock, **facts)
+    return replace(one, target=replace(one.target, settings=one.settings.located()))
+
+
+def fleet_of(one):
+    return Fleet(Inventory({one.name: one.target}, (one.name,)), None, {one.name: one.survey})
+
+
+def planned(step, one):
+    return steps.plan_host(steps.STEPS[step], one).changes
+
+
+@pytest.fixture
+def gather(registry, tmp_path, monkeypatch):
+    """Collects for one node whose every image is IMAGE, and returns the settings to apply it with."""
+    monkeypatch.setattr("gpuwright.images.build.wheel_files", lambda *_: {"wheel.py": b""})
+    registry.add_base()
+    names = {name: IMAGE for name in builders.Settings.model_fields if name.endswith("_image")}
+    given = names | {"image_mirrors": {"origin.invalid": registry.address}}
+
+    def gather(**facts):
+        fleet = fleet_of(host(given, **facts))
+        fleet.surveys["gpu1"] = builders.machine(packages=HAS_TOOLKIT, **facts).survey
+        collect.collect(needs.survey(fleet), fleet.inventory, tmp_path / "b", contextlib.nullcontext)
+        return names | {"bundle": str(tmp_path / "b")}
+
+    return gather
+
+
+def test_each_runtime_gets_only_the_images_that_it_lacks(gather):
+    settings = gather()
+    loads = actions_of(planned("images", host(settings)), LoadBundled)
+    ours = bundled.own_image(host(settings).settings)
+    expected = [(ours, "containerd"), (IMAGE, "containerd"), (IMAGE, "docker")]
+    assert [(one.name, one.runtime["kind"]) for one in loads] == expected
+    loaded = host(settings, [IMAGE, "<none>:<none>"], containerd=builders.CONTAINERD | {"images": [ours]})
+    assert planned("images", loaded) == []
+
+
+def test_an_image_is_loaded_from_the_bundle_under_its_name_and_the_bundle_is_only_read(gather, tmp_path):
+    one, before = host(gather()), sorted((tmp_path / "b").rglob("*"))
+
+    class Remote:
+        shell = property(lambda self: self)
+        call = staticmethod(lambda operation, request: {"path": "inbox"})
+
+        def upload(self, source, destination):
+            with tarfile.open(source) as tar:
+                self.names = json.load(tar.extractfile("manifest.json"))[0]["RepoTags"]
+
+    deliver.load(remote := Remote(), one.settings, actions_of(planned("images", one), LoadBundled)[1])
+    assert remote.names == [IMAGE]
+    assert sorted((tmp_path / "b").rglob("*")) == before
+
+
+def test_another_architecture_is_named_until_it_has_been_added(gather):
+    settings = gather()
+    with pytest.raises(InputError, match=r"gpu1: the bundle .* lacks gpuwright.invalid/.* for arm64"):
+        planned("images", host(settings, architecture="aarch64"))
+    gather(architecture="aarch64")
+    assert (
+        len(planned("images", host(settings, architecture="aarch64")))
+        == len(planned("images", host(settings)))
+        == 3
+    )
+
+
+@pytest.mark.parametrize("fault", ["is missing", "does not match its checksum"])
+def test_a_damaged_file_fails_the_plan_and_collecting_again_mends_it(gather, fault):
+    one = host(gather())
+    bundle = bundled.bundle_of(one.settings)
+    path = bundle.path(bundle.entry(IMAGE, "amd64").files[1])
+    path.unlink() if fault == "is missing" else path.write_bytes(path.read_bytes()[::-1])
+    with pytest.raises(InputError, match=f"{IMAGE} for amd64: {path} {fault}"):
+        fleet_of(one).plan(steps.select(["images"]))
+    gather()
+    assert fleet_of(one).plan(steps.select(["images"])).changes
+
+
+def test_with_a_registry_the_images_that_it_lacks_are_pushed(gather, registry):
+    one = host(gather() | {"image_registry": f"{registry.address}/team"})
+    assert [load.runtime["kind"] for load in actions_of(planned("images", one), LoadBundled)] == ["docker"]
+    world = builders.world(one)
+    world = builders.world(one, image_pushed=False, unpushed=deliver.unpushed(world.inventory, world.cluster))
+    pushes = actions_of(bundled.plan_push(world), PushBundled)
+    for push in pushes:
+        deliver.push(one.settings, push)
+    assert pushes[0].name == one.settings.cuda_image == f"{registry.address}/team/{IMAGE}"
+    assert [images.image_exists(push.name, ["amd64"]) for push in pushes] == [True, True]
+    assert deliver.unpushed(world.inventory, world.cluster) == []
+
+
+def test_remove_deletes_only_the_images_that_came_from_the_bundle():
+    entry = {"number": 1, "run": "r", "step": "images", "summary": "", "files": []}
+    entry |= {"image": "docker.io/nvidia/cuda:1", "daemon": {"kind": "docker"}}
+    one = host({}, ["nvidia/cuda:1", "nvidia/cuda:2"], journal=[entry])
+    [unload] = actions_of(undo.hosts.images(undo.Scope(None, False), one), UnloadImages)
+    assert (unload.references, unload.runtime["kind"]) == (["docker.io/nvidia/cuda:1"], "docker")
+
+
+@pytest.fixture
+def with_packages(tmp_path):
+    wanted = as_pins(toolkit.wanted(builders.machine()), "apt")
+    held = PackageSet(
+        system="ubuntu amd64", architecture="amd64", pins=wanted, relies_on=["libc6"], repositories=[]
+    )
+    (tmp_path / manifest.MANIFEST).write_text(Manifest(gpuwright="0", packages=[held]).model_dump_json())
+    return {"bundle": str(tmp_path)}
+
+
+def test_the_toolkit_comes_from_the_bundle_and_no_source_is_added(with_packages):
+    [change] = planned("toolkit", host(with_packages, packages=["libc6"]))
+    assert [type(one).__name__ for one in change.actions] == ["Record", InstallBundled.__name__]
+
+
+@pytest.mark.parametrize(
+    ("settings", "facts", "message"),
+    [
+        ({}, {"packages": []}, "lacks libc6, which this host needs for libnvidia-container1="),
+        ({"toolkit_version": "1.17.8-1"}, {}, "lacks libnvidia-container1=1.17.8-1"),
+        ({}, {"os": {"ID": "debian", "VERSION_ID": "12"}}, "on debian 12 amd64"),
+        ({}, {"os": {"ID": "rhel"}}, "holds none for dnf"),
+    ],
+)
+def test_what_the_bundle_lacks_for_a_host_is_named(with_packages, settings, facts, message):
+    with pytest.raises(InputError, match=f"gpu1: .*{message}"):
+        planned("toolkit", host(with_packages | settings, **{"packages": ["libc6"], **facts}))
+
+
+@pytest.mark.parametrize(("step", "message"), [("images", "lacks gpuwright.invalid"), ("cluster", "joining")])
+def test_a_later_stage_is_checked_before_the_first(with_packages, step, message):
+    one = host(with_packages | {"cluster": True})
+    with pytest.raises(InputError, match=f"gpu1: .*{message}"):
+        deliver.check(fleet_of(one).inventory, [one], Plan(later=[step]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_manifest_is_read_however_it_was_saved(with_packages, tmp_path, encoding):
+    before, path = manifest.load(str(tmp_path)), tmp_path / manifest.MANIFEST
+    path.write_bytes(f"{path.read_text()}\r\n".encode(encoding))
+    assert manifest.read_document(path, Manifest, "") == before.manifest
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format":1', '"format":2', "has format 2"),
+        ("{", "", "is not JSON"),
+        ('"pins":["', '"pins":["--allow-unauthenticated","', "damaged at packages.0.pins.0"),
+        (
+            '"repositories":[',
+            '"repositories":[{"suite":"/","components":[],"files":{"../a":{}}}',
+            "files.../a",
+        ),
+    ],
+)
+def test_a_bad_manifest_is_refused(with_packages, tmp_path, old, new, message):
+    path = tmp_path / manifest.MANIFEST
+    path.write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(InputError, match=message):
+        manifest.read_document(path, Manifest, "")
+
+
+def test_a_folder_with_other_files_is_not_written_to(gather, tmp_path):
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/notes.txt").touch()
+    with pytest.raises(InputError, match="holds other files"):
+        gather()
+    assert not (tmp_path / "b/blobs").exists()
