@@ -13,9 +13,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from gpuwright.bundle import collect, deliver, manifest
+from gpuwright.bundle import collect, deliver, manifest, needs
 from gpuwright.bundle.needs import Needs, PackageNeed, Source
 from gpuwright.bundle.orders import InstallBundled
+from gpuwright.cli.bundle import bundle
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.host import apt, bundled, packages
 from gpuwright.host.system import Failure
@@ -31,11 +32,11 @@ DRIVER = Order("580", "open", ["nvidia-dkms"], ["headers"], [], [])
 
 def publish(base, folder, index, gpg, depends):
     entries = []
-    for pin, needs in depends.items():
+    for pin, needed in depends.items():
         name, version = pin.split("=")
         (base / f"{name}_{version}.deb").write_text(pin)
         entries.append(
-            f"Package: {name}\nVersion: {version}\nArchitecture: amd64\nDepends: {needs}\n"
+            f"Package: {name}\nVersion: {version}\nArchitecture: amd64\nDepends: {needed}\n"
             f"Filename: ./{name}_{version}.deb\nSize: {len(pin)}\n"
             f"SHA256: {hashlib.sha256(pin.encode()).hexdigest()}\n"
         )
@@ -85,11 +86,9 @@ def served(tmp_path_factory):
         server.shutdown()
 
 
-def gather(served, folder, settings=None, **want):
-    address, key, fingerprint = served
-    given = {"toolkit_repository": f"http://{address}", "toolkit_key_fingerprint": fingerprint}
-    host = builders.machine(settings=given | {"bundle": str(folder)} | (settings or {}))
-    need = PackageNeed(
+def need_of(served, **want):
+    address, key, _ = served
+    return PackageNeed(
         hosts=["gpu1"],
         system="ubuntu amd64",
         architecture="amd64",
@@ -98,7 +97,13 @@ def gather(served, folder, settings=None, **want):
         keys={HOST_KEY: base64.b64encode(key.encode()).decode()},
         **want,
     )
-    saved = Needs(own_image=[], images={}, packages=[need], uncovered=[]).model_dump_json()
+
+
+def gather(served, folder, settings=None, **want):
+    address, _, fingerprint = served
+    given = {"toolkit_repository": f"http://{address}", "toolkit_key_fingerprint": fingerprint}
+    host = builders.machine(settings=given | {"bundle": str(folder)} | (settings or {}))
+    saved = Needs(own_image=[], images={}, packages=[need_of(served, **want)], uncovered=[]).model_dump_json()
     inventory = Inventory({"gpu1": host.target}, ("gpu1",))
     return host, collect.collect(Needs.model_validate_json(saved), inventory, folder, contextlib.nullcontext)
 
@@ -194,3 +199,47 @@ def test_a_host_fetches_a_key_with_no_login_on_a_command_line(served, remote, mo
         reply = packages.operation("download")({"url": f"http://ada:hunter%232@{served[0]}/gpgkey"})
     assert base64.b64decode(reply["content"]).decode() == served[1]
     assert not [word for word in ("hunter", "cret") if word in str(commands)]
+
+
+def test_a_hosts_sources_are_described_without_logins_and_only_where_their_keys_are_known():
+    lines = (
+        b"deb [signed-by=/keys/a.gpg] https://ada:hunter2@a.test/debian one main contrib\n"
+        b"deb [signed-by=/keys/gone.gpg] https://b.test/ one main\n"
+        b"deb file:/srv/debs ./\n"
+    )
+    facts = bundled.describe_apt({}) | {
+        "sources": {"/a.list": base64.b64encode(lines)},
+        "keys": {"/keys/a.gpg": ""},
+    }
+    need = needs._need(builders.machine(), facts, b"deb https://c.test/$(ARCH) /\n", pins=["a=1"])
+    assert [one.url for one in need.sources] == ["https://a.test/debian", "https://c.test/$(ARCH)"]
+    assert "Package: dpkg\nStatus: install ok installed\nVersion: " in need.status
+    assert "dpkg" in bundled.stock({"docker": None, "containerd": None})["packages"]
+
+
+def test_the_command_lists_from_saved_needs_and_fails_for_what_no_bundle_holds(served, tmp_path, capsys):
+    variables = {
+        "gpuwright_toolkit_repository": f"http://{served[0]}",
+        "gpuwright_toolkit_key_fingerprint": served[2],
+    }
+    (tmp_path / "hosts.json").write_text(json.dumps({"gpu": {"hosts": {"gpu1": variables}}}))
+    wanted = Needs(
+        own_image=[],
+        images={"a.test/b:1": ["arm64"]},
+        packages=[need_of(served, pins=["toolkit=1"])],
+        uncovered=["gpu2: dnf"],
+    )
+    (tmp_path / "needs.json").write_text(wanted.model_dump_json())
+    with pytest.raises(InputError, match="gpu2: dnf"):
+        bundle(
+            None,
+            [str(tmp_path / "hosts.json")],
+            only_list=True,
+            from_needs=tmp_path / "needs.json",
+            as_json=True,
+        )
+    assert [tuple(one.values()) for one in json.loads(capsys.readouterr().out)["items"]] == [
+        ("package", "libseccomp2_1_amd64.deb", "ubuntu amd64", 13),
+        ("package", "toolkit_1_amd64.deb", "ubuntu amd64", 9),
+        ("image", "a.test/b:1", "arm64", None),
+    ]

@@ -1,12 +1,13 @@
 """Mirrors and proxies."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from gpuwright import pins, pod_network
+from gpuwright import names, pins, pod_network
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.host import packages
 from gpuwright.images import image_tag, wheels
@@ -15,7 +16,7 @@ from gpuwright.images.reference import Reference
 from gpuwright.images.route import Route
 from gpuwright.images.store import Store
 from gpuwright.inventory import model, reader
-from gpuwright.plan import workloads
+from gpuwright.plan import bundled, workloads, workspaces
 from gpuwright.plan.bootstrap import configuration
 from gpuwright.remote import Output, Remote
 from gpuwright.settings import Settings
@@ -25,6 +26,15 @@ from tests.unit import builders
 REGISTRIES = ("docker.io", "nvcr.io", "registry.k8s.io", "quay.io", "ghcr.io")
 MIRRORS = {name: f"mirror.test/{name.replace('.', '-')}" for name in REGISTRIES}
 DIGEST = "sha256:" + "ab" * 32
+EVERYTHING = {
+    "second_scheduler": True,
+    "kernels": {"own": {"image": "ghcr.io/a/kernel:1"}, "plain": {}},
+    "workspaces": {
+        "notes": {"kind": "jupyter"},
+        "code": {"kind": "code-server"},
+        "shell": {"kind": "code-server", "image": "quay.io/a/shell:1"},
+    },
+}
 
 
 def inventory(**settings):
@@ -33,9 +43,28 @@ def inventory(**settings):
     return model.build(groups, {"cp": variables, "gpu": {"gpuwright_mode": "exclusive"}})
 
 
+def all_objects(site):
+    made = [workloads.objects(step, site.settings, site, "v1.34.3") for step in workloads.STEPS]
+    return made + [workspaces.objects(one) for one in workspaces.declared(site.settings)]
+
+
+def test_a_bundle_lists_every_image_that_an_object_names_and_pods_stay_where_those_are():
+    site = inventory(bundle="b", bundle_images="extra:1", **EVERYTHING)
+    text = json.dumps(all_objects(site)).replace("\\", "")
+    named = set(re.findall(r'"image": "([^"]+)"', text)) - {bundled.own_image(site.settings)}
+    for_verify = {pins.CUDA_IMAGE, pins.TENSORFLOW_IMAGE, "docker.io/library/extra:1"}
+    assert set(bundled.cluster_images(site, "v1.34.3")) == named | for_verify
+
+    *_, files, _, deployment = workloads.objects("gateway", site.settings)
+    assert names.MODEL_LABEL in json.dumps(deployment["spec"]["template"]["spec"]["affinity"])
+    assert "nodeAffinity" in json.dumps([spec for key, spec in files["data"].items() if "kernel.json" in key])
+
+
 def test_no_object_names_a_registry_that_has_a_mirror():
-    site = inventory(image_mirrors=MIRRORS, second_scheduler=True)
-    text = json.dumps([workloads.objects(step, site.settings, site, "v1.34.3") for step in workloads.STEPS])
+    site = inventory(image_mirrors=MIRRORS, **EVERYTHING)
+    text = json.dumps(all_objects(site))
+    assert "mirror.test/ghcr-io/a/kernel:1" in text
+    assert "mirror.test/quay-io/a/shell:1" in text
     assert [name for name in REGISTRIES if f'"{name}/' in text] == []
     assert "mirror.test/registry-k8s-io/kube-scheduler:v1.34.3" in text
     assert pins.NVIDIA_PLUGIN_IMAGE.replace("nvcr.io", "mirror.test/nvcr-io") in text
@@ -95,7 +124,7 @@ def test_a_new_cluster_follows_the_mirrors(tmp_path):
     ],
 )
 def test_a_bad_value_is_named_and_not_quoted(name, value):
-    with pytest.raises(InputError, match=f"gpuwright_{name}: expected") as error:
+    with pytest.raises(InputError, match=f"gpuwright_{name}[.a-z]*: expected") as error:
         Settings.from_variables("gpu", {f"gpuwright_{name}": value})
     assert "hunter2" not in str(error.value)
 

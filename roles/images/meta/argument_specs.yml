@@ -21,3 +21,9 @@ argument_specs:
       gpuwright_wheel_proxy:
         description: The proxy through which the controller fetches wheels.
         type: str
+      gpuwright_bundle_images:
+        description: More images for a bundle to hold and a GPU node to get, such as those of your own
+          pods.
+        type: list
+        elements: str
+        default: []

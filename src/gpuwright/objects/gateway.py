@@ -175,6 +175,7 @@ def _deployment(shared: Gateway) -> KubeObject:
                         {"key": key, "operator": "Exists", "effect": "NoSchedule"}
                         for key in (names.WHOLE_GPU, names.UNVERIFIED_TAINT)
                     ],
+                    **users.near_images(shared.settings),
                     "securityContext": users.IDENTITY,
                     "containers": [container],
                     "volumes": [shared.volume()],

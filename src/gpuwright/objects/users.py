@@ -1,7 +1,9 @@
 """What the pods that run users' code have in common: kernels and workspaces."""
 
+from gpuwright import names
 from gpuwright.objects.asking import GpuWish
 from gpuwright.objects.common import KubeObject
+from gpuwright.objects.sharing import on_any_of
 from gpuwright.settings import Settings
 from gpuwright.settings.pods import PodKeys
 
@@ -42,7 +44,15 @@ def resources(keys: PodKeys, settings: Settings) -> KubeObject:
 
 def placing(keys: PodKeys, settings: Settings) -> KubeObject:
     """For the pod's ``spec``."""
-    return wish(keys).placing(settings) | ({"schedulerName": ORION_SCHEDULER} if keys.orion else {})
+    return wish(keys).placing(settings) | (
+        {"schedulerName": ORION_SCHEDULER} if keys.orion else near_images(settings)
+    )
+
+
+def near_images(settings: Settings) -> KubeObject:
+    """A bundle's images are loaded onto GPU nodes alone, and no other node could pull them."""
+    loaded = settings.bundle and not settings.image_registry
+    return {"affinity": on_any_of([names.MODEL_LABEL])} if loaded else {}
 
 
 def variables(keys: PodKeys) -> dict[str, str]:

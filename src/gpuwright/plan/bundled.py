@@ -57,10 +57,20 @@ def _node_images(settings: Settings, gpu: bool, version: str | None) -> list[str
     if gpu:
         names += [given.cuda_image, given.tensorflow_image]
         names += [given.nvidia_plugin_image] if modes.pods_per_card(given) else []
-        names += [given.gateway_image, given.kernel_image] if given.gateway else []
+        names += [*_users_images(given), *given.bundle_images]
     if given.second_scheduler:
         names.append(second_scheduler.image_for(given.scheduler_image, version)[0])
     return list(dict.fromkeys(map(canonical, names)))
+
+
+def _users_images(settings: Settings) -> Iterator[str]:
+    spaces = settings.workspaces.values()
+    if settings.gateway or any(one.kind == "jupyter" for one in spaces):
+        yield settings.gateway_image
+        yield from (kernel.image for kernel in settings.all_kernels().values() if kernel.image)
+    for one in spaces:
+        yield one.image or (settings.jupyter_image if one.kind == "jupyter" else settings.workspace_image)
+        yield from [settings.code_server_image] if one.kind == "code-server" else ()
 
 
 def host_images(machine: Machine, version: str | None) -> Iterator[tuple[Docker | Containerd, list[str]]]:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, PrivateAttr
 from gpuwright.images.reference import HUB, HUB_ALIASES
 from gpuwright.images.route import Route, bundled, is_bare, mirrored
 from gpuwright.settings.field import setting
-from gpuwright.values import Registry, Url, as_text_mapping
+from gpuwright.values import Image, Registry, Url, as_list, as_text_mapping
 
 _HOST = r"([a-z0-9-]+(\.[a-z0-9-]+)+|localhost|[a-z0-9-]+(?=:))(:\d{1,5})?"
 
@@ -59,6 +59,12 @@ class NetworkSettings(BaseModel):
     )
     bundle: str | None = setting(
         None, "A folder from `gpuwright bundle`. Packages and images then come from it alone.", cluster=True
+    )
+    bundle_images: Annotated[tuple[Image, ...], BeforeValidator(as_list)] = setting(
+        (),
+        "More images for a bundle to hold and a GPU node to get, such as those of your own pods.",
+        "images",
+        cluster=True,
     )
 
     _given: Any = PrivateAttr(None)
