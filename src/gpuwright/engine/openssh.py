@@ -9,6 +9,8 @@ import contextlib
 import os
 import shlex
 import shutil
+import socket
+import struct
 import subprocess
 import tempfile
 import threading
@@ -145,10 +147,22 @@ class Connection:
 
     def close(self) -> None:
         if self._folder is not None:
-            if os.path.exists(f"{self._folder}/socket"):
+            if os.path.exists(path := f"{self._folder}/socket") and not _end_master(path):
                 subprocess.run([*self._ssh(), "-O", "exit", "--", self.login.address], capture_output=True)
             shutil.rmtree(self._folder, ignore_errors=True)
         self._folder, self._connected = None, False
+
+
+def _end_master(path: str) -> bool:
+    """What `ssh -O exit` does, without a process for each host. See PROTOCOL.mux in OpenSSH's source."""
+    hello, terminate = struct.pack("!3I", 8, 1, 4), struct.pack("!3I", 8, 0x10000005, 0)
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as master:
+        master.settimeout(2)
+        master.connect(path)
+        master.sendall(hello + terminate)
+        while master.recv(256):  # It hangs up as it exits.
+            pass
+    return not os.path.exists(path)
 
 
 def _feed(pipe: IO[bytes], first_line: bytes, stdin: bytes | IO[bytes]) -> None:
