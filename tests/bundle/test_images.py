@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import subprocess
 import tarfile
 from dataclasses import replace
 
 import pytest
 
 from gpuwright import images, pins
+from gpuwright.ansible_engine import shell
 from gpuwright.bundle import collect, deliver, manifest, needs
 from gpuwright.bundle.manifest import Manifest, PackageSet
 from gpuwright.bundle.orders import InstallBundled, LoadBundled, PushBundled
@@ -195,3 +197,21 @@ def test_a_folder_with_other_files_is_not_written_to(gather, tmp_path):
     with pytest.raises(InputError, match="holds other files"):
         gather()
     assert not (tmp_path / "b/blobs").exists()
+
+
+def test_ansible_uploads_a_large_file_in_parts_over_an_older_one(tmp_path, monkeypatch):
+    class Action:
+        def _low_level_execute_command(self, command, sudoable, in_data):
+            sizes.append(len(in_data))
+            return {
+                "rc": subprocess.run(command, shell=True, input=in_data).returncode,
+                "stdout": "",
+                "stderr": "",
+            }
+
+    sizes, source, destination = [], tmp_path / "image", tmp_path / "in box"
+    source.write_bytes(b"0123456789")
+    destination.write_bytes(b"older")
+    monkeypatch.setattr(shell, "_PART_BYTES", 4)
+    shell.AnsibleShell("gpu1", Action(), {}).upload(source, str(destination))
+    assert (destination.read_bytes(), sizes) == (b"0123456789", [4, 4, 2])

@@ -1,6 +1,7 @@
 """Closed networks: a bundle, with the lab's repository and registry switched off, and a package proxy."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,8 @@ def fresh(labs, tmp_path):
     yield lambda spec: Site(labs.get(spec, fresh=True), tmp_path)
     if labs.lab.is_up():
         labs.lab.set_downloads(True)
+    for name in ("bundle", "cache"):  # Several GB, which pytest would keep.
+        shutil.rmtree(tmp_path / name, ignore_errors=True)
 
 
 def collect(site):
@@ -107,19 +110,21 @@ def test_an_untouched_cluster_passes_verify_from_a_bundle_alone(fresh):
     site = fresh(LabSpec())
     site.set("gpu2", mode="exclusive")
     folder, items = collect(site)
-    images = [name for name in site.variables if name.endswith("_image") and name != "gpuwright_base_image"]
-    wanted = {
-        site.variables[f"gpuwright_{kind}_image"] for kind in ("cuda", "gateway", "kernel", "nvidia_plugin")
-    }
-    assert wanted <= {one["name"] for one in items} & {site.variables[name] for name in images}
+    kinds = ("cuda", "tensorflow", "gateway", "kernel", "nvidia_plugin")
+    assert {site.variables[f"gpuwright_{kind}_image"] for kind in kinds} < {one["name"] for one in items}
 
-    result = site.json("apply", "--yes", "--bundle", str(folder))
+    def pulls():
+        return {
+            one["message"]
+            for one in site.get("events", "--all-namespaces", "--field-selector=reason=Pulling")
+        }
+
+    before, cache = pulls(), {"XDG_CACHE_HOME": str(site.folder / "cache")}
+    result = site.json("apply", "--yes", "--bundle", str(folder), env=cache)
     passed = {check["name"] for check in result["checks"] if check["status"] == "passed"}
-    assert passed >= {"docker", "tensorflow", "gateway"}
+    assert passed >= {"docker", "shared_pod", "gpu_pod", "tensorflow", "gateway"}
     site.gpuwright("plan", "--exit-code", "--bundle", str(folder))
-    pulls = site.get("events", "--all-namespaces", "--field-selector=reason=Pulling")
-    assert [event["message"] for event in pulls if "registry.k8s.io" not in event["message"]] == []
-    pinned = site.sh(
-        "gpu1", "ctr -n k8s.io images ls -q 'labels.\"io.cri-containerd.pinned\"==pinned'"
-    ).split()
-    assert site.variables["gpuwright_tensorflow_image"] in pinned
+    assert pulls() == before
+    listing = site.sh("gpu1", "ctr --namespace k8s.io images ls").splitlines()
+    [row] = [row for row in listing if row.startswith(site.variables["gpuwright_tensorflow_image"])]
+    assert "pinned=pinned" in row

@@ -20,9 +20,10 @@ AGAIN = "Run `gpuwright bundle` again, and copy the whole folder."
 MAX_BYTES = 32 << 20
 
 _PART = r"[\w+~%:@-][\w.+~%:@-]*"
+ABSOLUTE = rf"^(/{_PART})+$"
 # These become paths and words of a source line on a host.
 Relative = Annotated[str, StringConstraints(pattern=rf"^{_PART}(/{_PART})*$")]
-Absolute = Annotated[str, StringConstraints(pattern=rf"^(/{_PART})+$")]
+Absolute = Annotated[str, StringConstraints(pattern=ABSOLUTE)]
 Suite = Annotated[str, StringConstraints(pattern=rf"^(\.?/|{_PART}(/{_PART})*/?)$")]
 Pin = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][\w.+:-]*(=[\w.+~:-]+)?$")]
 

@@ -3,10 +3,12 @@
 import base64
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import StringConstraints
 
 from gpuwright import __version__, parallel
-from gpuwright.bundle.manifest import FORMAT, Absolute, Pin, Record, Relative, Suite
+from gpuwright.bundle.manifest import ABSOLUTE, FORMAT, Absolute, Pin, Record, Relative, Suite
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.plan import apt_sources, bundled, images, support, toolkit
@@ -17,9 +19,11 @@ from gpuwright.plan.model import Change, GuardedEdit
 from gpuwright.remote import pins
 from gpuwright.survey import Machine
 
+Base64 = Annotated[str, StringConstraints(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$")]
+
 
 class Source(Record):
-    url: str
+    url: Annotated[str, StringConstraints(pattern=r"^https?://\S+$")]
     suite: Suite
     components: list[Relative]
     signed_by: list[Absolute]
@@ -36,7 +40,7 @@ class PackageNeed(Record):
     # dpkg's list of what is installed, and the public keys that apt trusts, in base64.
     status: str
     sources: list[Source]
-    keys: dict[Absolute, str]
+    keys: dict[Absolute, Base64]
 
 
 class Needs(Record):
@@ -102,14 +106,15 @@ def _need(machine: Machine, facts: dict[str, Any], added: bytes = b"", **want: A
     """``added`` are the sources that the driver step would give the host."""
     lists = {path: base64.b64decode(content) for path, content in facts["sources"].items()}
     lists |= {driver_sources.APT_SOURCE: added} if added else {}
+    known = {path: key for path, key in facts["keys"].items() if re.fullmatch(ABSOLUTE, path)}
     sources = []
     for one in (one for path, content in lists.items() for one in apt_sources.parse(path, content)):
         url = re.sub(r"(?<=://)[^/]*@", "", one.url)  # Logins stay on the host.
         keys = re.split(r"[,\s]+", one.signed_by) if one.signed_by else []
-        if re.fullmatch(r"https?://\S+", url) and set(keys) <= facts["keys"].keys():
+        if set(keys) <= known.keys():
             try:
                 sources.append(Source(url=url, suite=one.suite, components=[*one.components], signed_by=keys))
-            except ValueError:  # A line that apt would refuse too, or one with variables.
+            except ValueError:  # A local one, or one that apt would refuse too.
                 continue
     return PackageNeed(
         hosts=[machine.name],
@@ -117,7 +122,7 @@ def _need(machine: Machine, facts: dict[str, Any], added: bytes = b"", **want: A
         architecture=facts["architecture"],
         status=facts["status"],
         sources=sources,
-        keys=facts["keys"],
+        keys=known,
         **want,
     )
 
