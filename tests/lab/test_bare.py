@@ -70,15 +70,15 @@ def test_one_apply_makes_a_verified_cluster_and_a_second_changes_nothing(made):
     assert taints(site, "gpu1") == []
     assert_no_credentials_are_left(site, ["cp1", "gpu1"], made.applied.text)
     checks = site.json("verify")["checks"]
-    assert {check["status"] for check in checks if check["name"] != "docker"} == {"passed"}
-    assert {"shared_pod", "tensorflow", "gateway"} <= {check["name"] for check in checks}
+    passed = {check["name"] for check in checks if check["status"] == "passed"}
+    assert {"driver", "runtime", "shared_pod", "ordinary_pod", "tensorflow", "gateway"} <= passed
 
-    before = site.all_files(), site.incarnations()
+    before = site.all_files(), control_plane_processes(site)
     if made.engine == "ansible":
         assert changed(site.playbook("site")) == []
     else:
         assert site.json("apply", "--yes")["changes"] == []
-    assert (site.all_files(), site.incarnations()) == before
+    assert (site.all_files(), control_plane_processes(site)) == before
 
 
 def test_a_new_node_stays_tainted_until_it_passes_and_the_control_plane_runs_on(made):
