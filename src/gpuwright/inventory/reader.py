@@ -164,7 +164,8 @@ def _templated(host: str, loader: DataLoader, variables: dict[str, Any], wanted:
             raise InputError(f"{host}: {name}: {place(origin.path, origin.line_num)}{cause}") from None
         if secret and isinstance(value, list | dict):
             raise InputError(f"{host}: {name} is not a string. Put it in quotes.")
-        if not secret and isinstance(value, str) and re.search(r"\s#\s", value):
+        # A value of several lines is the text of a file, and not a line of an INI inventory.
+        if not secret and isinstance(value, str) and "\n" not in value and re.search(r"\s#\s", value):
             raise InputError(
                 f"{host}: {name} has a comment in its value. Give the comment a line of its own."
             )
