@@ -34,6 +34,8 @@ _LAB_ORDER = (
     "molecule",
     "docker_host",
     "bundle",
+    "driver",
+    "dnf",
 )
 
 

@@ -92,5 +92,5 @@ def _prove(fleet: Fleet, name: str, action: order.ProveDriver) -> None:
         trouble = f"its cards answer with the driver {version}."
     if trouble:
         raise GpuwrightError(f"{name}: the driver {action.version} does not work: {trouble}")
-    if names := state.parts(machine, version):
+    if action.hold and (names := state.parts(machine, version)):
         remote.call("hold", {"names": names, "held": True})

@@ -93,6 +93,8 @@ class DriverRecord(_Facts):
 
     wanted: Driver
     previous: Driver | None
+    # Whether the previous one was held.
+    was_held: bool = False
     proven: bool = False
 
 

@@ -56,7 +56,7 @@ def write_inventory(state: State) -> None:
     hosts: dict[str, dict[str, object]] = {
         host: {"ansible_port": port} for host, port in state.ssh_ports.items()
     }
-    if state.spec.bare:
+    if state.bare_repository:
         variables |= bare.settings(state)
         for host in set(state.spec.hosts) - set(state.spec.nodes):
             hosts[host.name]["gpuwright_cluster"] = False

@@ -4,9 +4,10 @@ import resource
 import shutil
 import uuid
 
-from gpuwright.lab.build import kubernetes
+from gpuwright.lab.build import debian, kubernetes
 from gpuwright.lab.build.images import PAUSE
 from gpuwright.lab.machine import Machine
+from gpuwright.lab.nvidia import driver
 from gpuwright.lab.nvidia.cards import write_cards
 from gpuwright.lab.state import (
     BARE_REPOSITORY,
@@ -14,6 +15,7 @@ from gpuwright.lab.state import (
     REGISTRY,
     REGISTRY_HOST,
     REPOSITORY_HOST,
+    REPOSITORY_PORT,
     ROUTER,
     USER,
 )
@@ -32,7 +34,10 @@ def install(machine: Machine) -> None:
     shutil.copy(state.run / "id_ed25519.pub", disk / "etc/lab/authorized_keys")
     if machine.spec.cards:
         write_cards(disk, machine.spec)
-        shutil.copy(state.driver, disk / "etc/lab/driver.deb")
+    if machine.spec.cards and not state.spec.bare:
+        (disk / "etc/lab/driver").mkdir()
+        for deb in driver.preinstalled(state.repository):
+            shutil.copy(deb, disk / "etc/lab/driver")
     bare = state.spec.is_bare(machine.spec)
     if bare or not machine.spec.cards:
         for unit in ("docker.service", "docker.socket", *["containerd.service"] * bare):
@@ -69,6 +74,11 @@ def _files(machine: Machine) -> dict[str, str]:
         f"{_UNITS}/docker.service.d/limits.conf": limits,
         f"{_UNITS}/docker.service.d/registry.conf": render("host/docker.conf", registry=REGISTRY),
     }
+    if host.cards:
+        key, archive = "etc/apt/keyrings/debian.asc", f"http://{REPOSITORY_HOST}:{REPOSITORY_PORT}/debian"
+        files[key] = (state.repository / "gpgkey").read_text()
+        files["etc/apt/sources.list"] = f"deb [signed-by=/{key}] {archive} {debian.SUITE} main\n"
+        files["usr/local/sbin/update-initramfs"] = render("host/update-initramfs")
     if state.bare_repository and state.spec.is_bare(host):
         key, source = "etc/apt/keyrings/distribution.asc", f"{BARE_REPOSITORY}/{kubernetes.DISTRIBUTION}/"
         return files | {

@@ -94,11 +94,11 @@ class LabSpec:
                 f"{self.kubernetes_version!r} is not a full Kubernetes version from 1.21 on, "
                 f"such as {KUBERNETES_VERSION}."
             )
-        if self.bare and (not self.nodes or self.kubernetes_minor < 24):
-            raise InputError("A bare lab needs a control plane, and Kubernetes 1.24 or later.")
+        if self.bare and self.kubernetes_minor < 24:
+            raise InputError("A bare lab needs Kubernetes 1.24 or later.")
 
     def is_bare(self, host: HostSpec) -> bool:
-        """A standalone host keeps its Docker, which is all that it is for."""
+        """A standalone host keeps its Docker, which is all that it is for, and lacks only the driver."""
         return self.bare and host in self.nodes
 
     @property

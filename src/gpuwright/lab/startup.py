@@ -70,9 +70,10 @@ def _build(directory: Path, spec: LabSpec, cache: Cache) -> tuple[State, list[oc
             wheelhouse=python.wheelhouse(cache),
             rootfs=rootfs.result(),
             repository=packages.repository(cache),
-            driver=packages.driver(cache),
             node_programs=node_programs,
-            bare_repository=kubernetes.repository(cache, spec.kubernetes_version) if spec.bare else None,
+            bare_repository=kubernetes.repository(cache, spec.kubernetes_version)
+            if spec.bare and spec.nodes
+            else None,
         )
         return state, [image for group in groups for image in group.result()]
 

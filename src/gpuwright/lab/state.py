@@ -39,7 +39,6 @@ class State(BaseModel):
     runc: Path
     rootfs: Path
     repository: Path
-    driver: Path
     wheelhouse: Path
     # An overlay that adds kubeadm, kubelet and kubectl to the root filesystem.
     node_programs: Path | None

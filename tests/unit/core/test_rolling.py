@@ -234,3 +234,21 @@ def test_a_namespace_is_deleted_only_when_it_is_certainly_empty(code, content, o
     fleet.cluster = Listing()
     actions.on_cluster(fleet, ReleaseNamespace(namespace(Settings())))
     assert calls == [outcome]
+
+
+def test_an_early_change_that_fails_anywhere_comes_before_any_drain():
+    site = Site(broken=["e"], allow_disruption=True)
+    step = steps.Step("mark", lambda host: [dataclasses.replace(CHANGE, early=True), DRAINING])
+    with pytest.raises(GpuwrightError, match="e: its record failed"):
+        rolling.roll(Converger(site), step)
+    assert (sorted(site.did("record")), site.did("drain")) == (["a", "b", "c", "d"], [])
+
+
+def test_a_rebooted_node_stays_cordoned_while_it_reports_its_old_boot(monkeypatch):
+    monkeypatch.setattr(rolling, "poll", lambda probe, timeout: probe())
+    site = Site(allow_disruption=True)
+    for name, one in site.nodes.items():
+        one["status"]["nodeInfo"]["bootID"] = "earlier" if name == "c" else ""
+    with pytest.raises(GpuwrightError, match=r"c: .*still cordoned: its Node is not ready"):
+        roll(site, dataclasses.replace(DRAINING, disruption=Disruption.REBOOT, on_node=True))
+    assert site.cordoned() == ["c"]

@@ -1,4 +1,4 @@
-"""Debian packages, and signed flat repositories of them."""
+"""Debian packages, and signed repositories of them."""
 
 import contextlib
 import email.utils
@@ -27,6 +27,15 @@ def package(folder: Path, name: str, version: str, architecture: str, depends: s
         run("dpkg-deb", "--root-owner-group", "-Znone", "--build", tree, deb)
 
 
+def simple_package(
+    folder: Path, name: str, version: str, architecture: str, depends: str, files: dict[str, bytes]
+) -> None:
+    with package(folder, name, version, architecture, depends) as tree:
+        for path, data in files.items():
+            write(tree / path, "", 0o755 if data.startswith((b"#!", b"\x7fELF")) else 0o644)
+            (tree / path).write_bytes(data)
+
+
 def publish(folders: list[Path], key: Path) -> str:
     """Index and sign each folder. The public key goes to ``key``, and its fingerprint is returned."""
     with tempfile.TemporaryDirectory() as home:
@@ -44,18 +53,20 @@ def publish(folders: list[Path], key: Path) -> str:
 
 
 def _index(folder: Path) -> str:
-    """Write the list of packages, and return the release that vouches for it."""
-    entries = [
-        f"{run('dpkg-deb', '--field', deb).stdout}Filename: ./{deb.name}\n"
-        f"Size: {deb.stat().st_size}\nSHA256: {_sha256(deb)}\n"
-        for deb in sorted(folder.glob("*.deb"))
-    ]
-    index = folder / "Packages"
-    write(index, "\n".join(entries))
-    return (
-        f"Origin: gpuwright lab\nDate: {email.utils.formatdate(usegmt=True)}\n"
-        f"SHA256:\n {_sha256(index)} {index.stat().st_size} Packages\n"
-    )
+    """Write the lists of a flat repository or of a suite under dists/, and return the release for them."""
+    is_suite = folder.parent.name == "dists"
+    root = folder.parents[1] if is_suite else folder
+    release = f"Origin: gpuwright lab\nDate: {email.utils.formatdate(usegmt=True)}\nSHA256:\n"
+    for part in sorted(folder.glob("*/binary-*")) if is_suite else [folder]:
+        entries = [
+            f"{run('dpkg-deb', '--field', deb).stdout}Filename: ./{deb.relative_to(root)}\n"
+            f"Size: {deb.stat().st_size}\nSHA256: {_sha256(deb)}\n"
+            for deb in sorted(part.glob("*.deb"))
+        ]
+        index = part / "Packages"
+        write(index, "\n".join(entries))
+        release += f" {_sha256(index)} {index.stat().st_size} {index.relative_to(folder)}\n"
+    return f"Codename: {folder.name}\n{release}" if is_suite else release
 
 
 def _sha256(path: Path) -> str:

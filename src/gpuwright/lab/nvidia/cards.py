@@ -1,4 +1,4 @@
-"""The files from which the simulated driver answers."""
+"""The files from which the simulated driver and the PCI bus answer."""
 
 import uuid
 from enum import StrEnum
@@ -8,7 +8,17 @@ from gpuwright.lab.spec import HostSpec
 from gpuwright.lab.system import write
 
 STATE = "var/lib/nvidia-simulated"
-_COMPUTE_CAPABILITY = {"V100": "7.0", "A100": "8.0", "A10": "8.6", "L4": "8.9", "H100": "9.0", "H200": "9.0"}
+# By a part of the model's name, the compute capability and the PCI device ID. Any other card is a T4.
+_CHIPS = {
+    "K80": ("3.7", 0x102D),
+    "V100": ("7.0", 0x1DB4),
+    "A100": ("8.0", 0x20F1),
+    "A10": ("8.6", 0x2236),
+    "L4": ("8.9", 0x27B8),
+    "H100": ("9.0", 0x2331),
+    "H200": ("9.0", 0x2335),
+    "": ("7.5", 0x1EB8),
+}
 
 
 class DriverFault(StrEnum):
@@ -26,8 +36,10 @@ def write_cards(root: Path, host: HostSpec) -> None:
     lines = []
     for minor, card in enumerate(host.cards):
         identity = uuid.uuid5(uuid.NAMESPACE_DNS, f"{minor}.{host.name}.lab.test")
-        capability = next((value for chip, value in _COMPUTE_CAPABILITY.items() if chip in card.model), "7.5")
+        capability, device = next(facts for chip, facts in _CHIPS.items() if chip in card.model)
         bus = f"00000000:{0x3B + minor:02X}:00.0"
+        for name, value in {"vendor": "0x10de", "class": "0x030200", "device": f"{device:#06x}"}.items():
+            write(root / "etc/lab/pci" / bus[4:].lower() / name, f"{value}\n")
         lines.append(f"{minor}\tGPU-{identity}\t{card.model}\t{card.memory_mib}\t{capability}\t{bus}\n")
     write(root / STATE / "cards", "".join(lines))
     write(root / STATE / "fault", "")

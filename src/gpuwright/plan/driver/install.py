@@ -16,7 +16,7 @@ from gpuwright.plan.driver.order import (
     RebuildInitramfs,
 )
 from gpuwright.plan.driver.systems import SYSTEMS, System
-from gpuwright.plan.model import Action, Change, Disruption, FileEdit, GuardedEdit, Planned, diff
+from gpuwright.plan.model import Action, Change, Disruption, FileEdit, GuardedEdit, diff
 from gpuwright.survey import NOUVEAU_BLACKLIST, Driver, Machine
 
 _NO_NOUVEAU = "blacklist nouveau\noptions nouveau modeset=0\n"
@@ -26,17 +26,19 @@ def system_of(machine: Machine) -> System:
     return SYSTEMS[family(machine.survey.os) or ""]
 
 
-def proof(machine: Machine, version: str) -> ProveDriver:
+def proof(machine: Machine, version: str, hold: bool = True) -> ProveDriver:
     units = ["nvidia-persistenced", *(["nvidia-fabricmanager"] if machine.survey.driver.nvswitches else [])]
-    return ProveDriver(version, [f"{unit}.service" for unit in units])
+    return ProveDriver(version, [f"{unit}.service" for unit in units], hold)
 
 
-def changes(machine: Machine, wanted: Driver, first: Sequence[Action], last: Sequence[Action]) -> Planned:
-    """``first`` comes before the host is touched, and ``last`` once the driver has been shown to work."""
+def changes(
+    machine: Machine, wanted: Driver, first: Sequence[Action], last: Sequence[Action]
+) -> list[Change]:
+    """``first`` comes before the host is touched, and ``last``, with the proof, after the reboot."""
     system, facts = system_of(machine), machine.survey.driver
     _refuse(machine, system, wanted)
     order, source = _order(machine, system, wanted), sources.edit(machine, system)
-    yield Change(
+    find = Change(
         f"look for NVIDIA's driver {wanted.version} in the package sources",
         "".join(edit.diff for edit in source.files) if source else "",
         [*filter(None, [source]), FindDriver(order)],
@@ -57,11 +59,11 @@ def changes(machine: Machine, wanted: Driver, first: Sequence[Action], last: Seq
     change = Change(
         f"install NVIDIA's driver {wanted.version} with the {wanted.flavour} kernel modules",
         "".join(edit.diff for edit in edits) + _package_diff(machine, order),
-        [*actions, proof(machine, wanted.version), *last],
+        [*actions, *last],
         warnings=_warnings(machine),
         ends_stage=state.running(machine) is None,
     )
-    yield _rebooting(machine, change) if reboots else change
+    return [find, _rebooting(machine, change) if reboots else change]
 
 
 def _is_stale(machine: Machine) -> bool:

@@ -52,10 +52,12 @@ class Reboot:
 
 @dataclass(frozen=True)
 class ProveDriver:
-    """Start it and its units, and fail unless every card answers at this version. Then hold its packages."""
+    """Start it and its units, and fail unless every card answers at this version."""
 
     version: str
     units: Sequence[str]
+    # Whether its packages are then held.
+    hold: bool = True
 
 
 DriverAction = FindDriver | InstallDriver | HoldPackages | RebuildInitramfs | Reboot | ProveDriver

@@ -20,8 +20,11 @@ def plan(machine: Machine) -> Planned:
         support.check_driver(machine)
     support.check_system(machine)
     wanted = _wanted(machine, asked or (begun.wanted.version if begun else None), begun)
-    record = DriverRecord(wanted=wanted, previous=begun.previous if begun else state.present(machine))
-    yield from install.changes(machine, wanted, [_journal(record, False)], [_journal(record, True)])
+    record = DriverRecord(wanted=wanted, previous=state.present(machine), was_held=bool(state.held(machine)))
+    if begun:
+        record = begun.model_copy(update={"wanted": wanted})
+    last: list[Action] = [install.proof(machine, wanted.version), _journal(record, True)]
+    yield from install.changes(machine, wanted, [_journal(record, False)], last)
 
 
 def _journal(record: DriverRecord, proven: bool) -> Record:

@@ -19,6 +19,18 @@ for setting in vm/overcommit_memory=1 kernel/panic=10 kernel/panic_on_oops=1; do
   echo "${setting#*=}" >"/etc/lab/${name#*/}"
   mount --bind "/etc/lab/${name#*/}" "/proc/sys/$name"
 done
+
+# A boot id and a PCI bus of its own. With /etc/lab/nouveau, that driver takes the cards unless it is barred.
+cat /proc/sys/kernel/random/uuid >/etc/lab/boot_id
+mount --bind /etc/lab/boot_id /proc/sys/kernel/random/boot_id
+mkdir -p /etc/lab/pci
+rm -f /etc/lab/pci/*/driver
+if [ -e /etc/lab/nouveau ] && ! grep -qs '^blacklist nouveau' /etc/lab/initramfs; then
+  for card in /etc/lab/pci/*; do ln -s ../../drivers/nouveau "$card/driver"; done
+fi
+[ -d /sys/bus/pci/devices ] || { mount -t tmpfs tmpfs /sys/bus && mkdir -p /sys/bus/pci/devices; }
+mount --bind /etc/lab/pci /sys/bus/pci/devices
+
 ln -s null /dev/kmsg
 mount --make-rshared /
 

@@ -14,4 +14,7 @@ cat >/etc/sudoers.d/lab <<'END'
 END
 chmod 440 /etc/sudoers.d/lab
 systemctl enable --quiet lab-reboot.service
-[ ! -e /etc/lab/driver.deb ] || dpkg --install /etc/lab/driver.deb
+if [ -d /etc/lab/driver ]; then
+  dpkg --install /etc/lab/driver/*.deb
+  systemctl start nvidia-devices.service
+fi

@@ -1,0 +1,55 @@
+"""The driver and toolkit steps through dnf, on a host that passes for Rocky Linux 9."""
+
+import pytest
+
+from tests.lab import rhel
+from tests.lab.site import Site
+from tests.lab.test_driver import BOX, NEW, OLD, version
+
+pytestmark = pytest.mark.full
+
+
+@pytest.fixture(scope="module")
+def dnf_packages(labs, tmp_path_factory):
+    return rhel.download_dnf(labs.get(BOX), tmp_path_factory.mktemp("apt"))
+
+
+@pytest.fixture
+def rocky(labs, dnf_packages, tmp_path):
+    site = Site(labs.get(BOX, fresh=True), tmp_path)
+    rhel.convert(site, "box", dnf_packages)
+    return site
+
+
+def installed(site):
+    return dict(line.split() for line in site.sh("box", "rpm -qa --qf '%{name} %{version}\\n'").splitlines())
+
+
+def test_install_upgrade_and_remove(rocky, engine):
+    site = rocky
+    before = site.files("box", "/etc/yum.repos.d /etc/dnf")
+    site.set(driver_version="550", toolkit_version="1.17.8")
+    for step in ("driver", "toolkit", "runtime"):
+        site.apply(engine, step)
+    assert version(site, "box") == installed(site)["kmod-nvidia-latest-dkms"] == OLD
+    site.gpuwright("verify")
+    site.sh("box", "dnf --assumeyes upgrade")
+    assert (installed(site)["libnvidia-ml"], installed(site)["nvidia-driver-cuda"]) == (OLD, OLD)
+
+    assert installed(site)["nvidia-container-toolkit"] != "1.17.8"
+    site.apply(engine, "toolkit")
+    assert installed(site)["nvidia-container-toolkit"] == "1.17.8"
+
+    site.set(driver_version="580", driver_modules="open", allow_disruption=True)
+    site.apply(engine, "driver")
+    assert version(site, "box") == installed(site)["kmod-nvidia-open-dkms"] == NEW
+    assert "kmod-nvidia-latest-dkms" not in installed(site)
+    assert not site.json("plan")["changes"]
+
+    site.undo(engine, "remove")
+    assert not [name for name in installed(site) if "container" in name]
+    assert version(site, "box") == NEW
+    assert not site.sh("box", "dnf --quiet versionlock list").strip()
+    assert [
+        one for one in site.files("box", "/etc/yum.repos.d /etc/dnf") if "versionlock.list" not in one
+    ] == [one for one in before if "versionlock.list" not in one]
