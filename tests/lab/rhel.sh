@@ -10,7 +10,7 @@ pack() {
   folder=$1 name=$2 version=$3 header=$4
   shift 4
   rm -rf tree control && mkdir tree control
-  for deb; do dpkg-deb --extract "$deb" tree && dpkg-deb --control "$deb" control; done
+  for one; do dpkg-deb --extract "$one" tree && dpkg-deb --control "$one" control; done
   {
     printf 'Name: %s\nVersion: %s\nRelease: 1\nSummary: Simulated\nLicense: none\nAutoReqProv: no\n%b\n' \
       "$name" "$version" "$header"

@@ -27,7 +27,6 @@ def installed(site):
 
 def test_install_upgrade_and_remove(rocky, engine):
     site = rocky
-    before = site.files("box", "/etc/yum.repos.d /etc/dnf")
     site.set(driver_version="550", toolkit_version="1.17.8")
     for step in ("driver", "toolkit", "runtime"):
         site.apply(engine, step)
@@ -50,6 +49,4 @@ def test_install_upgrade_and_remove(rocky, engine):
     assert not [name for name in installed(site) if "container" in name]
     assert version(site, "box") == NEW
     assert not site.sh("box", "dnf --quiet versionlock list").strip()
-    assert [
-        one for one in site.files("box", "/etc/yum.repos.d /etc/dnf") if "versionlock.list" not in one
-    ] == [one for one in before if "versionlock.list" not in one]
+    assert not site.sh("box", "find /etc/yum.repos.d /etc/pki -name '*nvidia*'", check=False)
