@@ -24,7 +24,7 @@ from gpuwright.errors import GpuwrightError
 from gpuwright.lab import CardSpec, HostSpec, Lab, Role
 from gpuwright.lab.build import debian
 from gpuwright.lab.build.cache import Cache
-from gpuwright.lab.nvidia import cards, packages
+from gpuwright.lab.nvidia import cards, driver, packages
 from gpuwright.lab.system import Progress, render, run, wait_for, write
 
 FOLDER = Path("/run/fleet")
@@ -48,13 +48,12 @@ class Parts(NamedTuple):
     """What the hosts take from the lab's cache."""
 
     rootfs: Path
-    driver: Path
     repository: Path
 
     @classmethod
     def build(cls, progress: Progress) -> "Parts":
         cache = Cache(Lab().directory / "cache", progress)
-        return cls(debian.rootfs(cache), packages.driver(cache), packages.repository(cache))
+        return cls(debian.rootfs(cache), packages.repository(cache))
 
 
 class _Repository(SimpleHTTPRequestHandler):
@@ -183,7 +182,8 @@ def _make_common_layer(parts: Parts) -> None:
     write(root / "etc/sudoers.d/lab", f"{USER} ALL=(ALL:ALL) NOPASSWD: ALL\n", 0o440)
     write(root / "etc/ssh/sshd_config.d/lab.conf", render("host/sshd.conf"))
     write(root / "etc/docker/daemon.json", render("host/daemon.json"))
-    run("dpkg-deb", "--extract", parts.driver, root)
+    for deb in driver.preinstalled(parts.repository):
+        run("dpkg-deb", "--extract", deb, root)
     for name, place in (("docker", "bin"), ("systemctl", "bin"), ("dockerd.py", "lib")):
         shutil.copy(_FILES / name, root / "usr/local" / place)
     run("chroot", root, "cp", "/usr/bin/python3", "/usr/local/sbin/dockerd")
