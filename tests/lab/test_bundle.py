@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpuwright.lab import HostSpec, LabSpec
+from tests.bundle.proxy import Proxy
 from tests.lab.site import Site, changed
 
 BOXES = LabSpec(tuple(HostSpec.parse(f"{name}:standalone:1") for name in ("box", "other")))
@@ -30,8 +31,10 @@ def collect(site):
     repository, registry = site.lab.download_addresses
     outside = Site(site.lab, site.folder)
     outside.variables.update(site.variables)
-    outside.set(toolkit_repository=repository, image_mirrors={site.lab.registry: registry})
-    items = outside.json("bundle", str(folder), "--needs", str(needs))["items"]
+    # The hosts' sources have the lab's own names, which only this proxy makes sense of.
+    with Proxy(repository) as proxy:
+        outside.set(package_proxy=proxy.url, image_mirrors={site.lab.registry: registry})
+        items = outside.json("bundle", str(folder), "--needs", str(needs))["items"]
     site.lab.set_downloads(False)
     site.set(wheelhouse=str(site.folder / "no-wheels"))
     return folder, items
@@ -75,6 +78,16 @@ def test_ansible_takes_the_bundle_from_its_setting_and_remove_takes_it_all_out(f
     site.gpuwright("remove", "--yes")
     assert site.sh("box", "docker images --quiet") == ""
     assert site.files("box") == before
+
+
+@pytest.mark.full
+def test_a_host_without_a_driver_gets_that_from_the_bundle_too(fresh):
+    site = fresh(LabSpec(BOXES.hosts[:1], bare=True))
+    folder, items = collect(site)
+    assert [one for one in items if one["name"].startswith("nvidia-kernel-dkms_")]
+    checks = site.json("apply", "--yes", "--bundle", str(folder))["checks"]
+    assert {one["name"] for one in checks if one["status"] == "passed"} == {"driver", "runtime", "docker"}
+    assert "nvidia" not in site.sh("box", "ls /etc/apt/sources.list.d")
 
 
 @pytest.mark.full

@@ -136,7 +136,7 @@ class Lab:
     def download_addresses(self) -> tuple[str, str]:
         """The toolkit's repository and the registry, as this machine reaches them."""
         state = self._state
-        return f"http://127.0.0.1:{state.repository_port}", f"127.0.0.1:{state.registry_port}"
+        return f"127.0.0.1:{state.repository_port}", f"127.0.0.1:{state.registry_port}"
 
     def offer_kubernetes(self, version: str) -> Path:
         """Put another version's images into the registry, and return the folder with its kubeadm."""
