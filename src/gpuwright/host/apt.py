@@ -6,9 +6,7 @@ import fnmatch
 import glob
 import os
 import re
-import tempfile
 import time
-import urllib.parse
 
 from gpuwright.host import files
 from gpuwright.host.system import Failure, Json, environment, must, run, tail
@@ -51,7 +49,7 @@ def keyrings(source: bytes) -> list[str]:
 
 def download(request: Json) -> Json:
     """Fetch a small file the way apt would, so that its proxy and credentials apply."""
-    with tempfile.TemporaryDirectory() as folder:
+    with files.scratch() as folder:
         path = os.path.join(folder, "download")
         helper = [HELPER, "-o", "APT::Sandbox::User=root", "download-file"]
         url, options = without_login(request["url"], folder)
@@ -63,6 +61,8 @@ def download(request: Json) -> Json:
 
 def without_login(url: str, folder: str) -> tuple[str, list[str]]:
     """A URL that is fit for a command line, and the options that give apt its login from a private folder."""
+    import urllib.parse
+
     found = re.fullmatch(r"(\w+://)([^/]*)@([^/]*)(.*)", url)
     if not found:
         return url, []

@@ -6,7 +6,6 @@ import glob
 import os
 import re
 import shutil
-import tempfile
 
 from gpuwright.host import apt, containers, files
 from gpuwright.host.system import Failure, Json, must, run, tail
@@ -45,7 +44,7 @@ def describe_apt(request: Json) -> Json:
 def install(request: Json) -> Json:
     """apt checks the signatures and checksums of the uploaded repositories, and is shown no other source."""
 
-    with tempfile.TemporaryDirectory(dir=os.path.dirname(request["path"])) as folder:
+    with files.scratch(dir=os.path.dirname(request["path"])) as folder:
         try:
             _unpack(request["path"], folder)
         finally:

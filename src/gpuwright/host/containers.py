@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import uuid
 
 from gpuwright.host import files, journal
 from gpuwright.host.system import Json, must, run
@@ -67,7 +66,7 @@ def unload_images(request: Json) -> Json:
 
 def docker_run(request: Json) -> Json:
     """Run one container to its end. It is removed whatever happens."""
-    client, name = _client(request["runtime"]), f"gpuwright-verify-{uuid.uuid4().hex[:8]}"
+    client, name = _client(request["runtime"]), f"gpuwright-verify-{os.urandom(4).hex()}"
     try:
         result = run(
             [*client, "run", "--rm", "--name", name, *request["arguments"]], timeout=request["timeout"]

@@ -62,7 +62,7 @@ def _wait(trouble: Callable[[], str], timeout: float, settle: float = 0) -> None
 
 def _http_trouble(url: str) -> str:
     import ssl
-    import urllib.request  # Not at the top, where every survey would wait for it.
+    import urllib.request
 
     # The scheduler's health port has a self-signed certificate, and nothing secret is sent.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import configparser
 import glob
 import re
+from typing import TYPE_CHECKING
 
 from gpuwright.host import files
 from gpuwright.host.system import Failure, Json, must, read_text, run, tail
+
+if TYPE_CHECKING:
+    import configparser
 
 _LOCKS = "/etc/dnf/plugins/versionlock.list"
 _NAME_AND_VERSION = "%{name} %{version}-%{release}\n"
@@ -31,6 +34,8 @@ def source_files() -> list[str]:
 
 
 def _ini(path: str) -> configparser.RawConfigParser:
+    import configparser
+
     parser = configparser.RawConfigParser(strict=False)
     try:
         parser.read_string(read_text(path).lstrip("\ufeff"))
@@ -42,7 +47,7 @@ def _ini(path: str) -> configparser.RawConfigParser:
 def download(request: Json) -> Json:
     """Fetch a small file through dnf's proxy, with the credentials that its address may hold."""
     import urllib.parse
-    import urllib.request  # Not at the top, where every survey would wait for it.
+    import urllib.request
 
     proxy = _ini("/etc/dnf/dnf.conf").get("main", "proxy", fallback="")
     proxies = {"http": proxy, "https": proxy} if "://" in proxy else None

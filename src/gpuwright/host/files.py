@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import hashlib
 import os
 import stat
+from typing import ContextManager
 
 from gpuwright.host.system import Failure, Json
 
@@ -36,7 +36,16 @@ def decode(text: str | None) -> bytes | None:
 
 
 def digest(content: bytes | None) -> str | None:
+    import hashlib
+
     return None if content is None else hashlib.sha256(content).hexdigest()
+
+
+def scratch(dir: str | None = None, prefix: str | None = None) -> ContextManager[str]:
+    """A private folder for the length of a ``with`` block."""
+    import tempfile
+
+    return tempfile.TemporaryDirectory(dir=dir, prefix=prefix)
 
 
 def ownership(path: str) -> Json:

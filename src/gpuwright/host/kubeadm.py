@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import glob
-import hashlib
 import os
 import re
 import shutil
-import tempfile
 import time
 
 from gpuwright.host import files, guard, journal
@@ -46,7 +44,7 @@ def membership() -> Json:
         "joined": bool(credentials),
         "interrupted": bool(traces) and os.path.exists(STARTED),
         "admin": os.path.isfile(ADMIN),
-        "authorities": [hashlib.sha256("".join(one.split()).encode()).hexdigest() for one in authorities],
+        "authorities": [files.digest("".join(one.split()).encode()) for one in authorities],
         "api_version": version.group(1) if version else None,
     }
 
@@ -112,7 +110,7 @@ def share_certificates(request: Json) -> Json:
 
 
 def _kubeadm(request: Json) -> None:
-    with tempfile.TemporaryDirectory(dir=SCRATCH, prefix="gpuwright-") as folder:
+    with files.scratch(dir=SCRATCH, prefix="gpuwright-") as folder:
         config, discovery = os.path.join(folder, "kubeadm.yaml"), os.path.join(folder, "discovery.conf")
         texts = {config: request["config"].replace(DISCOVERY, discovery), discovery: request.get("discovery")}
         for path, text in texts.items():
@@ -127,7 +125,7 @@ def _kubeadm(request: Json) -> None:
 def _kubectl(kubeconfig: str, *arguments: str) -> None:
     """Until it works: the API may still be settling, and the kubelet registers a moment after the join."""
     deadline = time.monotonic() + 120
-    with tempfile.TemporaryDirectory() as cache:
+    with files.scratch() as cache:
         while True:
             result = run(["kubectl", "--kubeconfig", kubeconfig, "--cache-dir", cache, *arguments])
             if result.code == 0:

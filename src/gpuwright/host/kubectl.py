@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import shutil
-import tempfile
 
+from gpuwright.host import files
 from gpuwright.host.system import Failure, Json, run
 
 
@@ -14,7 +14,7 @@ def call(request: Json) -> Json:
     if shutil.which("kubectl") is None:
         raise Failure("kubectl is not installed, and gpuwright needs it to reach the cluster.")
     results = []
-    with tempfile.TemporaryDirectory() as cache:  # kubectl would otherwise write under ~/.kube.
+    with files.scratch() as cache:  # kubectl would otherwise write under ~/.kube.
         for one in request["calls"]:
             argv = ["kubectl", *request["flags"], "--cache-dir", cache, *one["arguments"]]
             result = run(argv, one["stdin"].encode(), one["timeout"])

@@ -1,5 +1,7 @@
 """Our own image: loaded onto each node that lacks it, or pushed to the operator's registry."""
 
+import functools
+
 from gpuwright.images import image_tag
 from gpuwright.objects.common import KubeObject
 from gpuwright.plan import support
@@ -7,10 +9,13 @@ from gpuwright.plan.model import Change, LoadImage, Planned, PushImage, Record, 
 from gpuwright.settings import Settings
 from gpuwright.survey import LOCAL_REPOSITORY, Machine
 
+# It reads every shipped file, and each host asks for it.
+_tag = functools.cache(image_tag)
+
 
 def reference(settings: Settings) -> str:
     repository = f"{settings.image_registry}/gpuwright" if settings.image_registry else LOCAL_REPOSITORY
-    return f"{repository}:{image_tag(settings.base_image)}"
+    return f"{repository}:{_tag(settings.base_image)}"
 
 
 def pull_policy(settings: Settings) -> str:

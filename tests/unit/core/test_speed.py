@@ -22,10 +22,10 @@ from tests.unit.builders import CONTAINERD, actions_of, control_plane, machine, 
 IMAGE = images.reference(Settings())
 
 
-def modules_after(code, stdin=""):
+def modules_after(code, *flags):
     report = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
     done = subprocess.run(
-        [sys.executable, "-c", report + code], input=stdin, capture_output=True, text=True, check=True
+        [sys.executable, *flags, "-c", report + code], capture_output=True, text=True, check=True
     )
     return set(done.stderr.split())
 
@@ -37,10 +37,10 @@ def test_help_imports_nothing_heavy():
     assert not heavy & loaded
 
 
-def test_the_code_sent_to_hosts_loads_no_http_client():
-    loaded = modules_after("import gpuwright.host.main")
+def test_the_code_sent_to_hosts_leaves_slow_imports_until_they_are_needed():
+    loaded = modules_after(f"sys.path[:0] = {sys.path}; import gpuwright.host.main", "-S")
     assert "gpuwright.host.survey" in loaded
-    assert not {"http.client", "ssl"} & loaded
+    assert not {"configparser", "hashlib", "http.client", "ssl", "tempfile", "uuid"} & loaded
 
 
 class Surveyed:
