@@ -1,12 +1,12 @@
 """What keeps a Node from being parked. The decision asks, and so does the job just before the stop."""
 
+from gpuwright import names
 from gpuwright.autoscale import kinds
 from gpuwright.autoscale.matching import selects
 from gpuwright.autoscale.snapshot import Snapshot
 from gpuwright.objects.common import KubeObject
 from gpuwright.objects.sharing import CONTROL_PLANE_LABELS
 
-WORKSPACE_LABEL = "gpuwright.io/workspace"
 # cluster-autoscaler's annotations, which charts and operators already set.
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 KEEP_NODE = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -43,7 +43,7 @@ def spent_budget(node: KubeObject, snapshot: Snapshot) -> str | None:
 
 
 def _held_as(pod: KubeObject, snapshot: Snapshot) -> str | None:
-    if WORKSPACE_LABEL in kinds.labels_of(pod):
+    if names.WORKSPACE_LABEL in kinds.labels_of(pod):
         return "a running workspace"
     if kinds.wants_gpu(pod) or pod["spec"].get("resourceClaims"):
         return "a GPU pod"

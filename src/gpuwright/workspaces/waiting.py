@@ -2,7 +2,8 @@
 
 import time
 
-from gpuwright import guest, pods
+from gpuwright import guest, names, pods
+from gpuwright.autoscale.matching import has_taint
 from gpuwright.cluster import Cluster, poll
 from gpuwright.errors import GpuwrightError
 from gpuwright.objects.common import NAME_LABEL, KubeObject
@@ -67,7 +68,9 @@ def until_running(cluster: Cluster, blueprint: Blueprint, stamp: str | None) -> 
         problem += "\nIt stays in line, and starts when there is room. `workspace stop` takes it out."
         # An autoscaler may be bringing the home's node back.
         away = home_on and not any(
-            pods.is_ready(node) and not node["spec"].get("unschedulable")
+            pods.is_ready(node)
+            and not node["spec"].get("unschedulable")
+            and not has_taint(node, names.PARKED)
             for node in cluster.get("node", home_on)
         )
         unplaced_since = now if away or unplaced_since is None else unplaced_since

@@ -203,7 +203,7 @@ def test_a_node_is_parked_after_an_unbroken_quiet_period():
         ({"units": 1}, "a GPU pod"),
         ({"units": 1, "notes": {holds.SAFE_TO_EVICT: "true"}}, "a GPU pod"),
         ({"requests": {names.WHOLE_GPU: "1"}, "owner": "DaemonSet"}, "a GPU pod"),
-        ({"labels": {holds.WORKSPACE_LABEL: "alice"}}, "a running workspace"),
+        ({"labels": {names.WORKSPACE_LABEL: "alice"}}, "a running workspace"),
         ({"owner": None}, "a bare pod"),
         ({"owner": "Job"}, "lose its progress"),
         ({"notes": {holds.SAFE_TO_EVICT: "false"}}, "not safe to evict"),
