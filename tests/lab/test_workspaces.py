@@ -82,6 +82,16 @@ print(subprocess.getoutput("nvidia-smi -L"))
 6 * 7"""
 
 
+GREET = """url => new Promise(done => {
+    const socket = new WebSocket(url)
+    const header = {msg_id: "hello", msg_type: "kernel_info_request", session: "s", version: "5.3"}
+    const request = {header, parent_header: {}, metadata: {}, content: {}, channel: "control"}
+    socket.onopen = () => setTimeout(() => socket.send(JSON.stringify(request)), 500)
+    socket.onmessage = event => event.data.includes("kernel_info_reply") && done()
+    socket.onerror = () => done(Promise.reject("no connection"))
+})"""
+
+
 def run_cell(page, code):
     page.locator(".jp-Notebook .jp-Cell .cm-content").last.click()
     page.keyboard.insert_text(code)
@@ -98,7 +108,8 @@ def test_a_notebooks_kernel_holds_a_share_only_while_it_is_used(workspaces):
         assert httpx.get(f"{base}api/contents", trust_env=False).status_code == 403
         page.goto(directions["url"])
         page.locator('.jp-LauncherCard[data-category="Notebook"]').click()
-        page.locator('.jp-Notebook-ExecutionIndicator[data-status="idle"]').wait_for()
+        page.get_by_text("| Idle").wait_for()
+        page.get_by_role("button", name="No", exact=True).click()  # To Jupyter's news.
         run_cell(page, CELL)
         page.locator(".jp-OutputArea-executeResult").get_by_text("42").wait_for()
         page.screenshot(path=os.environ.get("GPUWRIGHT_SCREENSHOT") or site.folder / "jupyterlab.png")
@@ -106,13 +117,8 @@ def test_a_notebooks_kernel_holds_a_share_only_while_it_is_used(workspaces):
 
         # A silent cell outlasts the limit, though another client's greeting makes the kernel say "idle".
         run_cell(page, f"import time; time.sleep({KERNEL_IDLE + 9}); 'out' + 'lasted'")
-        second = page.context.browser.new_page()
-        second.goto(f"{base}api/kernels?token={token}")
-        (kernel,) = json.loads(second.inner_text("pre"))
-        greet = "url => new Promise(done => { new WebSocket(url).onopen = () => done() })"
-        second.evaluate(
-            greet, f"{base.replace('http', 'ws')}api/kernels/{kernel['id']}/channels?token={token}"
-        )
+        (kernel,) = page.request.get(f"{base}api/kernels?token={token}").json()
+        page.evaluate(GREET, f"{base.replace('http', 'ws')}api/kernels/{kernel['id']}/channels?token={token}")
         ((pod, (units, card)),) = workspaces.bookings().items()
         assert (pod, units) == (f"kernel-{kernel['id']}", 3)
         assert "Share: 3 GiB" in printed
@@ -255,7 +261,9 @@ def test_a_kernel_says_that_it_gets_no_share_and_ends_with_its_gateway(workspace
     with workspaces.connected("notes") as directions:
         base, _, token = directions["url"].partition("lab?token=")
         with httpx.Client(base_url=base, params={"token": token}, trust_env=False, timeout=90) as client:
-            refused = client.post("api/kernels", json={"name": "vast"})
+            refused = client.post(
+                "api/sessions", json={"path": "a", "type": "notebook", "kernel": {"name": "vast"}}
+            )
             assert "cannot get 40 GiB of a GPU" in refused.json()["message"]
             eventually(lambda: len(workspaces.objects("pods")) == 1, "the pending pod to go", 10)
             pod = f"kernel-{client.post('api/kernels', json={}).json()['id']}"

@@ -6,9 +6,11 @@ import copy
 import os
 import subprocess
 import time
+import uuid
 from datetime import datetime, timezone
 from typing import Any
 
+from enterprise_gateway.services.kernels.handlers import ZMQChannelsHandler
 from enterprise_gateway.services.kernels.remotemanager import RemoteMappingKernelManager
 from enterprise_gateway.services.processproxies.k8s import KubernetesProcessProxy
 from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
@@ -61,6 +63,33 @@ class Kernels(RemoteMappingKernelManager):  # type: ignore[misc]
             kernel.execution_state = "busy" if in_cell else state
 
         kernel._activity_stream.on_recv(record)
+
+
+def _never_wait_for_an_abandoned_connection() -> None:
+    """Chromium abandons its first WebSocket to a notebook server at once, and opens a second one.
+
+    The server passes both on, under one session. The stock gateway then has the second wait for the end of
+    the first, which never comes if that was still opening: the notebook stays without its kernel.
+    """
+    register, open_stock = ZMQChannelsHandler._register_session, ZMQChannelsHandler.open
+
+    async def register_apart(self: Any) -> None:
+        if earlier := self._open_sessions.get(f"{self.kernel_id}:{self.session.session}"):
+            earlier.abandoned = True
+            earlier.close()
+            self.session.session = str(uuid.uuid4())
+        await register(self)
+
+    def open_unless_abandoned(self: Any, kernel_id: str) -> Any:
+        opening = open_stock(self, kernel_id)
+        if getattr(self, "abandoned", False):
+            self.close()
+        return opening
+
+    ZMQChannelsHandler._register_session, ZMQChannelsHandler.open = register_apart, open_unless_abandoned
+
+
+_never_wait_for_an_abandoned_connection()
 
 
 def _pods(selector: str) -> list[Any]:
