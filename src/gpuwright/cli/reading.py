@@ -86,7 +86,7 @@ def render(
     from gpuwright.cli import output
     from gpuwright.inventory import reader
     from gpuwright.objects import gateway
-    from gpuwright.plan import drift, steps, workloads
+    from gpuwright.plan import drift, steps, workloads, workspaces
     from gpuwright.settings import Settings
 
     hosts = options.Hosts(sources, limit, vault_files, ask_vault)
@@ -102,6 +102,12 @@ def render(
                 f"The gateway also needs the Secret {secret}, with the key '{gateway.TOKEN_KEY}'.",
             )
         objects += workloads.objects(step, settings, given)
+    if settings.workspaces and steps.STEPS["workspaces"] in steps.select(only or ()):
+        output.say(
+            output.err,
+            "Each Deployment workspace-NAME also needs a claim and a Secret (key 'token') of that name.",
+        )
+        objects += [item for one in workspaces.declared(settings) for item in workspaces.objects(one)]
     if as_json:
         output.print_json({"apiVersion": "v1", "kind": "List", "items": objects})
     else:

@@ -51,6 +51,9 @@ def write_inventory(state: State) -> None:
         "gpuwright_cuda_image": f"{REGISTRY}/{name_of(pins.CUDA_IMAGE)}",
         "gpuwright_tensorflow_image": f"{REGISTRY}/{name_of(pins.TENSORFLOW_IMAGE)}",
         "gpuwright_gateway_image": f"{REGISTRY}/{name_of(pins.GATEWAY_IMAGE)}",
+        "gpuwright_workspace_image": f"{REGISTRY}/{name_of(pins.TENSORFLOW_IMAGE)}",
+        "gpuwright_jupyter_image": f"{REGISTRY}/{name_of(pins.JUPYTER_IMAGE)}",
+        "gpuwright_code_server_image": f"{REGISTRY}/{name_of(pins.CODE_SERVER_IMAGE)}",
         "gpuwright_kernel_image": f"{REGISTRY}/{name_of(pins.KERNEL_IMAGE)}",
     }
     hosts: dict[str, dict[str, object]] = {
