@@ -69,9 +69,6 @@ def test_one_apply_makes_a_verified_cluster_and_a_second_changes_nothing(made):
     assert "+kind: DaemonSet" in made.applied.stdout
     assert taints(site, "gpu1") == []
     assert_no_credentials_are_left(site, ["cp1", "gpu1"], made.applied.text)
-    checks = site.json("verify")["checks"]
-    passed = {check["name"] for check in checks if check["status"] == "passed"}
-    assert {"driver", "runtime", "shared_pod", "ordinary_pod", "tensorflow", "gateway"} <= passed
 
     before = site.all_files(), control_plane_processes(site)
     if made.engine == "ansible":
@@ -79,6 +76,10 @@ def test_one_apply_makes_a_verified_cluster_and_a_second_changes_nothing(made):
     else:
         assert site.json("apply", "--yes")["changes"] == []
     assert (site.all_files(), control_plane_processes(site)) == before
+
+    checks = site.json("verify")["checks"]
+    passed = {check["name"] for check in checks if check["status"] == "passed"}
+    assert {"driver", "runtime", "shared_pod", "ordinary_pod", "tensorflow", "gateway"} <= passed
 
 
 def test_a_new_node_stays_tainted_until_it_passes_and_the_control_plane_runs_on(made):

@@ -134,3 +134,9 @@ def test_a_file_that_would_exhaust_the_controller(refusal, name, content, cause)
 def test_ordinary_aliases_work(load):
     text = "gpu:\n  hosts:\n    g1: &same {gpuwright_health_timeout: 9}\n    g2: {<<: *same}\n"
     assert load({"hosts.yml": text}).inventory.targets["g2"].settings.health_timeout == 9
+
+
+def test_a_setting_that_holds_a_file_keeps_that_files_comments(load):
+    variables = "gpuwright_containerd_config: |\n  version = 2\n  # Ours.\n"
+    loaded = load({"hosts.ini": INI, "group_vars/all.yml": variables})
+    assert loaded.inventory.settings.containerd_config == "version = 2\n# Ours.\n"
