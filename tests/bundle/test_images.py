@@ -215,3 +215,29 @@ def test_ansible_uploads_a_large_file_in_parts_over_an_older_one(tmp_path, monke
     monkeypatch.setattr(shell, "_PART_BYTES", 4)
     shell.AnsibleShell("gpu1", Action(), {}).upload(source, str(destination))
     assert (destination.read_bytes(), sizes) == (b"0123456789", [4, 4, 2])
+
+
+def test_a_driver_comes_from_the_bundle_only_for_the_kernel_that_it_was_collected_for(tmp_path):
+    def bare(kernel):
+        smi = {"code": 127, "output": "nvidia-smi: No such file or directory"}
+        driver, system = {"cards": [0x1EB8], "kernel": kernel}, {"ID": "debian", "VERSION_ID": "13"}
+        return host({"bundle": str(tmp_path)}, smi=smi, pci_cards=1, driver=driver, os=system)
+
+    order = next(needs._wants(bare("6.1")))["order"]
+    fields = {"system": "debian 13 amd64", "architecture": "amd64", "relies_on": [], "repositories": []}
+    held = PackageSet(pins=["nvidia-smi=550.1-1"], order=bundled.order_key(order), **fields)
+    (tmp_path / manifest.MANIFEST).write_text(Manifest(gpuwright="0", packages=[held]).model_dump_json())
+    [change] = planned("driver", bare("6.1"))
+    assert actions_of([change], InstallBundled) == [InstallBundled(held, held.pins, replacing=True)]
+    with pytest.raises(InputError, match=r"gpu1: .* lacks NVIDIA's driver 550: .*linux-headers-6\.2"):
+        planned("driver", bare("6.2"))
+
+
+def test_the_second_schedulers_image_must_be_that_of_the_clusters_version(tmp_path):
+    (tmp_path / manifest.MANIFEST).write_text(
+        Manifest(gpuwright="0", kubernetes_version="v1.33.1").model_dump_json()
+    )
+    one = host({"bundle": str(tmp_path), "second_scheduler": True})
+    assert list(bundled.plan_push(builders.world(one, version="v1.33.1"))) == []
+    with pytest.raises(InputError, match=r"needs registry\.k8s\.io/kube-scheduler:v1\.34\.3"):
+        list(bundled.plan_push(builders.world(one, version="v1.34.3")))
