@@ -134,27 +134,23 @@ def test_a_notebooks_kernel_holds_a_share_only_while_it_is_used(workspaces):
         assert written["content"] == "from the kernel"
 
 
-def test_code_server_takes_only_its_password_and_stops_when_idle(workspaces):
-    site = workspaces.site
-    site.set(kubeconfig=str(site.lab.kubeconfig), kube_context=current_context(site))
-    path = {"PATH": f"{site.lab.kubectl_path.parent}:{os.environ['PATH']}"}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PATH", path["PATH"])
-        workspaces("create", "code", "--kind", "code-server", "--gpu-mem", "2", "--idle-timeout", "15")
-        with workspaces.connected("code") as directions, httpx.Client(trust_env=False) as client:
-            url = directions["url"]
-            refused = client.post(f"{url}login", data={"password": "wrong"})
-            assert "Incorrect password" in refused.text
-            assert "login" in client.get(url).headers["location"]
-            assert client.post(f"{url}login", data={"password": directions["password"]}).status_code == 302
-            assert "vscode-workbench-web-configuration" in client.get(url, follow_redirects=True).text
-        eventually(lambda: not workspaces.objects("pods"), "the idle stop", 60)
-        assert workspaces.states() == {"code": "stopped"}
-        assert workspaces.bookings() == {}
-
-
-def current_context(site):
-    return site.lab.kubectl("config", "current-context").stdout.strip()
+def test_code_server_takes_only_its_password_and_stops_when_idle(workspaces, monkeypatch):
+    """With a kubeconfig, where the other tests go through the control plane."""
+    site, context = workspaces.site, workspaces.site.lab.kubectl("config", "current-context").stdout.strip()
+    site.set(kubeconfig=str(site.lab.kubeconfig), kube_context=context)
+    monkeypatch.setenv("PATH", str(site.lab.kubectl_path.parent), prepend=os.pathsep)
+    workspaces("create", "code", "--kind", "code-server", "--gpu-mem", "2", "--idle-timeout", "8")
+    with workspaces.connected("code") as directions, httpx.Client(trust_env=False) as client:
+        url = directions["url"]
+        refused = client.post(f"{url}login", data={"password": "wrong"})
+        assert "Incorrect password" in refused.text
+        assert "login" in client.get(url).headers["location"]
+        assert client.post(f"{url}login", data={"password": directions["password"]}).status_code == 302
+        assert "vscode-workbench-web-configuration" in client.get(url, follow_redirects=True).text
+        time.sleep(3)  # For the idle watch to see this connection.
+    eventually(lambda: not workspaces.objects("pods"), "the idle stop", 60)
+    assert workspaces.states() == {"code": "stopped"}
+    assert workspaces.bookings() == {}
 
 
 @pytest.mark.full

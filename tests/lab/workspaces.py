@@ -8,8 +8,7 @@ import subprocess
 
 from playwright.sync_api import sync_playwright
 
-from gpuwright import names, pins
-from gpuwright.lab.build.images import name_of
+from gpuwright import names
 from tests.lab.site import BIN, run
 
 HOMES = "/var/lib/gpuwright-homes/gpuwright"
@@ -18,12 +17,6 @@ HOMES = "/var/lib/gpuwright-homes/gpuwright"
 class Workspaces:
     def __init__(self, site):
         self.site = site
-        registry = site.lab.registry
-        site.set(
-            workspace_image=site.variables["gpuwright_tensorflow_image"],
-            jupyter_image=f"{registry}/{name_of(pins.JUPYTER_IMAGE)}",
-            code_server_image=f"{registry}/{name_of(pins.CODE_SERVER_IMAGE)}",
-        )
 
     def __call__(self, *arguments, command=(), **options):
         tail = ("--", *command) if command else ()

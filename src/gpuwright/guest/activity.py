@@ -11,6 +11,8 @@ from pathlib import Path
 # Notes: the SSH server touches the first while somebody is logged in, and the second asks for a stop.
 LOGIN, IDLE = "login", "idle"
 _ESTABLISHED = "01"
+# For the server to start and its user to arrive, however short the limit.
+_START_SECONDS = 60
 
 
 def has_connection(port: int, proc: Path) -> bool:
@@ -60,7 +62,8 @@ class Watch:
     ) -> None:
         self._notes, self._limit, self._port, self._gateway = notes, limit, port, gateway
         self._proc, self._clock = proc, clock
-        self._seen = self._next_look = clock()
+        self._next_look = clock()
+        self._seen = self._next_look + _START_SECONDS
         (notes / IDLE).unlink(missing_ok=True)
 
     def look(self) -> None:

@@ -108,7 +108,7 @@ HEADER = "sl local_address rem_address st\n"
 def test_the_idle_limit_counts_from_the_last_use(tmp_path, path, content, in_use):
     for folder in ("net", "7/fd"):
         (tmp_path / folder).mkdir(parents=True)
-    watch = activity.Watch(tmp_path, 100, 8080, proc=tmp_path, clock=iter([0, 60, 120, 160]).__next__)
+    watch = activity.Watch(tmp_path, 100, 8080, proc=tmp_path, clock=iter([-60, 60, 120, 160]).__next__)
     (tmp_path / path).symlink_to(content) if "fd" in path else (tmp_path / path).write_text(content)
     watch.look()
     (tmp_path / path).unlink(missing_ok=True)
