@@ -12,10 +12,11 @@ from gpuwright.lab.system import run, write
 # Like Alpine: busybox, and musl as the only C library.
 MUSL = "library/musl:latest"
 
-# conda-forge's own launcher knows the folder that it was installed to.
+# conda-forge's own launcher and OpenSSL know the folder that they were installed to.
 _CODE_SERVER = """\
 #!/bin/sh
 root=$(dirname "$(dirname "$(readlink -f "$0")")")
+export OPENSSL_CONF=/dev/null
 exec "$root/bin/node" "$root/share/code-server" "$@"
 """
 
