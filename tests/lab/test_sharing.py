@@ -126,6 +126,7 @@ def test_a_client_chooses_nothing_about_its_kernel_pod(provisioned):
     wishes = {
         "KERNEL_USERNAME": "u",
         "KERNEL_IMAGE": "other",
+        "KERNEL_LAUNCH_TIMEOUT": "0.1",
         "KERNEL_NAMESPACE": "default",
         "KERNEL_POD_NAME": "mine",
         "KERNEL_VOLUMES": "[{name: extra, emptyDir: {}}]",

@@ -8,6 +8,7 @@ import time
 import httpx
 import pytest
 
+from gpuwright import names
 from gpuwright.lab.build.workspaces import MUSL
 from tests.lab.site import eventually, run
 from tests.lab.workspaces import HOMES, Workspaces, browser_page
@@ -278,3 +279,24 @@ def test_a_kernel_says_that_it_gets_no_share_and_ends_with_its_gateway(workspace
     )
     subprocess.run(site.lab.kubectl_command(*crash), capture_output=True)
     eventually(lambda: not workspaces.bookings(), "the restarted gateway to delete the kernel", 60)
+
+
+@pytest.mark.full
+def test_a_home_comes_from_the_default_storage_class(workspaces):
+    site, path = workspaces.site, "/var/lib/gpuwright-homes/disk"
+    about = {"name": "disks", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}
+    by_hand = {"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"}
+    disk = {"storageClassName": "disks", "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"]}
+    disk["hostPath"] = {"path": path, "type": "DirectoryOrCreate"}
+    named = {"name": "disk", "labels": {names.WORKSPACE_LABEL: "box"}}
+    site.create(
+        {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": about, **by_hand},
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": named, "spec": disk},
+    )
+    try:
+        options = ("--key", workspaces.key("ann"), "--image", f"{site.lab.registry}/{MUSL}", "--node", "gpu2")
+        workspaces("create", "box", "--kind", "ssh", "--gpu-mem", "1", "--home-size", "1Gi", *options)
+        workspaces("connect", "box", command=["echo here >file"])
+        assert site.sh("gpu2", f"cat {path}/file") == "here\n"
+    finally:
+        site.lab.kubectl("delete", "storageclass", "disks")

@@ -52,7 +52,7 @@ def _size(value: Any) -> str:
 
 
 def _gibibytes(value: Any) -> Any:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:Gi?B?)?", str(value).strip(), re.ASCII)
+    found = re.fullmatch(r"(\d+(?:\.\d{1,4})?) ?(?:Gi?B?)?", str(value).strip(), re.ASCII)
     if not found:
         raise ValueError("expected a number of GiB, such as 4")
     return found[1]

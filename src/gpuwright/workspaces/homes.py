@@ -29,7 +29,7 @@ def find(cluster: Cluster, settings: Settings, name: str) -> tuple[KubeObject | 
 
 
 def node_of(volume: KubeObject | None) -> str | None:
-    return volume["metadata"]["annotations"][names.HOME_NODE] if volume else None
+    return volume["metadata"].get("annotations", {}).get(names.HOME_NODE) if volume else None
 
 
 def ensure(cluster: Cluster, blueprint: Blueprint) -> None:

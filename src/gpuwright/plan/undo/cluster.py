@@ -26,12 +26,12 @@ from gpuwright.sharing.cards import CARDS_ANNOTATION
 from gpuwright.survey import GPUSHARE_EXTENDER, GPUSHARE_PLUGIN
 
 
-def _found(entries: Sequence[history.ClusterEntry], kind: str) -> dict[str, Any]:
+def found_before(entries: Sequence[history.ClusterEntry], kind: str) -> dict[str, Any]:
     """What was there before the oldest of these entries."""
     return {name: was for entry in reversed(entries) for name, was in entry.found.get(kind, {}).items()}
 
 
-def _forgetting(entries: Sequence[history.ClusterEntry]) -> Planned:
+def forgetting(entries: Sequence[history.ClusterEntry]) -> Planned:
     if entries:
         yield Change(
             "delete the step's journal entries", "", [DeleteObjects([one.config_map for one in entries])]
@@ -44,7 +44,7 @@ def gateway(scope: Scope, world: World) -> Planned:
         _refuse_limit(scope, world)
         return
     yield from _workload(scope, world, "gateway")
-    created = _found(scope.in_cluster(world, "gateway"), "objects")
+    created = found_before(scope.in_cluster(world, "gateway"), "objects")
     for title, item in drift.owned_by("gateway", world.cluster.objects).items():
         if item["kind"] == "Namespace" and (scope.everything or title in created):
             summary = (
@@ -53,7 +53,7 @@ def gateway(scope: Scope, world: World) -> Planned:
             yield Change(
                 summary, diff(title, drift.as_yaml(drift.reference(item)), None), [ReleaseNamespace(item)]
             )
-    yield from _forgetting(scope.in_cluster(world, "gateway"))
+    yield from forgetting(scope.in_cluster(world, "gateway"))
 
 
 def _refuse_limit(scope: Scope, world: World) -> None:
@@ -71,11 +71,11 @@ def scheduler(scope: Scope, world: World) -> Planned:
     if scope.limited:
         return
     entries = scope.in_cluster(world, "scheduler")
-    if scope.everything or _found(entries, "kubeadm"):
+    if scope.everything or found_before(entries, "kubeadm"):
         yield from kubeadm.plan_undo(world)
-    if scope.everything or _found(entries, "parked"):
+    if scope.everything or found_before(entries, "parked"):
         yield from takeover.plan_return(world, GPUSHARE_EXTENDER)
-    yield from _forgetting(entries)
+    yield from forgetting(entries)
 
 
 def extender(scope: Scope, world: World) -> Planned:
@@ -91,7 +91,7 @@ def extender(scope: Scope, world: World) -> Planned:
             "The inventory has no control plane, so the schedulers cannot be unhooked from the extender."
         )
     yield from _workload(scope, world, "extender")
-    yield from _forgetting(scope.in_cluster(world, "extender"))
+    yield from forgetting(scope.in_cluster(world, "extender"))
 
 
 def device_plugin(scope: Scope, world: World) -> Planned:
@@ -99,14 +99,16 @@ def device_plugin(scope: Scope, world: World) -> Planned:
         return
     entries = scope.in_cluster(world, "device_plugin")
     yield from _workload(scope, world, "device_plugin")
-    if scope.everything or _found(entries, "parked"):
+    if scope.everything or found_before(entries, "parked"):
         yield from takeover.plan_return(world, GPUSHARE_PLUGIN)
-    yield from _forgetting(entries)
+    yield from forgetting(entries)
 
 
 def _workload(scope: Scope, world: World, step: str) -> Planned:
     live = drift.owned_by(step, world.cluster.objects)
-    before = dict.fromkeys(live) if scope.everything else _found(scope.in_cluster(world, step), "objects")
+    before = (
+        dict.fromkeys(live) if scope.everything else found_before(scope.in_cluster(world, step), "objects")
+    )
     before = {title: was for title, was in before.items() if not title.startswith("Namespace/")}
     for title, was in before.items():
         if was and was["kind"] == "Secret" and title not in live:
@@ -120,7 +122,7 @@ def _workload(scope: Scope, world: World, step: str) -> Planned:
 
 def labels(scope: Scope, world: World) -> Planned:
     entries = scope.in_cluster(world, "labels")
-    found = _found(entries, "labels")
+    found = found_before(entries, "labels")
     selected = gpu_nodes(world.inventory, world.machines, world.cluster.nodes)
     hosts = {one.name: one.machine.name if one.machine else None for one in selected}
     for node in world.cluster.nodes:
@@ -128,7 +130,7 @@ def labels(scope: Scope, world: World) -> Planned:
         if name in hosts or (name in found and not scope.limited):
             yield from _node(world, node, found.get(name, {}), hosts.get(name))
     if not scope.limited:
-        yield from _forgetting(entries)
+        yield from forgetting(entries)
         if scope.everything and (state := drift.owned_by("autoscale", world.cluster.objects)):
             yield Change(
                 "delete the autoscaler's state",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpuwright.objects.workspace import BY_COMMAND, DECLARED, Blueprint
 from gpuwright.plan import drift, workspaces
 from gpuwright.plan.model import Change, Planned, World
-from gpuwright.plan.undo.cluster import _forgetting, _found
+from gpuwright.plan.undo.cluster import forgetting, found_before
 from gpuwright.plan.undo.scope import Scope
 
 
@@ -15,7 +15,7 @@ def plan(scope: Scope, world: World) -> Planned:
     for change in _remove(world) if scope.everything else _roll_back(scope, world):
         if isinstance(change, Change):
             yield replace(change, found={})
-    yield from _forgetting(scope.in_cluster(world, DECLARED))
+    yield from forgetting(scope.in_cluster(world, DECLARED))
 
 
 def _remove(world: World) -> Planned:
@@ -26,7 +26,7 @@ def _remove(world: World) -> Planned:
 
 
 def _roll_back(scope: Scope, world: World) -> Planned:
-    before = _found(scope.in_cluster(world, DECLARED), "objects")
+    before = found_before(scope.in_cluster(world, DECLARED), "objects")
     present = workspaces.live(DECLARED, world.cluster.objects)
     earlier = workspaces.grouped(filter(None, before.values()))
     earlier = {key: parts for key, parts in earlier.items() if {"ConfigMap", "Deployment"} <= parts.keys()}
