@@ -102,9 +102,8 @@ class Contenders:
         }
         command = [sys.executable, "-m", "ansible", "playbook", str(_PLAYBOOKS[engine]), *options]
         command += ["--forks", str(len(names)), *["-e", json.dumps(variables)] * (engine == "baseline")]
-        config, sockets = FOLDER / "ansible.cfg", FOLDER / "ansible/cp"
-        # With many logins on few cores, sudo can take longer to answer than the default allows.
-        config.write_text(f"[defaults]\nhome={sockets.parent}\ntimeout=60\n[connection]\npipelining=true\n")
+        config, sockets = FOLDER / "playbooks.cfg", FOLDER / "ansible/cp"
+        config.write_text(f"[defaults]\nhome={sockets.parent}\n[connection]\npipelining=true\n")
         try:
             return timed(command, ANSIBLE_CONFIG=str(config), ANSIBLE_SSH_CONTROL_PATH_DIR=str(sockets))
         finally:

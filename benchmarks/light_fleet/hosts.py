@@ -146,10 +146,16 @@ class Hosts:
             "ansible_user": USER,
             "ansible_ssh_common_args": " ".join(SSH_OPTIONS),
             "ansible_python_interpreter": "/usr/bin/python3",
+            # With many logins on few cores, a host can take longer to answer than the default allows.
+            "ansible_ssh_timeout": 60,
             **self._settings,
         }
         if silent_port:
-            hosts["dead"] = {"ansible_host": "127.0.0.1", "ansible_port": silent_port}
+            hosts["dead"] = {
+                "ansible_host": "127.0.0.1",
+                "ansible_port": silent_port,
+                "ansible_ssh_timeout": 10,
+            }
             variables["gpuwright_failure_budget"] = 1
         path = FOLDER / f"inventory-{len(names)}-{silent_port}.yml"
         write(path, yaml.safe_dump({"gpu": {"hosts": hosts, "vars": variables}}, sort_keys=False))

@@ -110,7 +110,7 @@ def scale(contenders: Contenders, figures: Figures, rounds: int, sizes: Sequence
 
 
 def dead_host(contenders: Contenders, figures: Figures, rounds: int) -> None:
-    """One more host, which takes the connection and never answers."""
+    """One more host, which takes the connection and never answers. Its timeout is 10 s."""
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for _ in range(rounds):
             cost = contenders.with_dead_host(contenders.hosts.names, silent.getsockname()[1])
