@@ -38,3 +38,9 @@ NVIDIA_PLUGIN_IMAGE = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
 SCHEDULER_IMAGE = "registry.k8s.io/kube-scheduler"
 
 EXTENDER_PORT = 10276
+
+# What only the lab is built from.
+LAB_ETCD_TAG = "3.5.16-0"
+LAB_COREDNS_VERSION = "1.8.4"
+LAB_JUPYTER_PYTHON = "3.11"
+LAB_DRIVER_VERSIONS = ("550.163.01", "580.95.05")

@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
+from gpuwright import pins
 from gpuwright.errors import InputError
 
-KUBERNETES_VERSION = "1.34.3"
+KUBERNETES_VERSION = pins.KUBERNETES_VERSION
 MAX_HOSTS = 32
 MAX_CARDS = 16
 

@@ -36,7 +36,7 @@ def test_the_pins_are_the_projects_own_and_complete():
         line.partition(" ;")[0] for line in (ROOT / "requirements.txt").read_text().splitlines()
     }
     names = {pin.partition("==")[0] for pin in pins}
-    needed = {"aiohttp", "asyncssh", "grpcio", "numpy", "protobuf"}
+    needed = {"aiohttp", "asyncssh", "grpcio", "numpy", "prometheus-client", "protobuf"}
     for name in names:
         for dependency in map(Requirement, requires(name) or []):
             if not dependency.marker or dependency.marker.evaluate({"python_version": "3.11", "extra": ""}):

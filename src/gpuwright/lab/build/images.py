@@ -13,8 +13,8 @@ from gpuwright.lab.system import DATA, run, write
 
 BUSYBOX = "library/busybox:stable"
 PAUSE = "pause:3.10.1"
-ETCD_TAG = "3.5.16-0"
-COREDNS_VERSION = "1.8.4"
+ETCD_TAG = pins.LAB_ETCD_TAG
+COREDNS_VERSION = pins.LAB_COREDNS_VERSION
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 CUDA_ENV = (

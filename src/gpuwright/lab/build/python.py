@@ -16,7 +16,7 @@ from gpuwright.lab.system import run
 
 BASE_VERSION = pins.BASE_IMAGE.rpartition(":")[2].partition("-")[0]
 # The gateway's pyzmq has no wheel for a later Python.
-JUPYTER_VERSION = "3.11"
+JUPYTER_VERSION = pins.LAB_JUPYTER_PYTHON
 
 _UNUSED = (
     *("conda-meta", "include", "man", "share", "compiler_compat", "*-conda*-linux-gnu", "bin/*-conda*"),

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpuwright import pins
 from gpuwright.lab.build import apt, debian
 from gpuwright.lab.system import render
 
 # Hosts that are not bare start with the first, which is Debian 13's, and which nvidia-smi's files name.
-VERSIONS = ("550.163.01", "580.95.05")
+VERSIONS = pins.LAB_DRIVER_VERSIONS
 SUITE = f"debian/dists/{debian.SUITE}"
 _COMPONENTS = ("main", "contrib", "non-free", "non-free-firmware")
 _PRIVATE = "usr/lib/nvidia-simulated"
