@@ -9,7 +9,6 @@ from gpuwright.bundle import manifest
 from gpuwright.bundle.manifest import AGAIN, Bundle, PackageSet
 from gpuwright.bundle.orders import InstallBundled, LoadBundled, PushBundled
 from gpuwright.errors import InputError
-from gpuwright.images import image_tag
 from gpuwright.images.route import canonical
 from gpuwright.inventory.model import Inventory
 from gpuwright.plan import images, model, modes, second_scheduler, support, toolkit
@@ -30,7 +29,7 @@ def bundle_of(settings: Settings) -> Bundle:
 
 def own_image(settings: Settings) -> str:
     """Its name in a bundle, wherever it goes from there."""
-    return f"{LOCAL_REPOSITORY}:{image_tag(settings.base_image)}"
+    return f"{LOCAL_REPOSITORY}:{images.reference(settings).rpartition(':')[2]}"
 
 
 def system_of(machine: Machine) -> str:
