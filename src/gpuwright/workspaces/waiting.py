@@ -16,6 +16,8 @@ from gpuwright.workspaces import homes
 _STUCK = (*pods.IMAGE_FAULTS, "CrashLoopBackOff", "CreateContainerConfigError")
 # For a pod to be made, which under Recreate follows the end of the one before.
 _CREATION_SECONDS = 60
+# For a home to be provisioned and bound, and a scheduler to answer.
+_BINDING_SECONDS = 180
 _KEYS_SECONDS = 150
 
 
@@ -48,13 +50,20 @@ def fault(pod: KubeObject) -> str | None:
     return None
 
 
+def lacks_room(pod: KubeObject) -> bool:
+    """Whether a scheduler has turned the pod down for another cause than a home that is still being bound."""
+    verdict = pods.condition(pod, "PodScheduled")
+    return verdict.get("status") == "False" and "PersistentVolumeClaim" not in verdict.get("message", "")
+
+
 def until_running(cluster: Cluster, blueprint: Blueprint, stamp: str | None) -> None:
     settings, problem, since = blueprint.settings, "", time.monotonic()
     home_on = homes.node_of(homes.find(cluster, settings, blueprint.name)[1])
     unplaced_since: float | None = None
+    unbound_since: float | None = None
 
     def done() -> bool | None:
-        nonlocal problem, unplaced_since
+        nonlocal problem, unplaced_since, unbound_since
         pod = current([pod for pod in pods_of(cluster, blueprint) if drift.stamp_of(pod) == stamp])
         now = time.monotonic()
         if pod is None:
@@ -65,6 +74,10 @@ def until_running(cluster: Cluster, blueprint: Blueprint, stamp: str | None) -> 
         problem = fault(pod) or pods.why_not_running(pod)
         if pod["spec"].get("nodeName"):
             return False if fault(pod) else None
+        if not lacks_room(pod):
+            unplaced_since, unbound_since = None, unbound_since or now
+            return False if now - unbound_since > _BINDING_SECONDS else None
+        unbound_since = None
         problem += "\nIt stays in line, and starts when there is room. `workspace stop` takes it out."
         # An autoscaler may be bringing the home's node back.
         away = home_on and not any(
