@@ -8,7 +8,7 @@ from gpuwright import names, pods
 from gpuwright.autoscale import holds, kinds, snapshot, starting
 from gpuwright.autoscale.job import TAINT, Job
 from gpuwright.autoscale.matching import has_taint, tolerates
-from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.errors import GpuwrightError, InputError, UnreachableError
 from gpuwright.objects.common import KubeObject
 from gpuwright.plan import parking
 from gpuwright.plan.nodes import node_of
@@ -51,9 +51,12 @@ def park(job: Job, abandoning: bool = False) -> str:
 
 def _identify(job: Job, node: KubeObject | None, must_answer: bool) -> KubeObject | None:
     """The Node by the host's own evidence, so that the machine that is emptied is the one that is stopped."""
-    if not must_answer and not job.answers():
+    try:
+        machine = job.access.machine(job.name)
+    except UnreachableError:
+        if must_answer:
+            raise
         return node
-    machine = job.access.machine(job.name)
     for container in machine.survey.containers:
         if container.has_cards and "/" not in container.name:
             raise _Needed(f"the container {container.name} holds a card outside Kubernetes")
