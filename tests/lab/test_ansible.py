@@ -48,6 +48,7 @@ def test_a_role_alone_in_somebody_elses_playbook(drifted, tmp_path):
     drifted.gpuwright("apply", "--yes", "--only", "runtime,labels")
 
 
+@pytest.mark.full
 def test_the_collection_carries_the_core(drifted, tmp_path):
     run("ansible-galaxy", "collection", "build", "--output-path", str(tmp_path))
     [archive] = tmp_path.glob("gpuwright-platform-*.tar.gz")

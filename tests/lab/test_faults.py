@@ -187,7 +187,7 @@ done
 """
 
 
-@one_engine_unless_full
+@pytest.mark.full
 def test_a_scheduler_that_does_not_come_back(provisioned, engine):
     site = provisioned
     site.unhook_scheduler()

@@ -14,6 +14,7 @@ def test_the_cluster_scenario_after_which_pyinfra_finds_nothing_to_change():
     assert "Plan with pyinfra" in run("molecule", "test", env=KEEP).text
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("lab")
 def test_the_reboot_scenario():
     assert "gateway passed" in run("molecule", "test", "--scenario-name", "reboot", env=KEEP).text
