@@ -125,6 +125,7 @@ def test_a_client_chooses_nothing_about_its_kernel_pod(provisioned):
     )
     wishes = {
         "KERNEL_USERNAME": "u",
+        "KERNEL_ID": "7d1c2a52-90a4-4f0e-8d55-3b1f6f0c9e11",
         "KERNEL_IMAGE": "other",
         "KERNEL_LAUNCH_TIMEOUT": "0.1",
         "KERNEL_NAMESPACE": "default",
@@ -132,6 +133,7 @@ def test_a_client_chooses_nothing_about_its_kernel_pod(provisioned):
         "KERNEL_VOLUMES": "[{name: extra, emptyDir: {}}]",
     }
     kernel = ask_gateway(site, "POST", "kernels", {"name": "tensorflow", "env": wishes})["id"]
+    assert kernel != wishes["KERNEL_ID"]
     spec = site.get("pod", "-n", "gpuwright", f"kernel-{kernel}")["spec"]
     assert spec["containers"][0]["image"] == site.variables["gpuwright_kernel_image"]
     assert [volume["name"] for volume in spec["volumes"]] == ["work"]

@@ -45,6 +45,10 @@ class Kernels(RemoteMappingKernelManager):  # type: ignore[misc]
         for pod in _pods(f"{GATEWAY_LABEL}={os.environ['POD_UID']}"):
             _delete(pod.metadata.name)
 
+    def new_kernel_id(self, **kwargs: Any) -> str:
+        """The stock gateway takes it from the client's KERNEL_ID, and it names and labels the pod."""
+        return str(uuid.uuid4())
+
     def start_watching_activity(self, kernel_id: str) -> None:
         """The stock watch takes a kernel for idle once it answers a reloaded page, even in mid-cell."""
         super().start_watching_activity(kernel_id)

@@ -1,7 +1,7 @@
 """Use the gateway as a notebook would: start a kernel, run some code in it, and stop it.
 
 It runs in the gateway's pod, so the token never leaves the cluster. Arguments: the gateway's host and port,
-the kernel's name, its id, the code, and a time limit. The last line that it prints is a JSON report.
+the kernel's name, the code, and a time limit. The last line that it prints is a JSON report.
 """
 
 from __future__ import annotations
@@ -43,29 +43,31 @@ async def execute(url: str, headers: dict[str, str], code: str) -> str:
     raise RuntimeError("the gateway closed the kernel's connection")
 
 
-async def probe(address: str, kernel: str, kernel_id: str, code: str, seconds: str) -> dict[str, Any]:
+async def probe(report: dict[str, Any], address: str, kernel: str, code: str, seconds: str) -> None:
     http, url = AsyncHTTPClient(), f"http://{address}/api/kernels"
     headers = {"Authorization": f"token {os.environ['EG_AUTH_TOKEN']}"}
     anonymous = await http.fetch(url, raise_error=False)
     if anonymous.code != 401:
         raise RuntimeError(f"a request without the token got status {anonymous.code}, not 401")
-    env = {"KERNEL_ID": kernel_id, "KERNEL_USERNAME": "verify", "KERNEL_LAUNCH_TIMEOUT": seconds}
+    env = {"KERNEL_USERNAME": "verify"}
     body = json.dumps({"name": kernel, "env": env})
     started = await http.fetch(
         url, method="POST", body=body, headers=headers, request_timeout=int(seconds) + 30, raise_error=False
     )
     if started.code != 201:
         raise RuntimeError(f"starting a kernel gave status {started.code}: {started.body.decode()[:400]}")
+    kernel_id = report["id"] = json.loads(started.body)["id"]
     try:
         channels = f"ws://{address}/api/kernels/{kernel_id}/channels"
-        return {"printed": await asyncio.wait_for(execute(channels, headers, code), 120)}
+        report["printed"] = await asyncio.wait_for(execute(channels, headers, code), 120)
     finally:
         await http.fetch(f"{url}/{kernel_id}", method="DELETE", headers=headers, request_timeout=60)
 
 
 if __name__ == "__main__":
+    outcome: dict[str, Any] = {}
     try:
-        report = asyncio.run(probe(*sys.argv[1:]))
+        asyncio.run(probe(outcome, *sys.argv[1:]))
     except Exception as error:
-        report = {"error": str(error) or repr(error)}
-    print(json.dumps(report))
+        outcome["error"] = str(error) or repr(error)
+    print(json.dumps(outcome))

@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import uuid
 from importlib import resources
 
 from gpuwright import names, pods, rollout, smi
@@ -34,27 +33,21 @@ def check(settings: Settings, survey: ClusterSurvey, trials: Trials) -> str:
     name, kernel = _kernel_to_try(settings)
     usages = _require_room(name, kernel, settings, trials) if kernel.gpu_mem else []
 
-    kernel_id, number = str(uuid.uuid4()), secrets.randbelow(10**6)
+    number = secrets.randbelow(10**6)
     line = (
         f"import json, os, subprocess; print(json.dumps([{number} ** 2, "
         f"os.environ.get('{names.CARD_INDEX}'), *subprocess.getstatusoutput({SMI_COMMAND[-1]!r})]))"
     )
-    arguments = [
-        f"{gateway.NAME}.{space}.svc:{gateway.PORT}",
-        name,
-        kernel_id,
-        line,
-        str(trials.timeout),
-    ]
+    arguments = [f"{gateway.NAME}.{space}.svc:{gateway.PORT}", name, line, str(trials.timeout)]
     script = (resources.files("gpuwright.gateway") / "probe.py").read_text("utf-8")
-    with trials.owning(
-        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"kernel-{kernel_id}", "namespace": space}}
-    ):
-        command = ["exec", "--stdin", "--namespace", space, ready[0], "--", "python", "-", *arguments]
-        output = cluster.run(*command, stdin=script, timeout=trials.timeout + 240)
+    command = ["exec", "--stdin", "--namespace", space, ready[0], "--", "python", "-", *arguments]
+    output = cluster.run(*command, stdin=script, timeout=trials.timeout + 240)
     if output.code != 0:
         raise Failed("gateway", f"cannot run a client in its pod: {tail(output.err, 4)}")
     report = json.loads(output.out.splitlines()[-1])
+    if "id" in report:  # The gateway has been told to stop it. This waits until its share is free.
+        metadata = {"name": f"kernel-{report['id']}", "namespace": space}
+        cluster.delete([{"apiVersion": "v1", "kind": "Pod", "metadata": metadata}])
     if "error" in report:
         raise Failed("gateway", report["error"])
     try:
