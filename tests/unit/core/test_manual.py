@@ -1,0 +1,59 @@
+"""What the manual names exists. The lab's tests run the examples that the lab can run."""
+
+import re
+import shlex
+
+import pytest
+import typer
+
+from gpuwright.cli.main import app
+from gpuwright.settings import PREFIX, Settings
+from tests.manual import PAGES, ROOT
+
+pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pages
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@pages
+def test_every_setting_exists(page):
+    if page.name != "monitoring.md":  # Its metrics have the same prefix.
+        named = set(re.findall(rf"\b{PREFIX}([a-z0-9_]*[a-z0-9])\b(?![*_])", page.read_text()))
+        assert named <= Settings.model_fields.keys()
+
+
+@pages
+def test_every_command_and_option_exists(page):
+    text = page.read_text().replace("\\\n", " ")
+    lines = re.findall(
+        r"^(?:\$ |    )?gpuwright ([a-z-].*)",
+        "".join(re.findall(r"(?ms)^```.*?^```|^    .*?$\n", text)),
+        re.M,
+    )
+    for line in [*lines, *re.findall(r"`gpuwright ([a-z-][^`]*)`", text)]:
+        command, words = (
+            typer.main.get_command(app),
+            shlex.split(re.split(r" (?:--|\||>|&&) ", line)[0], comments=True),
+        )
+        while words and hasattr(command, "commands") and re.fullmatch(r"[a-z]+", words[0]):
+            assert words[0] in command.commands, line
+            command = command.commands[words.pop(0)]
+        known = {"--help", *(name for one in command.params for name in (*one.opts, *one.secondary_opts))}
+        given = {word.partition("=")[0] for word in words if re.match(r"--?[a-z]", word)}
+        assert given <= known or command.name in ("kubectl", "ssh"), line
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
