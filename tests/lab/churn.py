@@ -43,7 +43,8 @@ def _order(site, random, name, shape, first, second):
         return {
             "name": role,
             "image": site.variables["gpuwright_cuda_image"],
-            "command": ["bash", "-c", WITNESS.replace("$", "$$"), "-", f"{name}.{role}", str(beats)],
+            "command": ["bash", "-c", WITNESS.replace("$", "$$"), "-", f"$(POD_UID).{role}", str(beats)],
+            "env": [{"name": "POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
             "resources": {"limits": {names.GPU_MEM: units}},
             "volumeMounts": [{"name": "notes", "mountPath": "/notes"}],
         }
@@ -81,6 +82,7 @@ class Stay:
 
 
 def stays(notes):
+    """By the pod's UID."""
     seen = defaultdict(list)
     for line in notes.splitlines():
         container, cards, moment = line.split(" ")

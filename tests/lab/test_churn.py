@@ -20,7 +20,9 @@ NODES = ("gpu1", "gpu2")
 AT_ONCE = 14
 PLUGIN_DOWN = ("no healthy devices", "unregistered device", "code = Unavailable", "unknown Device Plugin")
 ROOM_TAKEN = ("devices unavailable", "not held or booked", "didn't have enough resource")
-EXCUSES = (*PLUGIN_DOWN, *ROOM_TAKEN)
+NEVER_STARTED = ("StartError", "ContainerStatusUnknown")
+CUT_SHORT = "the kubelet stopped between creating a container and starting it"
+EXCUSES = (*PLUGIN_DOWN, *ROOM_TAKEN, CUT_SHORT)
 
 
 def cards(site, node):
@@ -117,13 +119,13 @@ def mixed(provisioned):
 def run_through(site, orders, faults):
     """Feed the pods in, with the faults spread among them.
 
-    Returns each pod as it was last seen, and the refusals. A refused pod comes again, as a Job's would.
+    Returns each pod as it was last seen, by UID, and the refusals. A refused pod comes again, as a Job's would.
     """
     queue, by_name, last, refusals = list(orders), {order.name: order for order in orders}, {}, []
     due = [(len(orders) * (n + 1) // (len(faults) + 2), fault) for n, fault in enumerate(faults)]
     progress, finished = time.monotonic(), set()
     while (pods := {pod["metadata"]["name"]: pod for pod in site.get("pods", "--selector=test")}) or queue:
-        last |= pods
+        last |= {pod["metadata"]["uid"]: pod for pod in pods.values()}
         done = [
             name
             for name, pod in pods.items()
@@ -132,8 +134,8 @@ def run_through(site, orders, faults):
             and (has_ended(pod) or (by_name[name].shape == "terminating" and is_recorded(pod)))
         ]
         for name in done:
-            if pods[name]["status"].get("reason"):
-                refusals.append((by_name[name].shape, pods[name]["status"]["message"]))
+            if pods[name]["status"]["phase"] == "Failed":
+                refusals.append((by_name[name].shape, cause_of_failure(pods[name])))
                 queue.append(by_name[name])
             else:
                 finished.add(name)
@@ -155,6 +157,15 @@ def run_through(site, orders, faults):
     return last, refusals
 
 
+def cause_of_failure(pod):
+    status = pod["status"]
+    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    ends = json.dumps([one["state"] for one in containers])
+    if not status.get("reason") and "nvidia" not in ends and any(sign in ends for sign in NEVER_STARTED):
+        return CUT_SHORT
+    return status.get("message") or ends
+
+
 def is_recorded(pod):
     return pod["status"]["phase"] == "Running" and granted_card(pod)
 
@@ -169,13 +180,16 @@ def test_churn_through_restarts_overbooks_no_card_and_records_the_right_one(mixe
     last, refusals = run_through(site, orders, faults)
     stays = churn.stays("".join(site.sh(node, f"cat {churn.FOLDER}/*") for node in NODES))
 
-    assert stays.keys() == {order.name for order in orders}
-    for name, stay in stays.items():
+    units = {order.name: order.units for order in orders}
+    name_of = {uid: last[uid]["metadata"]["name"] for uid in stays}
+    assert set(name_of.values()) == units.keys()
+    for uid, stay in stays.items():
+        name = name_of[uid]
         assert stay.cards in [{card} for card in sizes], f"{name} saw {stay.cards}"
-        annotations = last[name]["metadata"].get("annotations", {})
-        records = {annotations.get(names.CARD_UUID), granted_card(last[name])} - {None, ""}
+        annotations = last[uid]["metadata"].get("annotations", {})
+        records = {annotations.get(names.CARD_UUID), granted_card(last[uid])} - {None, ""}
         assert records <= stay.cards, f"{name} is recorded on {records}, and saw {stay.cards}"
-    peaks = churn.peaks(stays, {order.name: order.units for order in orders})
+    peaks = churn.peaks(stays, {uid: units[name] for uid, name in name_of.items()})
     assert all(peaks[card] <= sizes[card] for card in sizes), (peaks, sizes)
     # Cards that were never near full could not have shown a fault.
     assert all(peaks[card] > sizes[card] // 2 for card in sizes), (peaks, sizes)
@@ -188,6 +202,7 @@ def test_churn_through_restarts_overbooks_no_card_and_records_the_right_one(mixe
     )
     print(f"{peaks=} {causes=} {len(refusals)=}")
     assert causes.keys() <= set(EXCUSES)
+    assert causes[CUT_SHORT] <= AT_ONCE // 2
     assert site.json("inspect")["booked"] == 0
 
 
