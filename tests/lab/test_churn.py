@@ -119,7 +119,7 @@ def mixed(provisioned):
 def run_through(site, orders, faults):
     """Feed the pods in, with the faults spread among them.
 
-    Returns each pod as it was last seen, by UID, and the refusals. A refused pod comes again, as a Job's would.
+    Returns each pod as last seen, by UID, and the refusals. A refused pod comes again, as a Job's would.
     """
     queue, by_name, last, refusals = list(orders), {order.name: order for order in orders}, {}, []
     due = [(len(orders) * (n + 1) // (len(faults) + 2), fault) for n, fault in enumerate(faults)]
