@@ -263,9 +263,7 @@ def test_a_kernel_says_that_it_gets_no_share_and_ends_with_its_gateway(workspace
             )
             assert "cannot get 40 GiB of a GPU" in refused.json()["message"]
             eventually(lambda: len(workspaces.objects("pods")) == 1, "the pending pod to go", 10)
-            started = client.post(
-                "api/kernels", json={"name": client.get("api/kernelspecs").json()["default"]}
-            )
+            started = client.post("api/kernels", json={})
             assert started.status_code == 201, started.text
             pod = f"kernel-{started.json()['id']}"
     assert site.lab.kubectl("exec", "-n", "gpuwright", pod, "--", "printenv", "NOTE").stdout == f"{AWKWARD}\n"

@@ -132,6 +132,8 @@ def _server(plan: Blueprint) -> tuple[list[str], dict[str, str], list[str]]:
         "KERNEL_USERNAME": "user",
     }
     command = ["jupyter", "lab", "--no-browser", "--ip=0.0.0.0", f"--port={port}", "--port-retries=0"]
+    # Left alone, it offers python3 as the default until it has once listed the gateway's kernels.
+    command.append(f"--MultiKernelManager.default_kernel_name={next(iter(plan.kernels))}")
     return command, values, ["JUPYTER_TOKEN", "JUPYTER_GATEWAY_AUTH_TOKEN"]
 
 
