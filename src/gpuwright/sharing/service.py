@@ -15,6 +15,8 @@ from aiohttp import web
 from gpuwright.errors import GpuwrightError
 from gpuwright.sharing.kube import SERVICE_ACCOUNT, Kube, in_cluster_url
 
+_STOPPING_SECONDS = 6.0
+
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
@@ -53,8 +55,9 @@ async def together(*jobs: Coroutine[Any, Any, None]) -> None:
         for task in done:
             task.result()
     finally:
-        for task in tasks:
-            task.cancel()
+        # A job can miss a cancellation: before Python 3.12, wait_for drops one that comes with its result.
+        while running := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=_STOPPING_SECONDS)
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
