@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from gpuwright import names
-from tests.lab.site import Site, changed, one_engine_unless_full
+from tests.lab.site import Site, changed
 
 MANIFESTS = "/etc/kubernetes"
 
@@ -55,7 +55,7 @@ def managed(untouched, tmp_path, monkeypatch):
         provider.sh(node, f"rm /etc/containerd/certs.d/{registry}")
 
 
-@one_engine_unless_full
+@pytest.mark.full
 def test_a_kubeconfig_and_a_registry_are_enough(managed, engine):
     site = managed
     before = site.files("cp1", MANIFESTS)

@@ -36,6 +36,7 @@ def test_a_removed_runtime_entry(provisioned):
     assert {(check["host"], check["status"]) for check in mended["checks"]} == {("gpu2", "passed")}
 
 
+@pytest.mark.full
 def test_an_unhooked_extender(provisioned):
     site = provisioned
     site.unhook_scheduler()
