@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from gpuwright.fleet import Fleet
 
 
+@options.on_hosts(without=["ask_vault", "ask_become"])
 def autoscale(
-    sources: options.Sources = None,
-    limit: options.Limit = None,
+    hosts: options.Hosts,
     once: Annotated[bool, typer.Option("--once", help="Decide once, carry that out, and exit.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Decide once, and change nothing.")] = False,
     interval: Annotated[int, typer.Option(min=1, max=60, metavar="SECONDS", help="Between decisions.")] = 10,
@@ -28,10 +28,8 @@ def autoscale(
         bool, typer.Option("--systemd-unit", help="Print a unit that runs the autoscaler with these options.")
     ] = False,
     as_json: options.AsJson = False,
-    vault_files: options.VaultFiles = None,
 ) -> None:
     """Start the pools' machines for pods that wait, and park those that nothing needs."""
-    hosts = options.Hosts(sources, limit, vault_files, ask_vault=False)
     with hosts.connect(sleepers=True) as runner:
         from gpuwright.autoscale import loop, unit
         from gpuwright.autoscale.pools import pools_of
@@ -39,10 +37,11 @@ def autoscale(
 
         fleet = runner.fleet
         pools, cluster = pools_of(fleet.inventory), fleet.required_cluster()
-        same = [f"--inventory={source}" for source in sources or reader.default_sources()]
-        same += [f"--vault-password-file={path}" for path in vault_files or ()]
+        same = [f"--inventory={source}" for source in hosts.sources or reader.default_sources()]
+        same += [f"--vault-password-file={path}" for path in hosts.vault_files or ()]
         if systemd_unit:
-            own = [f"--interval={interval}", *[f"--limit={limit}"] * bool(limit), *["--json"] * as_json]
+            own = [f"--interval={interval}", *[f"--limit={hosts.limit}"] * bool(hosts.limit)]
+            own += ["--json"] * as_json
             print(unit.text([*same, *own]), end="")
         elif dry_run:
             decisions = loop.foresee(pools, cluster)

@@ -1,6 +1,6 @@
 """`bundle`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from gpuwright.bundle.collect import Item
 
 
+@options.on_hosts()
 def bundle(
+    hosts: options.Hosts,
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Where to collect.")] = None,
-    sources: options.Sources = None,
-    limit: options.Limit = None,
     only_list: Annotated[bool, typer.Option("--list", help="List the items, and collect nothing.")] = False,
     save_needs: Annotated[
         Path | None,
@@ -28,16 +28,13 @@ def bundle(
         Path | None, typer.Option("--needs", metavar="FILE", help="Read that file, and reach no host.")
     ] = None,
     as_json: options.AsJson = False,
-    vault_files: options.VaultFiles = None,
-    ask_vault: options.AskVault = False,
-    ask_become: options.AskBecome = False,
 ) -> None:
     """Collect the packages and images that a closed network needs, for apply --bundle."""
-    if sum(map(bool, (folder, only_list, save_needs))) != 1 or (from_needs and (save_needs or limit)):
+    if sum(map(bool, (folder, only_list, save_needs))) != 1 or (from_needs and (save_needs or hosts.limit)):
         raise InputError(
             "Give one of DIR, --list and --save-needs. --needs goes with DIR or --list, and no --limit."
         )
-    hosts = options.Hosts(sources, limit, vault_files, ask_vault, ask_become, bundle="")
+    hosts = replace(hosts, bundle="")
     if from_needs:
         from gpuwright.bundle import manifest, needs
 

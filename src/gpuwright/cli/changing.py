@@ -1,6 +1,5 @@
 """`plan`, `apply`, `rollback` and `remove`."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -10,21 +9,17 @@ from gpuwright.cli import options
 CHANGES_PENDING = 3
 
 
+@options.on_hosts("bundle")
 def plan(
-    sources: options.Sources = None,
-    limit: options.Limit = None,
+    hosts: options.Hosts,
     only: options.Only = None,
-    bundle: options.Bundle = None,
     as_json: options.AsJson = False,
     exit_code: Annotated[
         bool, typer.Option("--exit-code", help="Exit with 3 when there are changes.")
     ] = False,
-    vault_files: options.VaultFiles = None,
-    ask_vault: options.AskVault = False,
-    ask_become: options.AskBecome = False,
 ) -> None:
     """Show what apply would change, with diffs and disruptions. Writes nothing."""
-    with options.Hosts(sources, limit, vault_files, ask_vault, ask_become, bundle=bundle).connect() as runner:
+    with hosts.connect() as runner:
         from gpuwright.cli import output, run
         from gpuwright.plan import steps
 
@@ -38,22 +33,12 @@ def plan(
         raise typer.Exit(CHANGES_PENDING)
 
 
+@options.on_hosts("bundle", "allow_disruption")
 def apply(
-    sources: options.Sources = None,
-    limit: options.Limit = None,
-    only: options.Only = None,
-    bundle: options.Bundle = None,
-    yes: options.Yes = False,
-    allow_disruption: options.AllowDisruption = False,
-    as_json: options.AsJson = False,
-    vault_files: options.VaultFiles = None,
-    ask_vault: options.AskVault = False,
-    ask_become: options.AskBecome = False,
+    hosts: options.Hosts, only: options.Only = None, yes: options.Yes = False, as_json: options.AsJson = False
 ) -> None:
     """Show the plan, ask, carry it out, and verify what changed."""
-    with options.Hosts(
-        sources, limit, vault_files, ask_vault, ask_become, allow_disruption, bundle
-    ).connect() as runner:
+    with hosts.connect() as runner:
         from gpuwright.cli.run import Run
         from gpuwright.plan import steps
 
@@ -63,18 +48,12 @@ def apply(
             run.verify(wanted, everything=steps.VERIFY in steps.names(only or ()))
 
 
-def _undoing(everything: bool, description: str) -> Callable[..., None]:
+def _undoing(everything: bool, description: str) -> options.Command:
     def command(
-        sources: options.Sources = None,
-        limit: options.Limit = None,
+        hosts: options.Hosts,
         yes: options.Yes = False,
-        allow_disruption: options.AllowDisruption = False,
         as_json: options.AsJson = False,
-        vault_files: options.VaultFiles = None,
-        ask_vault: options.AskVault = False,
-        ask_become: options.AskBecome = False,
     ) -> None:
-        hosts = options.Hosts(sources, limit, vault_files, ask_vault, ask_become, allow_disruption)
         with hosts.connect() as runner:
             from gpuwright.cli.run import Run
             from gpuwright.plan import undo
@@ -83,7 +62,7 @@ def _undoing(everything: bool, description: str) -> Callable[..., None]:
                 run.carry_out(lambda: undo.steps(runner.fleet.undo_scope(everything)))
 
     command.__name__, command.__doc__ = "remove" if everything else "rollback", description
-    return command
+    return options.on_hosts("allow_disruption")(command)
 
 
 rollback = _undoing(False, "Undo the last run that changed something. Shows its plan and asks first.")

@@ -10,21 +10,15 @@ from gpuwright.errors import GpuwrightError
 _STYLES = {"problem": "bold red", "warning": "yellow", "note": ""}
 
 
-def doctor(
-    sources: options.Sources = None,
-    limit: options.Limit = None,
-    as_json: options.AsJson = False,
-    vault_files: options.VaultFiles = None,
-    ask_vault: options.AskVault = False,
-    ask_become: options.AskBecome = False,
-) -> None:
+@options.on_hosts()
+def doctor(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
     """Look for known faults, and give the evidence and a fix for each. Nothing is changed."""
-    with options.Hosts(sources, limit, vault_files, ask_vault, ask_become).connect() as runner:
+    with hosts.connect() as runner:
         from gpuwright.cli import output
         from gpuwright.doctor.run import all_findings
 
-        hosts = f"{len(runner.fleet.inventory.selected)} host(s)"
-        with output.Activity() as activity, activity.busy(f"examine {hosts}"):
+        examined = f"{len(runner.fleet.inventory.selected)} host(s)"
+        with output.Activity() as activity, activity.busy(f"examine {examined}"):
             findings = all_findings(runner.fleet)
     counts = Counter[str](finding.severity for finding in findings)
     if as_json:
@@ -35,6 +29,6 @@ def doctor(
             output.say(output.out, evidence, _STYLES[finding.severity])
             output.say(output.out, fix)
         tally = ", ".join(f"{counts[severity]} {severity}(s)" for severity in _STYLES)
-        output.say(output.out, f"Examined {hosts}: {tally if findings else 'nothing found'}.", "bold")
+        output.say(output.out, f"Examined {examined}: {tally if findings else 'nothing found'}.", "bold")
     if counts["problem"]:
         raise typer.Exit(GpuwrightError.exit_code)

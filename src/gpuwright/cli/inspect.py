@@ -15,21 +15,18 @@ if TYPE_CHECKING:
     from gpuwright.sharing.usage import NodeUsage
 
 
+@options.on_hosts()
 def inspect(
-    sources: options.Sources = None,
-    limit: options.Limit = None,
+    hosts: options.Hosts,
     as_json: options.AsJson = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Show each change, until Ctrl-C.")] = False,
     interval: Annotated[
         float,
         typer.Option(metavar="SECONDS", min=0.1, max=3600, help="The pause between looks under --watch."),
     ] = 2,
-    vault_files: options.VaultFiles = None,
-    ask_vault: options.AskVault = False,
-    ask_become: options.AskBecome = False,
 ) -> None:
     """Show who holds each card. A share is a booking, not a hardware limit."""
-    with options.Hosts(sources, limit, vault_files, ask_vault, ask_become).connect() as runner:
+    with hosts.connect() as runner:
         from gpuwright.cli import output
         from gpuwright.cli.usage_table import usage_table
         from gpuwright.sharing.usage import usage_json

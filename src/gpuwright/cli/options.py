@@ -3,11 +3,12 @@
 import atexit
 import gc
 import getpass
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -67,14 +68,14 @@ def _speed_up_start() -> None:
 class Hosts:
     """Which hosts a command is for, and how to unlock them."""
 
-    sources: list[str] | None
-    limit: str | None
-    vault_files: list[Path] | None
-    ask_vault: bool
-    ask_become: bool = False
-    allow_disruption: bool = False
+    sources: Sources = None
+    limit: Limit = None
+    vault_files: VaultFiles = None
+    ask_vault: AskVault = False
+    ask_become: AskBecome = False
+    allow_disruption: AllowDisruption = False
     # In place of gpuwright_bundle. An empty one turns that off.
-    bundle: str | None = None
+    bundle: Bundle = None
 
     def load(self) -> "Loaded":
         from gpuwright.inventory import reader
@@ -107,3 +108,25 @@ class Hosts:
             if not sleepers:
                 runner.fleet.leave_sleepers()
             yield runner
+
+
+Command = Callable[..., None]
+_USUAL = ("sources", "limit", "vault_files", "ask_vault", "ask_become")
+
+
+def on_hosts(*more: str, without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Turn a command's first parameter, a :class:`Hosts`, into options: its usual fields, and ``more``."""
+    fields = inspect.signature(Hosts).parameters
+    shared = [fields[name] for name in (*_USUAL, *more) if name not in without]
+
+    def decorate(function: Command) -> Command:
+        def command(**given: Any) -> None:
+            function(Hosts(**{one.name: given.pop(one.name) for one in shared}), **given)
+
+        parameters = [*list(inspect.signature(function).parameters.values())[1:], *shared]
+        command.__name__, command.__doc__ = function.__name__, function.__doc__
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {one.name: one.annotation for one in parameters}
+        return command
+
+    return decorate

@@ -8,13 +8,8 @@ from gpuwright.cli import options
 from gpuwright.errors import GpuwrightError
 
 
-def inventory(
-    sources: options.Sources = None,
-    limit: options.Limit = None,
-    as_json: options.AsJson = False,
-    vault_files: options.VaultFiles = None,
-    ask_vault: options.AskVault = False,
-) -> None:
+@options.on_hosts(without=["ask_become"])
+def inventory(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
     """Show the hosts as understood, without connecting."""
     from rich.table import Table
     from rich.text import Text
@@ -22,10 +17,10 @@ def inventory(
     from gpuwright import parallel
     from gpuwright.cli import output
 
-    loaded = options.Hosts(sources, limit, vault_files, ask_vault).load()
+    loaded = hosts.load()
     targets = loaded.inventory.targets
     logins = parallel.all_of(loaded.inventory.selected, lambda name: loaded.logins[name].resolved(name))
-    hosts: list[dict[str, Any]] = [
+    rows: list[dict[str, Any]] = [
         {"name": name, **login, "roles": targets[name].roles, "gpu_by_survey": targets[name].gpu is None}
         for name, login in logins.items()
     ]
@@ -35,10 +30,10 @@ def inventory(
     }
     if as_json:
         node_groups = [{"name": name, "selector": selector} for name, selector in groups.items()]
-        output.print_json({"hosts": hosts, **({"node_groups": node_groups} if groups else {})})
+        output.print_json({"hosts": rows, **({"node_groups": node_groups} if groups else {})})
         return
     table = Table("Host", "Address", "Port", "User", "Roles", box=None, pad_edge=False)
-    for host in hosts:
+    for host in rows:
         roles = ", ".join(host["roles"] + ["gpu, if it has cards"] * host["gpu_by_survey"])
         cells = [host[key] or "" for key in ("name", "address", "port", "user")]
         table.add_row(*(Text(str(cell), overflow="fold") for cell in (*cells, roles)))
@@ -47,16 +42,10 @@ def inventory(
     output.out.print(table)
 
 
-def verify(
-    sources: options.Sources = None,
-    limit: options.Limit = None,
-    as_json: options.AsJson = False,
-    vault_files: options.VaultFiles = None,
-    ask_vault: options.AskVault = False,
-    ask_become: options.AskBecome = False,
-) -> None:
+@options.on_hosts()
+def verify(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
     """Try every layer with real workloads, from the driver to TensorFlow."""
-    with options.Hosts(sources, limit, vault_files, ask_vault, ask_become).connect() as runner:
+    with hosts.connect() as runner:
         from gpuwright.cli import output
         from gpuwright.verify import run as verification
         from gpuwright.verify.model import Report
@@ -74,14 +63,8 @@ def verify(
         raise typer.Exit(GpuwrightError.exit_code)
 
 
-def render(
-    sources: options.Sources = None,
-    limit: options.Limit = None,
-    only: options.Only = None,
-    as_json: options.AsJson = False,
-    vault_files: options.VaultFiles = None,
-    ask_vault: options.AskVault = False,
-) -> None:
+@options.on_hosts(without=["ask_become"])
+def render(hosts: options.Hosts, only: options.Only = None, as_json: options.AsJson = False) -> None:
     """Print the Kubernetes objects as YAML, without connecting. With no inventory, the defaults apply."""
     from gpuwright.cli import output
     from gpuwright.inventory import reader
@@ -89,8 +72,7 @@ def render(
     from gpuwright.plan import drift, steps, workloads, workspaces
     from gpuwright.settings import Settings
 
-    hosts = options.Hosts(sources, limit, vault_files, ask_vault)
-    given = hosts.load().inventory if sources or reader.default_sources() else None
+    given = hosts.load().inventory if hosts.sources or reader.default_sources() else None
     settings = given.settings if given else Settings()
     objects = []
     for step in [step.name for step in steps.select(only or ()) if step.name in workloads.STEPS]:

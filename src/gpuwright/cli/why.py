@@ -10,21 +10,18 @@ from gpuwright.cli import options
 from gpuwright.errors import InputError
 
 
+@options.on_hosts()
 def why(
+    hosts: options.Hosts,
     pod: Annotated[str, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.")],
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", help="The pod's namespace. Default: default.")
     ] = None,
-    sources: options.Sources = None,
-    limit: options.Limit = None,
     as_json: options.AsJson = False,
-    vault_files: options.VaultFiles = None,
-    ask_vault: options.AskVault = False,
-    ask_become: options.AskBecome = False,
 ) -> None:
     """Explain why a pod waits for a share."""
     wanted = full_name(pod, namespace)
-    with options.Hosts(sources, limit, vault_files, ask_vault, ask_become).connect() as runner:
+    with hosts.connect() as runner:
         from gpuwright.cli import output
         from gpuwright.plan.nodes import selected_names
         from gpuwright.sharing.cards import published_cards, unit_of

@@ -54,33 +54,21 @@ class Call:
             print(line)
 
 
-def _shared(
-    sources: options.Sources = None,
-    limit: options.Limit = None,
-    as_json: options.AsJson = False,
-    vault_files: options.VaultFiles = None,
-    ask_vault: options.AskVault = False,
-    ask_become: options.AskBecome = False,
-) -> Call:
-    return Call(options.Hosts(sources, limit, vault_files, ask_vault, ask_become), as_json)
+def _command(name: str) -> Callable[[options.Command], None]:
+    """Register a function whose first parameter is a :class:`Call`."""
 
-
-def _command(name: str) -> Callable[[Callable[..., None]], None]:
-    """Register a function whose first parameter stands for the shared options."""
-    shared = inspect.signature(_shared).parameters
-
-    def register(function: Callable[..., None]) -> None:
-        def command(**given: Any) -> None:
+    def register(function: options.Command) -> None:
+        def command(hosts: options.Hosts, as_json: options.AsJson = False, **given: Any) -> None:
             if "name" in given:
                 from gpuwright.cli import workspace_input
 
                 given["name"] = workspace_input.name(given["name"])
-            function(_shared(**{key: given.pop(key) for key in shared}), **given)
+            function(Call(hosts, as_json), **given)
 
-        parameters = [*list(inspect.signature(function).parameters.values())[1:], *shared.values()]
+        own = inspect.signature(function).parameters.values()
+        parameters = [*own, inspect.signature(command).parameters["as_json"]]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {one.name: one.annotation for one in parameters}
-        app.command(name, help=function.__doc__)(command)
+        app.command(name, help=function.__doc__)(options.on_hosts()(command))
 
     return register
 
