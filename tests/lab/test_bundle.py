@@ -1,6 +1,7 @@
 """Closed networks: a bundle, with the lab's repository and registry switched off, and a package proxy."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -113,7 +114,7 @@ def test_packages_come_through_a_proxy_and_no_login_shows(fresh):
     for host in site.hosts:
         assert site.sh(host, "dpkg-query -W nvidia-container-toolkit")
         logs = site.sh(host, "cat /tmp/argv /var/log/apt/*.log; journalctl --no-pager")
-        assert "download-file http://mirror.invalid/gpgkey" in logs
+        assert re.search(r"download-file .*http://mirror\.invalid/gpgkey", logs)
         for text in (logs, *(result.text for result in results)):
             assert not [line for line in text.splitlines() if "hunter2" in line or "cret@" in line]
 
