@@ -199,11 +199,15 @@ class Fleet:
             return [usage for usage in usages if usage.name in wanted]
         return usages
 
-    def plan_host(self, step: steps.Step, name: str) -> Plan:
+    def situated(self, name: str) -> Machine:
+        """A host, with what the cluster step must know of the control planes."""
         machine = self.machine(name)
         if machine.settings.cluster:
-            machine = dataclasses.replace(machine, control_planes=self.control_planes())
-        return steps.plan_host(step, machine)
+            return dataclasses.replace(machine, control_planes=self.control_planes())
+        return machine
+
+    def plan_host(self, step: steps.Step, name: str) -> Plan:
+        return steps.plan_host(step, self.situated(name))
 
     def plan_cluster(self, step: steps.Step) -> Plan:
         if step.for_cluster is None or not step.wants_cluster(self.inventory) or self.cluster is None:
@@ -234,7 +238,7 @@ class Fleet:
                 break
         parallel.raise_together(errors)
         if self.inventory.settings.bundle:
-            deliver.check(self.inventory, machines, plan)
+            deliver.check(self.inventory, [self.situated(one.name) for one in machines], plan)
         if self.cluster is None and any(machine.is_gpu_node for machine in machines):
             plan.notes.append(Note(f"{NO_CLUSTER} Only the hosts themselves are set up."))
             drained = [change.host for change in plan.changes if change.drains]

@@ -27,6 +27,7 @@ class Membership(BaseModel, frozen=True):
     # Digests of the certificates that its cluster is known by.
     authorities: list[str] = []
     api_version: str | None = None
+    image_repository: str | None = None
 
     @property
     def complete(self) -> bool:
@@ -60,6 +61,10 @@ class ControlPlanes:
     @property
     def leader(self) -> str | None:
         return next((name for name, one in self.found.items() if one and one.leads), None)
+
+    @property
+    def leading(self) -> Membership | None:
+        return self.found[self.leader] if self.leader else None
 
     @property
     def clusterless(self) -> bool:

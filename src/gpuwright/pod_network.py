@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import httpx
 import yaml
 
 from gpuwright import pins
+from gpuwright.bundle import manifest
 from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.images.route import canonical
 from gpuwright.objects.common import KubeObject
 from gpuwright.redact import redact
 from gpuwright.settings import Settings
@@ -18,13 +21,38 @@ MAX_BYTES = 8 << 20
 
 
 def load(settings: Settings) -> list[KubeObject]:
-    source, ours = settings.pod_network, settings.is_default("pod_network")
-    if source == NO_NETWORK:
+    """The objects to apply, with their images under the names that nodes know."""
+    if settings.pod_network == NO_NETWORK:
         return []
-    where = f"gpuwright_pod_network: {redact(source)}"
-    if settings.bundle:
-        raise InputError(f"{where} is not in a bundle, nor are its images. Install the pod network first.")
-    content = _download(source, where) if source.startswith(("http://", "https://")) else _read(source, where)
+    objects = _parse(_from_bundle(settings) if settings.bundle else fetch(settings), settings)
+    for container in _containers(objects) if settings.image_mirrors or settings.bundle else ():
+        container["image"] = settings.name_for(str(container.get("image")), joining=True)
+    return objects
+
+
+def fetch(settings: Settings) -> bytes:
+    source, where = settings.pod_network, _where(settings)
+    return _download(source, where) if source.startswith(("http://", "https://")) else _read(source, where)
+
+
+def images(content: bytes, settings: Settings) -> list[str]:
+    return sorted({canonical(str(one.get("image"))) for one in _containers(_parse(content, settings))})
+
+
+def _where(settings: Settings) -> str:
+    return f"gpuwright_pod_network: {redact(settings.pod_network)}"
+
+
+def _from_bundle(settings: Settings) -> bytes:
+    bundle = manifest.load(settings.bundle or "")
+    file = bundle.network(redact(settings.pod_network)).file
+    if fault := bundle.fault(file):
+        raise InputError(f"{_where(settings)}: {bundle.path(file)} {fault}. {manifest.AGAIN}")
+    return _read(str(bundle.path(file)), _where(settings))
+
+
+def _parse(content: bytes, settings: Settings) -> list[KubeObject]:
+    where, ours = _where(settings), settings.is_default("pod_network")
     if len(content) > MAX_BYTES:
         raise InputError(f"{where} is larger than {MAX_BYTES >> 20} MiB.")
     expected = settings.pod_network_sha256 or (pins.POD_NETWORK_SHA256 if ours else None)
@@ -34,15 +62,14 @@ def load(settings: Settings) -> list[KubeObject]:
         if ":" in settings.pod_subnet:
             raise InputError("The default pod network is for IPv4 alone. Set gpuwright_pod_network.")
         content = content.replace(pins.POD_SUBNET.encode(), settings.pod_subnet.encode())
-    return [_mirrored(item, settings) for item in _objects(content, where)]
+    return _objects(content, where)
 
 
-def _mirrored(item: KubeObject, settings: Settings) -> KubeObject:
-    template = item.get("spec", {}).get("template", {}) if item["kind"] in ("DaemonSet", "Deployment") else {}
-    for kind in ("initContainers", "containers") if settings.image_mirrors else ():
-        for container in template.get("spec", {}).get(kind) or ():
-            container["image"] = settings.name_for(str(container.get("image")))
-    return item
+def _containers(objects: list[KubeObject]) -> Iterator[KubeObject]:
+    for item in objects:
+        if item["kind"] in ("DaemonSet", "Deployment"):
+            pod = item.get("spec", {}).get("template", {}).get("spec", {})
+            yield from (*(pod.get("initContainers") or ()), *(pod.get("containers") or ()))
 
 
 def _read(path: str, where: str) -> bytes:

@@ -16,9 +16,11 @@ def basic(login):
 
 
 class Proxy(ThreadingHTTPServer):
-    def __init__(self, upstream, port=0, site_login=None):
+    def __init__(self, upstream, port=0, site_login=None, by_port=None):
+        """``by_port`` names other servers, for requests to those ports."""
         super().__init__(("127.0.0.1", port), Handler)
         self.upstream, self.site_login, self.seen = upstream, site_login, []
+        self.by_port = by_port or {}
         self.url = f"http://pat:s3%40cret@127.0.0.1:{self.server_port}"
 
     def __enter__(self):
@@ -52,7 +54,9 @@ class Handler(BaseHTTPRequestHandler):
             return 502, "text/plain", b""
         if self.server.site_login and self.headers["Authorization"] != basic(self.server.site_login):
             return 401, "text/plain", b""
-        connection = http.client.HTTPConnection(self.server.upstream)
+        connection = http.client.HTTPConnection(
+            self.server.by_port.get(urlsplit(self.path).port, self.server.upstream)
+        )
         try:
             connection.request("GET", urlsplit(self.path).path)
             reply = connection.getresponse()

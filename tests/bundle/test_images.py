@@ -157,11 +157,10 @@ def test_what_the_bundle_lacks_for_a_host_is_named(with_packages, settings, fact
         planned("toolkit", host(with_packages | settings, **{"packages": ["libc6"], **facts}))
 
 
-@pytest.mark.parametrize(("step", "message"), [("images", "lacks gpuwright.invalid"), ("cluster", "joining")])
-def test_a_later_stage_is_checked_before_the_first(with_packages, step, message):
-    one = host(with_packages | {"cluster": True})
-    with pytest.raises(InputError, match=f"gpu1: .*{message}"):
-        deliver.check(fleet_of(one).inventory, [one], Plan(later=[step]))
+def test_a_later_stage_is_checked_before_the_first(with_packages):
+    one = host(with_packages)
+    with pytest.raises(InputError, match=r"gpu1: .*lacks gpuwright\.invalid"):
+        deliver.check(fleet_of(one).inventory, [one], Plan(later=["images"]))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -223,7 +222,7 @@ def test_a_driver_comes_from_the_bundle_only_for_the_kernel_that_it_was_collecte
         driver, system = {"cards": [0x1EB8], "kernel": kernel}, {"ID": "debian", "VERSION_ID": "13"}
         return host({"bundle": str(tmp_path)}, smi=smi, pci_cards=1, driver=driver, os=system)
 
-    order = next(needs._wants(bare("6.1")))["order"]
+    order = next(needs._gpu_wants(bare("6.1")))["order"]
     fields = {"system": "debian 13 amd64", "architecture": "amd64", "relies_on": [], "repositories": []}
     held = PackageSet(pins=["nvidia-smi=550.1-1"], order=bundled.order_key(order), **fields)
     (tmp_path / manifest.MANIFEST).write_text(Manifest(gpuwright="0", packages=[held]).model_dump_json())

@@ -16,7 +16,7 @@ import pytest
 from gpuwright.bundle import collect, deliver, manifest, needs
 from gpuwright.bundle.needs import Needs, PackageNeed, Source
 from gpuwright.bundle.orders import InstallBundled
-from gpuwright.cli.bundle import bundle
+from gpuwright.cli.main import app
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.host import apt, bundled, packages
 from gpuwright.host.system import Failure
@@ -230,14 +230,9 @@ def test_the_command_lists_from_saved_needs_and_fails_for_what_no_bundle_holds(s
         uncovered=["gpu2: dnf"],
     )
     (tmp_path / "needs.json").write_text(wanted.model_dump_json())
+    options = ["-i", str(tmp_path / "hosts.json"), "--needs", str(tmp_path / "needs.json")]
     with pytest.raises(InputError, match="gpu2: dnf"):
-        bundle(
-            None,
-            [str(tmp_path / "hosts.json")],
-            only_list=True,
-            from_needs=tmp_path / "needs.json",
-            as_json=True,
-        )
+        app(["bundle", "--list", "--json", *options])
     assert [tuple(one.values()) for one in json.loads(capsys.readouterr().out)["items"]] == [
         ("package", "libseccomp2_1_amd64.deb", "ubuntu amd64", 13),
         ("package", "toolkit_1_amd64.deb", "ubuntu amd64", 9),

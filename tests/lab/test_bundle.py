@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpuwright.lab import HostSpec, LabSpec
+from gpuwright.lab.state import BARE_REPOSITORY_PORT
 from tests.bundle.proxy import Proxy
 from tests.lab.site import Site, changed
 
@@ -33,8 +34,9 @@ def collect(site):
     outside = Site(site.lab, site.folder)
     outside.variables.update(site.variables)
     # The hosts' sources have the lab's own names, which only this proxy makes sense of.
-    with Proxy(repository) as proxy:
-        outside.set(package_proxy=proxy.url, image_mirrors={site.lab.registry: registry})
+    with Proxy(repository, by_port={BARE_REPOSITORY_PORT: site.lab.bare_repository_address}) as proxy:
+        mirrors = dict.fromkeys((site.lab.registry, "registry.k8s.io"), registry)
+        outside.set(package_proxy=proxy.url, image_mirrors=mirrors)
         items = outside.json("bundle", str(folder), "--needs", str(needs))["items"]
     site.lab.set_downloads(False)
     site.set(wheelhouse=str(site.folder / "no-wheels"))
@@ -47,6 +49,10 @@ def blob(folder, pick):
         / "blobs"
         / pick(json.loads((folder / "manifest.json").read_text()))["digest"].replace(":", "/")
     )
+
+
+def pulls(site):
+    return {one["message"] for one in site.get("events", "-A", "--field-selector=reason=Pulling")}
 
 
 def test_a_docker_host_is_set_up_from_a_bundle_alone(fresh):
@@ -127,18 +133,39 @@ def test_an_untouched_cluster_passes_verify_from_a_bundle_alone(fresh):
     kinds = ("cuda", "tensorflow", "gateway", "kernel", "nvidia_plugin")
     assert {site.variables[f"gpuwright_{kind}_image"] for kind in kinds} < {one["name"] for one in items}
 
-    def pulls():
-        return {
-            one["message"]
-            for one in site.get("events", "--all-namespaces", "--field-selector=reason=Pulling")
-        }
-
-    before, cache = pulls(), {"XDG_CACHE_HOME": str(site.folder / "cache")}
+    before, cache = pulls(site), {"XDG_CACHE_HOME": str(site.folder / "cache")}
     result = site.json("apply", "--yes", "--bundle", str(folder), env=cache)
     passed = {check["name"] for check in result["checks"] if check["status"] == "passed"}
     assert passed >= {"docker", "shared_pod", "gpu_pod", "tensorflow", "gateway"}
     site.gpuwright("plan", "--exit-code", "--bundle", str(folder))
-    assert pulls() == before
+    assert pulls(site) == before
     listing = site.sh("gpu1", "ctr --namespace k8s.io images ls").splitlines()
     [row] = [row for row in listing if row.startswith(site.variables["gpuwright_tensorflow_image"])]
     assert "pinned=pinned" in row
+
+
+@pytest.mark.full
+def test_bare_hosts_become_a_verified_cluster_from_a_bundle_alone(fresh):
+    site = fresh(LabSpec(tuple(map(HostSpec.parse, ("cp1:control-plane", "gpu1:worker:1"))), bare=True))
+    site.set(gateway=False)
+    before, (folder, items) = site.all_files(), collect(site)
+    assert {"registry.k8s.io/kube-apiserver:v1.34.3", site.variables["gpuwright_pod_network"]} < {
+        one["name"] for one in items
+    }
+    Path(site.variables["gpuwright_pod_network"]).unlink()
+    apply = ("apply", "--yes", "--bundle", str(folder))
+
+    # The driver's stage comes first, and must not start while a later one lacks something.
+    network = blob(folder, lambda manifest: manifest["pod_network"]["file"])
+    network.rename(folder / "aside")
+    assert f"{network} is missing" in site.gpuwright(*apply, code=2).text
+    assert site.all_files() == before
+    (folder / "aside").rename(network)
+
+    checks = site.json(*apply, env={"XDG_CACHE_HOME": str(site.folder / "cache")})["checks"]
+    passed = {check["name"] for check in checks if check["status"] == "passed"}
+    assert passed >= {"driver", "shared_pod", "tensorflow", "new_node"}
+    site.lab.kubectl("rollout", "status", "--namespace=kube-system", "deployment/coredns", "--timeout=60s")
+    assert pulls(site) == set()
+    assert "kubernetes" not in site.sh("cp1", "ls /etc/apt/sources.list.d")
+    site.gpuwright("plan", "--exit-code", "--bundle", str(folder))

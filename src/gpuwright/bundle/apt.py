@@ -13,19 +13,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpuwright import openpgp
-from gpuwright.bundle.manifest import File, PackageSet, Repository
+from gpuwright.bundle.manifest import File, PackageSet, Repository, Signer
 from gpuwright.bundle.needs import PackageNeed, Source
 from gpuwright.driver_actions import resolve_with
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.host import apt
 from gpuwright.host.system import Failure, environment, tail
 from gpuwright.plan import bundled, toolkit
+from gpuwright.plan.bootstrap import packages as kubernetes_packages
 from gpuwright.redact import redact
 from gpuwright.settings import Settings
 
 Keep = Callable[[Path], File]
 
-_NVIDIA_KEY = "/nvidia.gpg"
+_VENDOR_KEY = "/vendor.gpg"
+_VENDORS = re.compile("/stable/deb|core:/stable:")
 _FOLDERS = (
     "etc/apt/apt.conf.d",
     "etc/apt/preferences.d",
@@ -63,6 +65,7 @@ class Resolver:
         self._sources: list[Source] = []
         self._trouble = ""
         self.pins = list(need.pins)
+        self._signer: Signer = "kubernetes" if need.kubernetes else "toolkit"
         for folder in (*_FOLDERS, "debs/partial", "var/cache/apt"):
             (root / folder).mkdir(parents=True)
         (root / "status").write_text(need.status)
@@ -75,9 +78,9 @@ class Resolver:
         self._environment["APT_CONFIG"] = str(root / "apt.conf")
 
     def resolve(self) -> dict[str, int]:
-        """The size of each package file. The host's sources are asked only where NVIDIA's is not enough."""
+        """The size of each package file. The host's sources are asked only if the vendor's falls short."""
         order = self._need.order
-        own = [] if order else [self._nvidia()]
+        own = [] if order else [self._vendor()]
         self._update(own or self._need.sources)
         if order:
             with environment(self._environment):
@@ -86,7 +89,7 @@ class Resolver:
                 )
         done = self._get("--print-uris")
         if done.returncode and own and not self._trouble:
-            others = [one for one in self._need.sources if "/stable/deb" not in one.url]
+            others = [one for one in self._need.sources if not _VENDORS.search(one.url)]
             self._update([*own, *others])
             done = self._get("--print-uris")
         self._check(done, "resolve")
@@ -119,6 +122,14 @@ class Resolver:
             repositories=repositories,
         )
 
+    def unpack(self) -> Path:
+        """The files of the vendor's one pinned package, without its dependencies."""
+        self._update([self._vendor()])
+        self._check(self._run("apt-get", "download", "-q", *self.pins), "download")
+        [package] = self._root.glob("*.deb")
+        self._check(self._run("dpkg-deb", "--extract", str(package), "unpacked"), "unpack")
+        return self._root / "unpacked"
+
     def _repository(
         self, source: Source, indexes: dict[str, Path], debs: dict[str, File], keep: Keep
     ) -> Repository:
@@ -131,12 +142,13 @@ class Resolver:
             for name, path in (releases | indexes).items()
             if path.exists()
         }
-        is_nvidia = source.signed_by == [_NVIDIA_KEY]
+        is_vendors = source.signed_by == [_VENDOR_KEY]
         return Repository(
             suite=source.suite,
             components=source.components,
-            key=keep(self._key(_NVIDIA_KEY)) if is_nvidia else None,
-            signed_by=[] if is_nvidia else source.signed_by,
+            key=keep(self._key(_VENDOR_KEY)) if is_vendors else None,
+            signer=self._signer,
+            signed_by=[] if is_vendors else source.signed_by,
             files=lists | debs,
         )
 
@@ -147,6 +159,7 @@ class Resolver:
         return subprocess.run(
             command,
             env=self._environment,
+            cwd=self._root,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -164,15 +177,21 @@ class Resolver:
             said = tail(f"{done.stdout}{done.stderr}{self._trouble}", 10)
             raise GpuwrightError(f"apt cannot {doing} {' '.join(self.pins)}:\n{said}")
 
-    def _nvidia(self) -> Source:
-        repository, path = self._settings.toolkit_repository, self._key(_NVIDIA_KEY)
-        url, login = apt.without_login(f"{repository}/gpgkey", str(self._root))
+    def _vendor(self) -> Source:
+        """NVIDIA's repository or Kubernetes', with its key fetched and checked."""
+        if version := self._need.kubernetes:
+            source = f"{kubernetes_packages.repository(self._settings, version)}/deb/"
+            key = f"{source}Release.key"
+        else:
+            source, key = toolkit.apt_url(self._settings), f"{self._settings.toolkit_repository}/gpgkey"
+        path = self._key(_VENDOR_KEY)
+        url, login = apt.without_login(key, str(self._root))
         done = self._run(apt.HELPER, *login, "download-file", url, str(path))
         if done.returncode:
             raise GpuwrightError(f"cannot download {url}: {tail(done.stderr, 3)}")
-        bundled.check_key(path.read_bytes(), url, self._settings)
+        bundled.check_key(path.read_bytes(), url, self._settings, self._signer)
         path.write_bytes(openpgp.dearmour(path.read_bytes()))
-        return Source(url=toolkit.apt_url(self._settings), suite="/", components=[], signed_by=[_NVIDIA_KEY])
+        return Source(url=source, suite="/", components=[], signed_by=[_VENDOR_KEY])
 
     def _update(self, sources: list[Source]) -> None:
         """A source that fails is only trouble, since the packages may all lie in others."""

@@ -2,21 +2,24 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwright import __version__, actions
-from gpuwright.bundle import apt, manifest
-from gpuwright.bundle.manifest import MANIFEST, Bundle, File, Image, Manifest
-from gpuwright.bundle.needs import Needs, PackageNeed
+from gpuwright import __version__, actions, pod_network
+from gpuwright.bundle import apt, kubeadm, manifest
+from gpuwright.bundle.manifest import MANIFEST, Bundle, File, Image, KubeadmImages, Manifest, PodNetwork
+from gpuwright.bundle.needs import Needs
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.images.base import fetch_image
 from gpuwright.images.reference import Reference
 from gpuwright.images.store import Store
 from gpuwright.inventory.model import Inventory
 from gpuwright.plan import bundled
+from gpuwright.plan.bootstrap import preload
+from gpuwright.redact import redact
 from gpuwright.settings import Settings
+from gpuwright.settings.cluster import NO_NETWORK
 
 Busy = Callable[[str], AbstractContextManager[object]]
 
@@ -31,20 +34,52 @@ class Item:
     size: int | None = None
 
 
+@dataclass(frozen=True)
+class _Joining:
+    """What only the outside can tell about the hosts that are to join. ``needs`` has their images too."""
+
+    needs: Needs
+    kubeadm: list[KubeadmImages]
+    # The pod network's manifest, and its images.
+    network: tuple[bytes, list[str]] | None
+
+
+def _ask_about_joining(needs: Needs, inventory: Inventory) -> _Joining:
+    settings, network = inventory.settings, None
+    if needs.joins and settings.pod_network != NO_NETWORK:
+        content = pod_network.fetch(settings)
+        network = content, pod_network.images(content, settings)
+    wanted = {name: set(listed) for name, listed in needs.images.items()}
+    lists: dict[str, KubeadmImages] = {}
+    for join in needs.joins:
+        if join.version not in lists:
+            lists[join.version] = kubeadm.images(join, _settings(join.host, inventory))
+        own = preload.for_role(lists[join.version].images, join.control_plane)
+        for name in [*own, *(network[1] if network else ())]:
+            wanted.setdefault(name, set()).add(join.architecture)
+    images = {name: sorted(wanted[name]) for name in sorted(wanted)}
+    return _Joining(needs.model_copy(update={"images": images, "joins": ()}), [*lists.values()], network)
+
+
 def wanted_items(needs: Needs, inventory: Inventory) -> Iterator[Item]:
-    """Without any download, so without the dependencies that only a repository's index can tell."""
+    """Without any download, so without what only a repository's index or kubeadm can tell."""
     for need in needs.packages:
         names = [f"NVIDIA's driver {need.order.version}"] if need.order else need.pins
         yield from (Item("package", name, need.system) for name in names)
     every = {bundled.own_image(inventory.settings): needs.own_image, **needs.images}
     yield from (Item("image", name, one) for name, architectures in every.items() for one in architectures)
+    for join in needs.joins:
+        yield Item("image", f"those of Kubernetes {join.version} and the pod network", join.architecture)
 
 
 def resolved_items(needs: Needs, inventory: Inventory) -> Iterator[Item]:
     for need in needs.packages:
-        with apt.resolver(need, _settings(need, inventory)) as resolver:
+        with apt.resolver(need, _settings(need.hosts[0], inventory)) as resolver:
             yield from (Item("package", name, need.system, size) for name, size in resolver.resolve().items())
-    yield from (one for one in wanted_items(needs, inventory) if one.kind == "image")
+    whole = _ask_about_joining(needs, inventory).needs
+    yield from (one for one in wanted_items(whole, inventory) if one.kind == "image")
+    if needs.joins and inventory.settings.pod_network != NO_NETWORK:
+        yield Item("manifest", redact(inventory.settings.pod_network), "the cluster")
 
 
 def held_items(held: Manifest) -> Iterator[Item]:
@@ -54,6 +89,8 @@ def held_items(held: Manifest) -> Iterator[Item]:
     yield from (
         Item("image", one.name, one.architecture, sum(f.size for f in one.files)) for one in held.images
     )
+    if held.pod_network:
+        yield Item("manifest", held.pod_network.source, "the cluster", held.pod_network.file.size)
 
 
 def collect(needs: Needs, inventory: Inventory, folder: Path, busy: Busy) -> Manifest:
@@ -67,11 +104,19 @@ def collect(needs: Needs, inventory: Inventory, folder: Path, busy: Busy) -> Man
                 shutil.copyfileobj(source, draft)
                 return File.of(store.keep_blob(draft, media_type))
 
+        with busy("Kubernetes' images and the pod network") if needs.joins else nullcontext():
+            joining = _ask_about_joining(needs, inventory)
+        needs, network = joining.needs, None
+        if joining.network:
+            with store.draft() as draft:
+                draft.write(joining.network[0])
+                file = File.of(store.keep_blob(draft, ""))
+            network = PodNetwork(source=redact(settings.pod_network), file=file, images=joining.network[1])
         sets, found = [], []
         for need in needs.packages:
             with (
                 busy(f"Packages for {need.hosts[0]}"),
-                apt.resolver(need, _settings(need, inventory)) as resolver,
+                apt.resolver(need, _settings(need.hosts[0], inventory)) as resolver,
             ):
                 resolver.resolve()
                 sets.append(resolver.collect(keep))
@@ -85,7 +130,10 @@ def collect(needs: Needs, inventory: Inventory, folder: Path, busy: Busy) -> Man
             with busy(f"{name} for {architecture}"):
                 fetched = fetch_image(Reference.parse(name, "The needs"), architecture, store, settings.route)
                 found.append(Image(name=name, architecture=architecture, files=[*map(File.of, fetched)]))
-        result = _merged(before, Manifest(gpuwright=__version__, images=found, packages=sets), needs)
+        new = Manifest(
+            gpuwright=__version__, images=found, packages=sets, kubeadm=joining.kubeadm, pod_network=network
+        )
+        result = _merged(before, new, needs)
         with store.draft() as draft:
             draft.write(result.model_dump_json(indent=1).encode() + b"\n")
             store.keep(draft, folder / MANIFEST)
@@ -94,10 +142,10 @@ def collect(needs: Needs, inventory: Inventory, folder: Path, busy: Busy) -> Man
     return result
 
 
-def _settings(need: PackageNeed, inventory: Inventory) -> Settings:
-    if need.hosts[0] not in inventory.targets:
-        raise InputError(f"The needs are those of {need.hosts[0]}, which is not in this inventory.")
-    return inventory.targets[need.hosts[0]].settings
+def _settings(host: str, inventory: Inventory) -> Settings:
+    if host not in inventory.targets:
+        raise InputError(f"The needs are those of {host}, which is not in this inventory.")
+    return inventory.targets[host].settings
 
 
 def _open(folder: Path) -> Manifest:
@@ -127,4 +175,6 @@ def _merged(before: Manifest, new: Manifest, needs: Needs) -> Manifest:
         kubernetes_version=needs.kubernetes_version or before.kubernetes_version,
         images=[*new.images, *(one for one in before.images if (one.name, one.architecture) not in fresh)],
         packages=sorted(sets.values(), key=lambda one: one not in new.packages),
+        kubeadm=[*new.kubeadm, *(one for one in before.kubeadm if one not in new.kubeadm)],
+        pod_network=new.pod_network or before.pod_network,
     )

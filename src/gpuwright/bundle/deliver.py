@@ -3,18 +3,20 @@
 import tarfile
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from gpuwright import images
+from gpuwright import images, pod_network
 from gpuwright.bundle.manifest import AGAIN, Bundle, File
 from gpuwright.bundle.orders import BundleAction, InstallBundled, LoadBundled, PushBundled
-from gpuwright.errors import InputError
+from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.images.store import default_cache
 from gpuwright.inventory.model import Inventory
-from gpuwright.plan import bundled
+from gpuwright.plan import bundled, toolkit
 from gpuwright.plan import images as image_plan
+from gpuwright.plan.bootstrap import hosts as bootstrap
 from gpuwright.plan.driver.packages import is_driver
-from gpuwright.plan.model import Plan
+from gpuwright.plan.model import Change, Plan
 from gpuwright.remote import Remote
 from gpuwright.settings import Settings
 from gpuwright.survey import ClusterSurvey, Machine
@@ -22,7 +24,7 @@ from gpuwright.survey import ClusterSurvey, Machine
 
 def check(inventory: Inventory, machines: Sequence[Machine], plan: Plan) -> None:
     """Read every file that the run will use, and name each that is missing or damaged."""
-    changes = [*plan.changes, *(change for one in machines for change in bundled.look_ahead(one, plan.later))]
+    changes = [*plan.changes, *(change for one in machines for change in _look_ahead(one, plan.later))]
     uses = [(change, one) for change in changes for one in change.actions if isinstance(one, BundleAction)]
     if not uses:
         return
@@ -35,9 +37,31 @@ def check(inventory: Inventory, machines: Sequence[Machine], plan: Plan) -> None
     ]
     if faults:
         raise InputError("\n".join([*faults, AGAIN]))
+    if any(map(bundled.must_join, machines)) and "cluster" in plan.later:
+        pod_network.load(inventory.settings)
     for change, action in uses:
         if isinstance(action, InstallBundled) and change.host:
             _keys(bundle, action, inventory.targets[change.host].settings)
+
+
+def _look_ahead(machine: Machine, later: Sequence[str]) -> list[Change]:
+    """What the steps of a later stage will take from the bundle, which must be known before the first."""
+    planners = (
+        ("cluster", bootstrap.plan),
+        ("toolkit", toolkit.plan),
+        ("images", bundled.plan_images),
+        ("images", bundled.images_once_joined),
+    )
+    try:
+        return [
+            replace(one, host=machine.name)
+            for step, planner in planners
+            if step in later
+            for one in bundled.without_downloads(machine, planner(machine))
+            if isinstance(one, Change)
+        ]
+    except GpuwrightError as error:
+        raise type(error)(f"{machine.name}: {error}") from None
 
 
 def _files(bundle: Bundle, action: BundleAction) -> Iterator[tuple[str, File]]:
@@ -51,10 +75,11 @@ def _files(bundle: Bundle, action: BundleAction) -> Iterator[tuple[str, File]]:
 
 def _keys(bundle: Bundle, action: InstallBundled, settings: Settings) -> dict[str, Path]:
     """A key in the bundle counts only if it is the one that the inventory names."""
-    repositories = enumerate(action.packages.repositories)
-    keys = {f"{number}.gpg": bundle.path(one.key) for number, one in repositories if one.key}
-    for path in keys.values():
-        bundled.check_key(path.read_bytes(), f"The bundle's key {path}", settings)
+    keys = {}
+    for number, one in enumerate(action.packages.repositories):
+        if one.key:
+            path = keys[f"{number}.gpg"] = bundle.path(one.key)
+            bundled.check_key(path.read_bytes(), f"The bundle's key {path}", settings, one.signer)
     return keys
 
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
@@ -26,6 +26,8 @@ Relative = Annotated[str, StringConstraints(pattern=rf"^{_PART}(/{_PART})*$")]
 Absolute = Annotated[str, StringConstraints(pattern=ABSOLUTE)]
 Suite = Annotated[str, StringConstraints(pattern=rf"^(\.?/|{_PART}(/{_PART})*/?)$")]
 Pin = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][\w.+:-]*(=[\w.+~:-]+)?$")]
+# Whose key the inventory pins, as in gpuwright_toolkit_key_fingerprint.
+Signer = Literal["toolkit", "kubernetes"]
 
 Document = TypeVar("Document", bound=BaseModel)
 
@@ -60,8 +62,9 @@ class Repository(Record):
 
     suite: Suite
     components: list[Relative]
-    # NVIDIA's key travels along. For any other repository, the host's own keys decide.
+    # NVIDIA's and Kubernetes' keys travel along. For any other repository, the host's own keys decide.
     key: File | None = None
+    signer: Signer = "toolkit"
     signed_by: list[Absolute] = []
     files: dict[Relative, File]
 
@@ -80,7 +83,21 @@ class PackageSet(Record):
     def files(self) -> Iterable[tuple[str, File]]:
         for repository in self.repositories:
             yield from repository.files.items()
-            yield from [("NVIDIA's key", repository.key)] if repository.key else ()
+            yield from [(f"The {repository.signer} key", repository.key)] if repository.key else ()
+
+
+class KubeadmImages(Record):
+    """What kubeadm lists for the part of its configuration that has this digest."""
+
+    configuration: str
+    images: list[str]
+
+
+class PodNetwork(Record):
+    # gpuwright_pod_network, without a login.
+    source: str
+    file: File
+    images: list[str]
 
 
 class Manifest(Record):
@@ -90,6 +107,8 @@ class Manifest(Record):
     kubernetes_version: str | None = None
     images: list[Image] = []
     packages: list[PackageSet] = []
+    kubeadm: list[KubeadmImages] = []
+    pod_network: PodNetwork | None = None
 
 
 def read_document(path: Path, kind: type[Document], advice: str) -> Document:
@@ -131,6 +150,12 @@ class Bundle:
     def image(self, name: str, architecture: str) -> BuiltImage:
         manifest, config, *layers = (file.blob for file in self.entry(name, architecture).files)
         return BuiltImage("bundled", architecture, manifest, config, tuple(layers), self.folder)
+
+    def network(self, source: str) -> PodNetwork:
+        held = self.manifest.pod_network
+        if held is None or held.source != source:
+            raise InputError(f"the bundle {self.folder} lacks the pod network {source}. {AGAIN}")
+        return held
 
     def fault(self, file: File) -> str | None:
         """What is wrong with a file, if anything. It reads all of it."""

@@ -12,11 +12,15 @@ from gpuwright.bundle.manifest import ABSOLUTE, FORMAT, Absolute, Pin, Record, R
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.plan import apt_sources, bundled, images, support, toolkit
+from gpuwright.plan.bootstrap import groundwork, preload
+from gpuwright.plan.bootstrap import hosts as bootstrap
+from gpuwright.plan.bootstrap import packages as kubernetes_packages
 from gpuwright.plan.driver import sources as driver_sources
 from gpuwright.plan.driver import step as driver
 from gpuwright.plan.driver.order import InstallDriver, Order
-from gpuwright.plan.model import Change, GuardedEdit
+from gpuwright.plan.model import Change, GuardedEdit, InstallPackages
 from gpuwright.remote import pins
+from gpuwright.settings.cluster import Release
 from gpuwright.survey import Machine
 
 Base64 = Annotated[str, StringConstraints(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$")]
@@ -37,10 +41,21 @@ class PackageNeed(Record):
     architecture: Relative
     pins: tuple[Pin, ...] = ()
     order: Order | None = None
+    # The pins are Kubernetes' at this version, and not the toolkit's.
+    kubernetes: Release | None = None
     # dpkg's list of what is installed, and the public keys that apt trusts, in base64.
     status: str
     sources: list[Source]
     keys: dict[Absolute, Base64]
+
+
+class JoinNeed(Record):
+    """Only kubeadm can tell which images a host joins with, and kubeadm is outside."""
+
+    host: str
+    version: Release
+    architecture: Relative
+    control_plane: bool
 
 
 class Needs(Record):
@@ -51,35 +66,41 @@ class Needs(Record):
     own_image: list[str]
     images: dict[str, list[str]]
     packages: list[PackageNeed]
+    joins: tuple[JoinNeed, ...] = ()
     # What no bundle can hold, and `apply` will refuse.
     uncovered: list[str]
 
 
 def survey(fleet: Fleet) -> Needs:
     """Every image is listed, also one that the nodes have now. Packages are those that hosts lack."""
-    machines = [one for one in fleet.machines() if one.is_gpu or one.target.control_plane]
+    machines = [fleet.situated(one.name) for one in fleet.machines()]
     settings = fleet.inventory.settings
     cluster = fleet.cluster_survey() if fleet.cluster else None
     version = cluster.version if cluster else None
+    if settings.second_scheduler and not cluster and fleet.inventory.builds_cluster:
+        version = f"v{settings.kubernetes_version}"
     own = set(images.architectures(cluster.nodes) if cluster and settings.image_registry else ())
-    wanted = {name: set(own) for name in bundled.cluster_images(fleet.inventory, version)} if own else {}
-    uncovered, lacking = [], []
+    wanted: dict[str, set[str]] = {}
+    uncovered, lacking, joins = [], [], []
     for machine in machines:
+        if not (machine.is_gpu or machine.target.control_plane or bundled.must_join(machine)):
+            continue
         try:
             support.check_bare(machine)
-            architecture = support.architecture(machine)
-            own |= {architecture} if machine.survey.kubelet else set()
-            for name in {name for _, names in bundled.host_images(machine, version) for name in names}:
+            architecture, join = support.architecture(machine), _join(machine)
+            own |= {architecture} if machine.survey.kubelet or join else set()
+            for name in _images(machine, version):
                 wanted.setdefault(name, set()).add(architecture)
-            wants = list(_wants(machine))
+            wants = [*_gpu_wants(machine), *(_joining_wants(machine, join.version) if join else ())]
         except GpuwrightError as error:
             raise type(error)(f"{machine.name}: {error}") from None
-        if bundled.must_join(machine):
-            uncovered.append(f"{machine.name}: {bundled.NO_JOINING}")
-        elif wants and machine.manager != "apt":
+        if wants and machine.manager != "apt":
             uncovered.append(f"{machine.name}: {bundled.NO_RPM}")
         else:
             lacking += [(machine, want) for want in wants]
+            joins += [join] if join else []
+    for name in bundled.cluster_images(fleet.inventory, version) if own and settings.image_registry else ():
+        wanted.setdefault(name, set()).update(own)
     names = dict.fromkeys(machine.name for machine, _ in lacking)
     facts = parallel.all_of(names, lambda name: fleet.remote(name).call("describe_apt", {}))
     return Needs(
@@ -87,11 +108,39 @@ def survey(fleet: Fleet) -> Needs:
         own_image=sorted(own),
         images={name: sorted(wanted[name]) for name in sorted(wanted)},
         packages=_grouped([_need(machine, facts[machine.name], **want) for machine, want in lacking]),
+        joins=tuple(joins),
         uncovered=uncovered,
     )
 
 
-def _wants(machine: Machine) -> Iterator[dict[str, Any]]:
+def _images(machine: Machine, version: str | None) -> Iterator[str]:
+    for _, names in bundled.host_images(machine, version):
+        yield from names
+    if bundled.must_join(machine):
+        yield from bundled.node_images(machine.settings, machine.is_gpu, version)
+        yield from groundwork.sandbox_images(machine)
+
+
+def _join(machine: Machine) -> JoinNeed | None:
+    if not bundled.must_join(machine):
+        return None
+    preload.check_repository(machine)
+    return JoinNeed(
+        host=machine.name,
+        version=bootstrap.version_for(machine),
+        architecture=support.architecture(machine),
+        control_plane=machine.target.control_plane,
+    )
+
+
+def _joining_wants(machine: Machine, version: str) -> Iterator[dict[str, Any]]:
+    for change in kubernetes_packages.plan(machine, version)[1]:
+        for action in change.actions:
+            if isinstance(action, InstallPackages):
+                yield {"pins": pins(action.packages, "apt"), "kubernetes": version}
+
+
+def _gpu_wants(machine: Machine) -> Iterator[dict[str, Any]]:
     if not machine.is_gpu:
         return
     actions = [one for change in driver.plan(machine) if isinstance(change, Change) for one in change.actions]

@@ -40,6 +40,8 @@ def load_image(request: Json) -> Json:
         if runtime["kind"] == "docker":
             must([*client, "load", "--input", path], timeout=900)
             return {}
+        if "unit" in runtime:  # On a host that is yet to join, nothing may have started it.
+            must(["systemctl", "start", runtime["unit"]])
         must([*client, "images", "import", path], timeout=900)
     finally:
         files.discard(path)

@@ -39,6 +39,7 @@ def membership() -> Json:
     traces = sorted({*credentials, *(path for pattern in TRACES for path in glob.glob(pattern))})
     authorities = re.findall(r"BEGIN CERTIFICATE-+([^-]+)", read_text(AUTHORITY))
     version = re.search(r"image:.*:v(\d+\.\d+\.\d+)", read_text(API_SERVER))
+    repository = re.search(r"""image:\s*["']?(\S+)/kube-apiserver:""", read_text(API_SERVER))
     return {
         "traces": traces,
         "joined": bool(credentials),
@@ -46,6 +47,7 @@ def membership() -> Json:
         "admin": os.path.isfile(ADMIN),
         "authorities": [files.digest("".join(one.split()).encode()) for one in authorities],
         "api_version": version.group(1) if version else None,
+        "image_repository": repository.group(1) if repository else None,
     }
 
 

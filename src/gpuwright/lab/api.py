@@ -138,6 +138,12 @@ class Lab:
         state = self._state
         return f"127.0.0.1:{state.repository_port}", f"127.0.0.1:{state.registry_port}"
 
+    @property
+    def bare_repository_address(self) -> str | None:
+        """Likewise the repository from which bare hosts get Kubernetes and containerd."""
+        port = self._state.bare_repository_port
+        return f"127.0.0.1:{port}" if port else None
+
     def offer_kubernetes(self, version: str) -> Path:
         """Put another version's images into the registry, and return the folder with its kubeadm."""
         with self._exclusive():

@@ -40,6 +40,8 @@ def start(state: State) -> None:
         state.ssh_ports = {host.name: listen(state.address(host.name), 22) for host in state.spec.hosts}
         state.registry_port = listen(ROUTER, REGISTRY_PORT)
         state.repository_port = listen(ROUTER, REPOSITORY_PORT)
+        if state.bare_repository:
+            state.bare_repository_port = listen(ROUTER, BARE_REPOSITORY_PORT)
         if state.spec.nodes:
             state.api_port = listen(state.address(state.spec.control_planes[0].name), API_PORT)
         state.save()

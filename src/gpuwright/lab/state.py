@@ -48,6 +48,7 @@ class State(BaseModel):
     ssh_ports: dict[str, int] = {}
     registry_port: int = 0
     repository_port: int = 0
+    bare_repository_port: int = 0
     api_port: int = 0
     ready: bool = False
 

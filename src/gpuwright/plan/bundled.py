@@ -6,19 +6,18 @@ from dataclasses import replace
 
 from gpuwright import openpgp
 from gpuwright.bundle import manifest
-from gpuwright.bundle.manifest import AGAIN, Bundle, PackageSet
+from gpuwright.bundle.manifest import AGAIN, Bundle, PackageSet, Signer
 from gpuwright.bundle.orders import InstallBundled, LoadBundled, PushBundled
 from gpuwright.errors import InputError
 from gpuwright.images.route import canonical
 from gpuwright.inventory.model import Inventory
-from gpuwright.plan import images, model, modes, second_scheduler, support, toolkit
+from gpuwright.plan import images, model, modes, second_scheduler, support
 from gpuwright.plan.driver.order import FindDriver, InstallDriver, Order
 from gpuwright.plan.model import Action, Change, Planned, Record, World, diff
 from gpuwright.remote import pins
 from gpuwright.settings import Settings
 from gpuwright.survey import LOCAL_REPOSITORY, Containerd, Docker, Machine
 
-NO_JOINING = "joining the cluster takes Kubernetes' packages and images, which a bundle does not hold."
 NO_RPM = "it lacks packages, and a bundle holds none for dnf."
 _OTHERWISE = "Run that step without the bundle, through a mirror or a proxy."
 
@@ -42,15 +41,16 @@ def order_key(order: Order) -> str:
     return f"{order.version}: {' '.join([*order.packages, *order.tools, *order.extras, *order.followers])}"
 
 
-def check_key(content: bytes, where: str, settings: Settings) -> None:
-    if set(found := openpgp.fingerprints(content)) != {settings.toolkit_key_fingerprint}:
+def check_key(content: bytes, where: str, settings: Settings, signer: Signer) -> None:
+    expected = getattr(settings, f"{signer}_key_fingerprint")
+    if set(found := openpgp.fingerprints(content)) != {expected}:
         raise InputError(
-            f"{where} holds {' and '.join(found) or 'no key'}, where gpuwright_toolkit_key_fingerprint "
-            f"expects {settings.toolkit_key_fingerprint}."
+            f"{where} holds {' and '.join(found) or 'no key'}, where gpuwright_{signer}_key_fingerprint "
+            f"expects {expected}."
         )
 
 
-def _node_images(settings: Settings, gpu: bool, version: str | None) -> list[str]:
+def node_images(settings: Settings, gpu: bool, version: str | None) -> list[str]:
     """As the inventory names them."""
     given, names = settings.as_given, []
     if gpu:
@@ -76,7 +76,7 @@ def host_images(machine: Machine, version: str | None) -> Iterator[tuple[Docker 
     """The third parties' images that each of a host's runtimes needs."""
     runtime, docker = machine.kubelet_runtime, machine.survey.docker
     if runtime and (machine.is_gpu or machine.target.control_plane):
-        yield runtime, _node_images(machine.settings, machine.is_gpu, version)
+        yield runtime, node_images(machine.settings, machine.is_gpu, version)
     if machine.is_gpu and docker and docker is not runtime:
         yield docker, [canonical(machine.settings.as_given.cuda_image)]
 
@@ -84,7 +84,7 @@ def host_images(machine: Machine, version: str | None) -> Iterator[tuple[Docker 
 def cluster_images(inventory: Inventory, version: str | None) -> list[str]:
     entries = inventory.entries.values()
     return sorted(
-        {name for one in entries for name in _node_images(one.settings, one.gpu is not False, version)}
+        {name for one in entries for name in node_images(one.settings, one.gpu is not False, version)}
     )
 
 
@@ -101,7 +101,7 @@ def plan_images(machine: Machine) -> Planned:
             continue
         lacking = [one for one in wanted if settings.name_for(one) not in held(machine, runtime)]
         architecture = support.architecture(machine)
-        _require(bundle, lacking, [architecture])
+        require(bundle, lacking, [architecture])
         for image in lacking:
             name = settings.name_for(image)
             load = LoadBundled(image, name, architecture, runtime.model_dump(include={"kind", "address"}))
@@ -128,10 +128,10 @@ def plan_push(world: World) -> Planned:
     bundle = bundle_of(settings)
     pushes = {one: settings.name_for(one) for one in world.cluster.unpushed}
     pushes |= {own_image(settings): images.reference(settings)} if world.cluster.image_pushed is False else {}
-    _require(bundle, list(pushes), architectures)
+    require(bundle, list(pushes), architectures)
     if settings.second_scheduler and not settings.image_registry:
         now, then = (
-            _node_images(settings, False, one)
+            node_images(settings, False, one)
             for one in (world.cluster.version, bundle.manifest.kubernetes_version)
         )
         if now != then:
@@ -140,7 +140,7 @@ def plan_push(world: World) -> Planned:
         yield Change(f"push {name}", diff("images", "", name), [PushBundled(image, name, architectures)])
 
 
-def _require(bundle: Bundle, names: Sequence[str], architectures: Sequence[str]) -> None:
+def require(bundle: Bundle, names: Sequence[str], architectures: Sequence[str]) -> None:
     has = {(one.name, one.architecture) for one in bundle.manifest.images}
     if lacks := [f"{name} for {one}" for name in names for one in architectures if (name, one) not in has]:
         raise InputError(f"the bundle {bundle.folder} lacks {', '.join(lacks)}. {AGAIN}")
@@ -157,36 +157,29 @@ def without_downloads(machine: Machine, planned: Planned) -> Planned:
             yield replace(item, actions=actions)
 
 
-def look_ahead(machine: Machine, later: Sequence[str]) -> list[Change]:
-    """What the steps of a later stage will take from the bundle, which must be known before the first."""
-    planners = {"cluster": _joining, "toolkit": toolkit.plan, "images": plan_images}
-    try:
-        planned = [without_downloads(machine, planners[name](machine)) for name in later if name in planners]
-        return [
-            replace(one, host=machine.name) for each in planned for one in each if isinstance(one, Change)
-        ]
-    except InputError as error:
-        raise InputError(f"{machine.name}: {error}") from None
-
-
 def must_join(machine: Machine) -> bool:
     return machine.settings.cluster and not machine.survey.membership.joined
 
 
-def _joining(machine: Machine) -> Planned:
+def images_once_joined(machine: Machine) -> Planned:
+    """What the images step will take for a host that has no kubelet yet."""
     if must_join(machine):
-        raise InputError(f"{NO_JOINING} {_OTHERWISE}")
-    yield from ()
+        settings, architecture = machine.settings, support.architecture(machine)
+        bundle = bundle_of(settings)
+        names = [
+            own_image(settings),
+            *node_images(settings, machine.is_gpu, bundle.manifest.kubernetes_version),
+        ]
+        require(bundle, names, [architecture])
+        yield Change("load images", "", [LoadBundled(name, name, architecture, {}) for name in names])
 
 
 def _instead(machine: Machine, action: Action) -> Iterator[Action]:
     match action:
         case model.GuardedEdit() if action.daemon["kind"] == "apt":
             pass  # A source that cannot be reached would trouble every later `apt update`.
-        case model.RefreshSource() | FindDriver():
+        case model.RefreshSource() | model.RefreshSources() | FindDriver():
             pass
-        case model.RefreshSources() | model.EnterCluster():
-            raise InputError(f"{NO_JOINING} {_OTHERWISE}")
         case model.InstallPackages():
             wanted = pins(action.packages, "apt")
             fitting = [one for one in _sets(machine) if set(wanted) <= set(one.pins)]
@@ -197,7 +190,7 @@ def _instead(machine: Machine, action: Action) -> Iterator[Action]:
             yield InstallBundled(chosen, chosen.pins, replacing=True)
         case model.LoadImage():
             bundle, image = bundle_of(machine.settings), own_image(machine.settings)
-            _require(bundle, [image], [action.architecture])
+            require(bundle, [image], [action.architecture])
             yield LoadBundled(image, action.reference, action.architecture, action.runtime)
         case _:
             yield action

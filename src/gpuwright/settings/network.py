@@ -78,10 +78,13 @@ class NetworkSettings(BaseModel):
         """The settings with their images as the inventory names them."""
         return self._given or self
 
-    def name_for(self, image: str) -> str:
-        """What pods and nodes call an image. Every renaming is decided here."""
+    def name_for(self, image: str, joining: bool = False) -> str:
+        """What pods and nodes call an image. Every renaming is decided here.
+
+        What a node needs for ``joining`` is loaded from a bundle even where the rest goes to a registry.
+        """
         if self.bundle:
-            return bundled(image, getattr(self, "image_registry", None))
+            return bundled(image, None if joining else getattr(self, "image_registry", None))
         return mirrored(image, self.image_mirrors)
 
     def located(self) -> Self:
@@ -93,7 +96,7 @@ class NetworkSettings(BaseModel):
         return renamed
 
 
-def _renamed(key: str, value: Any, rename: Callable[[str], str]) -> Any:
+def _renamed(key: str, value: Any, rename: Callable[..., str]) -> Any:
     """An image is a field named `image` or `*_image`, at any depth. Only the controller reads the base."""
     if isinstance(value, BaseModel):
         fields = {name: _renamed(name, item, rename) for name, item in value}
@@ -103,7 +106,7 @@ def _renamed(key: str, value: Any, rename: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {name: _renamed("", item, rename) for name, item in value.items()}
     if key == "kubernetes_image_repository":
-        return rename(f"{value}/kubernetes/pause:0").removesuffix("/kubernetes/pause:0")
+        return rename(f"{value}/kubernetes/pause:0", joining=True).removesuffix("/kubernetes/pause:0")
     if not isinstance(value, str) or key.rpartition("_")[2] != "image" or key == "base_image":
         return value
     if key == "scheduler_image" and is_bare(value):  # Its tag is to be the cluster's version.

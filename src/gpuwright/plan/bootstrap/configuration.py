@@ -13,6 +13,7 @@ _GROUPS = {
     "KubeProxyConfiguration": "kubeproxy.config.k8s.io/v1alpha1",
 }
 _FIRST_V1BETA4 = 31
+_ABOUT_IMAGES = ("apiVersion", "kind", "kubernetesVersion", "imageRepository", "dns", "etcd", "proxy")
 
 
 def minor(version: str) -> int:
@@ -35,6 +36,18 @@ def _mirrored_dns(settings: Settings) -> KubeObject:
     return {}
 
 
+def _images(settings: Settings, version: str) -> KubeObject:
+    repository = settings.kubernetes_image_repository
+    return {"kubernetesVersion": f"v{version}", "imageRepository": repository, **_mirrored_dns(settings)}
+
+
+def for_listing(settings: Settings, version: str) -> KubeObject:
+    """The part of a ClusterConfiguration that decides its images, under the inventory's names."""
+    given = settings.as_given
+    [whole] = _finished({"ClusterConfiguration": _images(given, version)}, given, version)
+    return {key: value for key, value in whole.items() if key in _ABOUT_IMAGES}
+
+
 def for_init(machine: Machine, version: str) -> list[KubeObject]:
     settings, endpoint = machine.settings, machine.settings.control_plane_endpoint
     documents = {
@@ -44,9 +57,7 @@ def for_init(machine: Machine, version: str) -> list[KubeObject]:
             **_api_address(machine),
         },
         "ClusterConfiguration": {
-            "kubernetesVersion": f"v{version}",
-            "imageRepository": settings.kubernetes_image_repository,
-            **_mirrored_dns(settings),
+            **_images(settings, version),
             **({"controlPlaneEndpoint": endpoint} if endpoint else {}),
             "networking": {"podSubnet": settings.pod_subnet, "serviceSubnet": settings.service_subnet},
         },

@@ -6,6 +6,7 @@ from gpuwright import pins
 from gpuwright.errors import InputError
 from gpuwright.host.kubeadm import CONTAINERD_CONFIG
 from gpuwright.host.survey import CONTAINERD_SOCKET
+from gpuwright.images.route import canonical
 from gpuwright.membership import (
     FSTAB,
     MODULES_FILE,
@@ -57,6 +58,15 @@ def _containerd_config(settings: Settings) -> bytes:
     systemd = str(configuration.cgroup_driver(settings) == "systemd").lower()
     own = _CONTAINERD.format(pause=f"{settings.kubernetes_image_repository}/{pins.PAUSE}", systemd=systemd)
     return (settings.containerd_config or own).encode()
+
+
+def sandbox_images(machine: Machine) -> list[str]:
+    """What the configuration that containerd will have names as its pause image, in either dialect."""
+    before = machine.file(CONTAINERD_CONFIG)
+    stays = before and not machine.survey.groundwork.stock_config
+    text = (before or b"") if stays else _containerd_config(machine.settings.as_given)
+    named = re.findall(r"""(?m)^\s*sandbox(?:_image)?\s*=\s*["']([^"']+)""", text.decode(errors="replace"))
+    return [canonical(name) for name in named]
 
 
 def _containerd(machine: Machine) -> Planned:

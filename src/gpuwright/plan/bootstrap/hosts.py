@@ -6,7 +6,7 @@ from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.host.kubeadm import STARTED
 from gpuwright.membership import Membership
 from gpuwright.plan import drift
-from gpuwright.plan.bootstrap import configuration, groundwork
+from gpuwright.plan.bootstrap import configuration, groundwork, preload
 from gpuwright.plan.model import Change, EnterCluster, Planned, diff
 from gpuwright.survey import Machine
 
@@ -17,15 +17,16 @@ def plan(machine: Machine) -> Planned:
     if not machine.settings.cluster:
         return
     own, planes = machine.survey.membership, machine.control_planes
-    leader = planes.found[planes.leader] if planes.leader else None
+    leader = planes.leading
     if own.traces:
         _check_member(machine, own, leader)
         return
     if leader is None:
         _check_founding(machine)
     founds = leader is None and machine.name == next(iter(planes.found))
-    version = _version(machine, leader)
+    version = version_for(machine)
     yield from groundwork.plan(machine, version)
+    yield from preload.plan(machine, version)
     documents = (
         configuration.for_init(machine, version) if founds else configuration.for_join(machine, version)
     )
@@ -114,8 +115,9 @@ def _check_subnets(machine: Machine) -> None:
                 raise InputError(f"its address {address} lies in gpuwright_{setting}. Choose another subnet.")
 
 
-def _version(machine: Machine, leader: Membership | None) -> str:
+def version_for(machine: Machine) -> str:
     """kubeadm joins only a cluster of its own minor version."""
+    leader = machine.control_planes.leading
     wanted, running = machine.settings.kubernetes_version, leader.api_version if leader else None
     if running is None or wanted == running:
         return wanted

@@ -24,6 +24,7 @@ from gpuwright.plan.model import (
     diff,
 )
 from gpuwright.plan.toolkit import UNHOLD
+from gpuwright.settings import Settings
 from gpuwright.survey import Machine
 
 DNF_SOURCE = "/etc/yum.repos.d/gpuwright-kubernetes.repo"
@@ -51,6 +52,14 @@ _PACKAGING = {
 }
 
 
+def repository(settings: Settings, version: str) -> str:
+    return f"{settings.kubernetes_repository}/core:/stable:/v1.{configuration.minor(version)}"
+
+
+def package_version(settings: Settings, version: str, manager: str) -> str:
+    return f"{version}-{_PACKAGING[manager].release}{settings.kubernetes_package_revision}"
+
+
 def plan(machine: Machine, version: str) -> tuple[list[Change], list[Change]]:
     """The repository's change and the installation's, each if it is needed."""
     if family(machine.survey.os) is None:
@@ -59,8 +68,8 @@ def plan(machine: Machine, version: str) -> tuple[list[Change], list[Change]]:
             "Kubernetes only on Debian, Ubuntu, RHEL and systems based on them."
         )
     settings, packaging, installed = machine.settings, _PACKAGING[machine.manager], machine.survey.packages
-    kubernetes = _wanted(machine, f"{version}-{packaging.release}{settings.kubernetes_package_revision}")
-    base = f"{settings.kubernetes_repository}/core:/stable:/v1.{configuration.minor(version)}"
+    kubernetes = _wanted(machine, package_version(settings, version, machine.manager))
+    base = repository(settings, version)
     source, edits = (_dnf_repository if machine.manager == "dnf" else _apt_repository)(machine, base)
     daemon = {"kind": "apt", "source": source, "packages": kubernetes}
     adding = Change(

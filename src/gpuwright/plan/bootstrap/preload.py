@@ -1,0 +1,71 @@
+"""With a bundle, the images that a host gets before kubeadm, which then has nothing to pull."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+
+from gpuwright.bundle.manifest import AGAIN
+from gpuwright.bundle.orders import LoadBundled
+from gpuwright.errors import InputError
+from gpuwright.host.survey import CONTAINERD_SOCKET
+from gpuwright.images.route import canonical
+from gpuwright.plan import bundled, support
+from gpuwright.plan.bootstrap import configuration, groundwork
+from gpuwright.plan.model import Change, Planned, diff
+from gpuwright.redact import redact
+from gpuwright.settings import Settings
+from gpuwright.settings.cluster import NO_NETWORK
+from gpuwright.survey import Machine
+
+_RUNTIME = {"kind": "containerd", "address": CONTAINERD_SOCKET, "unit": "containerd.service"}
+_CONTROL_PLANE_ONLY = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+
+
+def listing_key(settings: Settings, version: str) -> str:
+    document = configuration.for_listing(settings, version)
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
+
+
+def for_role(listed: Iterable[str], control_plane: bool) -> list[str]:
+    return [
+        name
+        for name in listed
+        if control_plane or name.rpartition("/")[2].partition(":")[0] not in _CONTROL_PLANE_ONLY
+    ]
+
+
+def check_repository(machine: Machine) -> None:
+    """A new node runs kube-proxy under the name that the cluster was made with."""
+    leader, given = machine.control_planes.leading, machine.settings.as_given.kubernetes_image_repository
+    used = leader and leader.image_repository
+    if used and canonical(f"{used}/kube-proxy") != canonical(f"{given}/kube-proxy"):
+        raise InputError(
+            f"the cluster takes Kubernetes' images from {used}, and a bundle would hold those of {given}. "
+            f"Set gpuwright_kubernetes_image_repository to {used}."
+        )
+
+
+def plan(machine: Machine, version: str) -> Planned:
+    settings = machine.settings
+    if not settings.bundle:
+        return
+    check_repository(machine)
+    bundle, key = bundled.bundle_of(settings), listing_key(settings, version)
+    listed = next((one.images for one in bundle.manifest.kubeadm if one.configuration == key), None)
+    if listed is None:
+        raise InputError(
+            f"the bundle {bundle.folder} lacks the images of Kubernetes {version}, as the inventory "
+            f"configures it. {AGAIN}"
+        )
+    own = [*for_role(listed, machine.target.control_plane), *groundwork.sandbox_images(machine)]
+    names = {image: image for image in own}
+    if settings.pod_network != NO_NETWORK:
+        network = bundle.network(redact(settings.pod_network)).images
+        names |= {image: settings.name_for(image, joining=True) for image in network}
+    architecture = support.architecture(machine)
+    bundled.require(bundle, list(names), [architecture])
+    yield Change(
+        "load Kubernetes' images into containerd",
+        diff("containerd's images", "", "\n".join(names.values())),
+        [LoadBundled(image, name, architecture, _RUNTIME) for image, name in names.items()],
+    )
