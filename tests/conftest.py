@@ -19,6 +19,7 @@ _LAB_ORDER = (
     "lab",
     "untouched",
     "main_path",
+    "manual",
     "verify",
     "sharing",
     "workspaces",

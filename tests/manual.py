@@ -11,3 +11,8 @@ def blocks(page, language):
     return re.findall(
         rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL
     )
+
+
+def block(page, language, holding):
+    [found] = [one for one in blocks(page, language) if holding in one]
+    return found

@@ -5,11 +5,14 @@ import shlex
 
 import pytest
 import typer
+import yaml
 
 from gpuwright.cli.main import app
+from gpuwright.inventory import reader
 from gpuwright.settings import PREFIX, Settings
-from tests.manual import PAGES, ROOT
+from tests.manual import PAGES, ROOT, blocks
 
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA ann"
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -57,3 +60,35 @@ def test_every_command_and_option_exists(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def examples(language):
+    return [
+        pytest.param(text, id=f"{page.stem}-{number}")
+        for page in PAGES[1:]
+        for number, text in enumerate(blocks(page.name, language))
+        if PREFIX in text
+    ]
+
+
+@pytest.mark.parametrize("text", examples("yaml") + examples("ini"))
+def test_every_example_of_settings_is_accepted(text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "keys").mkdir()
+    (tmp_path / "keys/ann.pub").write_text(KEY)
+    (tmp_path / "group_vars").mkdir()
+    hosts = "[control_plane]\ncp1\n[gpu]\ngpu1\n"
+    source = "hosts.yml" if text.startswith("all:") else "hosts.ini"
+    if text.startswith("["):
+        hosts = (
+            f"{hosts}[training]\ngpu1\n[inference]\ngpu2\n{text}" if "[training" in text else f"{hosts}{text}"
+        )
+    elif text.startswith("all:"):
+        hosts = text
+    else:
+        variables = yaml.safe_load(text)
+        given = variables[0]["roles"][1] if isinstance(variables, list) else variables
+        (tmp_path / "group_vars/all.yml").write_text(yaml.safe_dump(given))
+    (tmp_path / source).write_text(hosts)
+    entries = reader.load([source]).inventory.entries.values()
+    assert any(one.settings.model_fields_set for one in entries)
