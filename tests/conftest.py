@@ -18,6 +18,8 @@ def pytest_collection_modifyitems(config, items):
 _LAB_ORDER = (
     "lab",
     "untouched",
+    "first_run",
+    "molecule_cluster",
     "main_path",
     "manual",
     "verify",
@@ -32,7 +34,7 @@ _LAB_ORDER = (
     "rolling",
     "undo",
     "second_scheduler",
-    "molecule",
+    "molecule_docker",
     "docker_host",
     "bundle",
     "driver",

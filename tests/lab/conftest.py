@@ -5,7 +5,6 @@ import os
 import pytest
 
 from gpuwright.lab import Lab, LabSpec
-from tests.lab.installing import Installation
 from tests.lab.site import Site
 
 
@@ -23,6 +22,13 @@ class Labs:
             self.lab.up(spec, fresh=True)
             self.ours = True
         return self.lab
+
+    def untouched(self, folder):
+        """A site that gpuwright has never been on, or has left."""
+        site = Site(self.get(LabSpec()), folder)
+        if any(site.sh(host, "ls -d /var/lib/gpuwright", check=False) for host in site.hosts):
+            return Site(self.get(LabSpec(), fresh=True), folder)
+        return site
 
 
 @pytest.fixture(scope="session")
@@ -47,21 +53,13 @@ def site(lab, tmp_path):
 
 @pytest.fixture
 def untouched(labs, site):
-    """A site that gpuwright has never been on, or has left."""
-    if any(site.sh(host, "ls -d /var/lib/gpuwright", check=False) for host in site.hosts):
-        site.__init__(labs.get(LabSpec(), fresh=True), site.folder)
-    return site
+    return labs.untouched(site.folder)
 
 
 @pytest.fixture
 def provisioned(site):
     site.gpuwright("apply", "--yes")
     return site
-
-
-@pytest.fixture(scope="session")
-def wheel(tmp_path_factory):
-    return Installation(tmp_path_factory.mktemp("wheel"), "wheel")
 
 
 @pytest.fixture(params=["pyinfra", "ansible"])

@@ -14,6 +14,7 @@ from gpuwright import names
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
+OURS = "--selector=app.kubernetes.io/managed-by=gpuwright"
 WATCHED = "/etc/docker /etc/containerd /etc/kubernetes /etc/apt /usr/share/keyrings"
 
 # For long tests of what the core decides alike for both engines.
@@ -166,3 +167,23 @@ class Site:
                 one.get("containerID") for one in pod["status"]["containerStatuses"]
             ]
         return found
+
+    def leftovers(self):
+        """What shows that gpuwright has been here."""
+        kinds = "all,configmaps,secrets,serviceaccounts,namespaces,roles,rolebindings,leases,priorityclasses"
+        objects = self.get(f"{kinds},clusterroles,clusterrolebindings", "-A", OURS)
+        marks = [
+            key
+            for node in self.get("nodes")
+            for key in (*node["metadata"]["labels"], *node["metadata"]["annotations"])
+            if any(word in key for word in ("gpuwright", "aliyun", "gpushare"))
+        ]
+        script = """
+            ls -d /var/lib/gpuwright
+            dpkg-query -W '*nvidia-container*' nvidia-docker2 | grep '[0-9]-1'
+            ctr -n k8s.io images ls -q | grep gpuwright"""
+        return (
+            [item["metadata"]["name"] for item in objects]
+            + marks
+            + [text for host in self.hosts if (text := self.sh(host, script, check=False))]
+        )

@@ -1,4 +1,4 @@
-"""From GPU hosts to a verified cluster, on pyinfra."""
+"""Everyday work on a provisioned cluster."""
 
 import base64
 
@@ -7,49 +7,6 @@ import pytest
 from tests import manual
 from tests.lab.installing import Installation
 from tests.lab.site import changed, run
-
-
-def test_the_wheels_demo_provisions_verifies_and_disturbs_nobody(untouched, wheel):
-    site = untouched
-    site.start(site.pod("bystander", node="gpu1"))
-    image = site.variables["gpuwright_cuda_image"]
-    site.sh("gpu1", f"docker run --detach --name bystander --network none {image} sleep 86400")
-
-    def bystanders():
-        status = site.get("pod", "bystander")["status"]["containerStatuses"][0]
-        return (
-            status["containerID"],
-            status["state"],
-            site.sh("gpu1", "docker inspect -f '{{json .State}}' bystander"),
-        )
-
-    before = bystanders()
-    try:
-        output = wheel.run("gpuwright", "demo").stdout
-        assert bystanders() == before
-        assert "Checks: 15 passed, 0 failed, 0 skipped" in output
-        assert "18/42 GiB (42%)" in output
-        cards = [card for node in site.json("inspect")["nodes"] for card in node["cards"]]
-        shared = max(cards, key=lambda card: len(card["pods"]))
-        assert len(shared["pods"]) > 1
-        for pod in shared["pods"]:
-            seen = site.lab.kubectl(
-                "exec", "-n", pod["namespace"], pod["name"], "--", "nvidia-smi", "-L"
-            ).stdout
-            assert seen == f"GPU 0: Tesla T4 (UUID: {shared['uuid']})\n"
-    finally:
-        site.sh("gpu1", "docker rm --force bystander")
-        site.lab.kubectl("delete", "namespace", "gpuwright-demo", "--ignore-not-found")
-
-
-def test_then_no_engine_finds_anything_to_change_or_restart(provisioned, wheel):
-    site = provisioned
-    before = site.incarnations(), site.all_files()
-    assert site.json("plan", "--exit-code")["changes"] == []
-    assert site.json("apply", "--yes")["changes"] == []
-    wheel.assert_engines_find_nothing_to_change(site)
-    assert (site.incarnations(), site.all_files()) == before
-    assert site.json("doctor")["findings"] == []
 
 
 @pytest.mark.full

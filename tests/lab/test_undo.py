@@ -8,7 +8,6 @@ from gpuwright.lab import LabSpec
 from tests.lab.site import Site, changed, eventually, one_engine_unless_full
 
 KERNELS = "pgrep -f launch_ipykernel"
-OURS = "--selector=app.kubernetes.io/managed-by=gpuwright"
 
 
 @one_engine_unless_full
@@ -52,26 +51,6 @@ def test_remove_keeps_what_others_have_added_and_what_they_still_run_on(provisio
     assert site.get("pvc", "-n", "gpuwright", "data")["metadata"].get("deletionTimestamp") is None
     assert len(site.cards_in("survivor")) == 1
     site.assert_pods_schedule("gpu1")
-
-
-def leftovers(site):
-    kinds = "all,configmaps,secrets,serviceaccounts,namespaces,roles,rolebindings,leases,priorityclasses"
-    objects = site.get(f"{kinds},clusterroles,clusterrolebindings", "-A", OURS)
-    marks = [
-        key
-        for node in site.get("nodes")
-        for key in (*node["metadata"]["labels"], *node["metadata"]["annotations"])
-        if any(word in key for word in ("gpuwright", "aliyun", "gpushare"))
-    ]
-    script = """
-        ls -d /var/lib/gpuwright
-        dpkg-query -W '*nvidia-container*' nvidia-docker2 | grep '[0-9]-1'
-        ctr -n k8s.io images ls -q | grep gpuwright"""
-    return (
-        [item["metadata"]["name"] for item in objects]
-        + marks
-        + [text for host in site.hosts if (text := site.sh(host, script, check=False))]
-    )
 
 
 def gpushare_by_hand(site):
@@ -148,23 +127,5 @@ def test_gpushare_is_taken_over_and_comes_back_with_remove(labs, tmp_path):
     assert changed(site.playbook("remove")) == ["cp1", "gpu1", "gpu2"]
     assert site.all_files() == before
     # The operator's own label stays, and so does the toolkit on the hosts where gpushare's pods use it.
-    assert [item for item in leftovers(site) if "nvidia-container-toolkit" not in item] == ["gpushare"]
+    assert [item for item in site.leftovers() if "nvidia-container-toolkit" not in item] == ["gpushare"]
     eventually(lambda: len(gpushare_pods(site)) == 2, "gpushare's pods")
-
-
-def test_remove_leaves_the_hosts_byte_for_byte_and_nothing_in_the_cluster(labs, tmp_path):
-    site = Site(labs.get(LabSpec(), fresh=True), tmp_path)
-
-    def state():
-        return site.all_files(), site.get("configmap", "-n", "kube-system", "kubeadm-config")["data"]
-
-    before = state()
-    site.gpuwright("apply", "--yes")
-    assert len(leftovers(site)) > 20
-    site.gpuwright("remove", "--yes")
-    assert state() == before
-    assert leftovers(site) == []
-    assert "nvidia" not in site.sh("gpu1", "docker info")
-    site.assert_pods_schedule("gpu1")
-    assert site.json("remove", "--yes")["changes"] == []
-    assert changed(site.playbook("remove")) == []

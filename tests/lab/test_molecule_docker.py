@@ -1,23 +1,10 @@
-"""The molecule scenarios. The two with a cluster use the suite's lab; `molecule test` alone makes its own."""
+"""The molecule scenario with one Docker host, which makes its own lab."""
 
 import shutil
 
 import pytest
 
 from tests.lab.site import ROOT, run
-
-KEEP = {"GPUWRIGHT_KEEP_LAB": "1"}
-
-
-@pytest.mark.usefixtures("untouched")
-def test_the_cluster_scenario_after_which_pyinfra_finds_nothing_to_change():
-    assert "Plan with pyinfra" in run("molecule", "test", env=KEEP).text
-
-
-@pytest.mark.full
-@pytest.mark.usefixtures("lab")
-def test_the_reboot_scenario():
-    assert "gateway passed" in run("molecule", "test", "--scenario-name", "reboot", env=KEEP).text
 
 
 @pytest.mark.usefixtures("labs")

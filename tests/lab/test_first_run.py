@@ -1,0 +1,74 @@
+"""From GPU hosts to a verified cluster and back, as installed from a wheel."""
+
+import types
+
+import pytest
+
+from tests.lab.installing import Installation
+from tests.lab.site import changed
+
+
+def bystanders(site):
+    status = site.get("pod", "bystander")["status"]["containerStatuses"][0]
+    docker = site.sh("gpu1", "docker inspect -f '{{json .State}}' bystander")
+    return status["containerID"], status["state"], docker
+
+
+def state(site):
+    return site.all_files(), site.get("configmap", "-n", "kube-system", "kubeadm-config")["data"]
+
+
+@pytest.fixture(scope="module")
+def demo(labs, tmp_path_factory):
+    """What was seen before and after `gpuwright demo`. Its pods are gone again."""
+    folder = tmp_path_factory.mktemp("wheel")
+    site, wheel = labs.untouched(folder), Installation(folder, "wheel")
+    original = state(site)
+    site.start(site.pod("bystander", node="gpu1"))
+    image = site.variables["gpuwright_cuda_image"]
+    site.sh("gpu1", f"docker run --detach --name bystander --network none {image} sleep 86400")
+    try:
+        before = bystanders(site)
+        output = wheel.run("gpuwright", "demo").stdout
+        after = bystanders(site)
+        cards = [card for node in site.json("inspect")["nodes"] for card in node["cards"]]
+        shared = max(cards, key=lambda card: len(card["pods"]))
+        seen = [
+            site.lab.kubectl("exec", "-n", pod["namespace"], pod["name"], "--", "nvidia-smi", "-L").stdout
+            for pod in shared["pods"]
+        ]
+    finally:
+        site.sh("gpu1", "docker rm --force bystander")
+        site.lab.kubectl("delete", "pod", "bystander")
+        site.lab.kubectl("delete", "namespace", "gpuwright-demo", "--ignore-not-found")
+    return types.SimpleNamespace(**locals())
+
+
+def test_the_demo_provisions_verifies_and_disturbs_nobody(demo):
+    assert demo.after == demo.before
+    assert "Checks: 15 passed, 0 failed, 0 skipped" in demo.output
+    assert "18/42 GiB (42%)" in demo.output
+    assert len(demo.seen) > 1
+    assert set(demo.seen) == {f"GPU 0: Tesla T4 (UUID: {demo.shared['uuid']})\n"}
+
+
+def test_then_no_engine_finds_anything_to_change_or_restart(demo):
+    site = demo.site
+    before = site.incarnations(), site.all_files()
+    assert site.json("plan", "--exit-code")["changes"] == []
+    assert site.json("apply", "--yes")["changes"] == []
+    demo.wheel.assert_engines_find_nothing_to_change(site)
+    assert (site.incarnations(), site.all_files()) == before
+    assert site.json("doctor")["findings"] == []
+
+
+def test_remove_leaves_the_hosts_byte_for_byte_and_nothing_in_the_cluster(demo):
+    site = demo.site
+    assert len(site.leftovers()) > 20
+    site.gpuwright("remove", "--yes")
+    assert state(site) == demo.original
+    assert site.leftovers() == []
+    assert "nvidia" not in site.sh("gpu1", "docker info")
+    site.assert_pods_schedule("gpu1")
+    assert site.json("remove", "--yes")["changes"] == []
+    assert changed(site.playbook("remove")) == []
