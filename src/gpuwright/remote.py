@@ -50,8 +50,8 @@ _LOADER = f"""\
 import base64, json, sys, types, zlib
 if sys.version_info < (3, 8):
     sys.exit("{_OLD_PYTHON}" + sys.version.split()[0])
-message = json.loads(zlib.decompress(base64.b64decode(sys.stdin.readline())))
-for name, source in message["modules"]:
+modules, message = (json.loads(zlib.decompress(base64.b64decode(x))) for x in sys.stdin.readline().split())
+for name, source in modules:
     module = sys.modules[name] = types.ModuleType(name)
     module.__path__ = []
     exec(compile(source, name, "exec"), module.__dict__)
@@ -91,7 +91,15 @@ def pins(versions: Mapping[str, str], manager: str) -> list[str]:
     return [f"{name}{joint}{version}" if version else name for name, version in versions.items()]
 
 
+def _packed(value: object) -> bytes:
+    return base64.b64encode(zlib.compress(json.dumps(value).encode(), 1))
+
+
 @functools.cache
+def _packed_sources() -> bytes:
+    return _packed(_sources())
+
+
 def _sources() -> list[tuple[str, str]]:
     package = resources.files("gpuwright.host")
     modules = [(f"gpuwright.host.{name}", (package / f"{name}.py").read_text("utf-8")) for name in _MODULES]
@@ -117,10 +125,10 @@ class Remote:
     def call(self, operation: str, request: Json) -> Json:
         if self.package_proxy:
             request = {**request, "package_proxy": self.package_proxy}
-        message = json.dumps({"modules": _sources(), "operation": operation, "request": request})
+        message = _packed({"operation": operation, "request": request})
         # The last word is only for sudo's log.
         command = shlex.join([*shlex.split(self.python), "-I", "-S", "-B", "-c", _LOADER, operation])
-        output = self.shell.run(command, base64.b64encode(zlib.compress(message.encode(), 1)) + b"\n")
+        output = self.shell.run(command, b"%s %s\n" % (_packed_sources(), message))
         _, marker, reply = f"\n{output.out}".rpartition(f"\n{_MARKER}")
         if not marker:
             raise self._explain(output)

@@ -17,7 +17,6 @@ def figures_of(*options):
     return json.loads(subprocess.run([*COMMAND, *options], stdout=subprocess.PIPE, check=True).stdout)
 
 
-@pytest.mark.full
 def test_a_converged_host_costs_one_connection_and_one_round_trip():
     once = {"connections": 1, "round_trips": 1}
     assert figures_of("--scale=2")["per_host"] == {"pyinfra": once, "ansible": once}
@@ -44,7 +43,6 @@ def command_line(pid):
         return ""
 
 
-@pytest.mark.full
 def test_a_killed_benchmark_leaves_nothing_behind():
     with subprocess.Popen(COMMAND) as benchmark:
         try:

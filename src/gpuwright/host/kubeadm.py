@@ -8,7 +8,7 @@ import re
 import shutil
 import time
 
-from gpuwright.host import files, guard, journal
+from gpuwright.host import files, guard, journal, packages
 from gpuwright.host.system import Failure, Json, flag, must, processes, read_text, run, tail
 
 ADMIN = "/etc/kubernetes/admin.conf"
@@ -53,16 +53,21 @@ def membership() -> Json:
 
 def groundwork() -> Json:
     """What matters on a host that is yet to join."""
-    # md5 is dpkg's choice. openssl may forbid it to Python, where coreutils has its own.
-    digest = run(["md5sum", CONTAINERD_CONFIG]).out[:32]
-    shipped = run(["dpkg-query", "-W", "-f", "${Conffiles}\n", "containerd*"]).out
-    listed = run(["rpm", "--query", "--dump", "--file", CONTAINERD_CONFIG]).out
-    sha256 = run(["sha256sum", CONTAINERD_CONFIG]).out[:64]
     return {
         "swap": [line.split()[0] for line in read_text("/proc/swaps").splitlines()[1:]],
         "containerd": shutil.which("containerd"),
-        "stock_config": bool(digest) and (f"{CONTAINERD_CONFIG} {digest}" in shipped or sha256 in listed),
+        "stock_config": os.path.isfile(CONTAINERD_CONFIG) and _is_as_shipped(CONTAINERD_CONFIG),
     }
+
+
+def _is_as_shipped(path: str) -> bool:
+    if packages.manager(packages.os_release()) == "dnf":
+        digest, listed = run(["sha256sum", path]).out[:64], run(["rpm", "--query", "--dump", "--file", path])
+        return bool(digest) and digest in listed.out
+    # md5 is dpkg's choice. openssl may forbid it to Python, where coreutils has its own.
+    digest = run(["md5sum", path]).out[:32]
+    listed = run(["dpkg-query", "-W", "-f", "${Conffiles}\n", "containerd*"])
+    return bool(digest) and f"{path} {digest}" in listed.out
 
 
 def prepare_kernel(request: Json) -> Json:

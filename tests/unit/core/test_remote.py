@@ -45,7 +45,7 @@ class Canned:
 def echoing(monkeypatch):
     """The real bundle, with a last module that serves each request back."""
     sources = [*remote._sources(), ("echo", "def serve(operation, request): return {operation: request}")]
-    monkeypatch.setattr(remote, "_sources", lambda: sources)
+    monkeypatch.setattr(remote, "_packed_sources", lambda: remote._packed(sources))
 
 
 def test_a_request_travels_on_standard_input_past_a_talkative_profile(echoing):
