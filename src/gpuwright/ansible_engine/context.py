@@ -86,7 +86,9 @@ class Context:
             variables |= {name: kept for name in self.batch if (kept := own.get(name))}
         if self.host in self.roles:
             variables[self.host] |= self.own_variables()
-        inventory = model.build(self.groups, variables, self.batch + self.failed + self.skipped)
+        inventory = model.build(
+            self.groups, variables, self.batch + self.failed + self.skipped, role_defaults=True
+        )
         return parking.without(inventory, self.asleep)
 
     def whole_play(self) -> model.Inventory | None:

@@ -119,6 +119,7 @@ def build(
     groups: Mapping[str, Iterable[str]],
     variables: Mapping[str, Mapping[str, Any]],
     limit: Collection[str] | None = None,
+    role_defaults: bool = False,
 ) -> Inventory:
     """Check the settings of every host with a role. ``variables`` holds theirs, already templated."""
     for name in (*groups, *groups["all"]):
@@ -128,7 +129,7 @@ def build(
     if not by_host:
         raise InputError(NO_HOSTS)
     settings = share_cluster_settings(
-        {name: Settings.from_variables(name, variables[name]) for name in by_host}
+        {name: Settings.from_variables(name, variables[name]) for name in by_host}, role_defaults
     )
     targets = {
         name: Target(name, control_plane, gpu, settings[name], python_of(variables[name]))

@@ -87,11 +87,18 @@ def describe(name: str) -> dict[str, Any]:
     return dict(extra)
 
 
-def share_cluster_settings(by_host: Mapping[str, Settings]) -> dict[str, Settings]:
-    """Give every host the cluster-wide settings that any host has, so that they can stand in any group."""
+def share_cluster_settings(
+    by_host: Mapping[str, Settings], role_defaults: bool = False
+) -> dict[str, Settings]:
+    """Give every host the cluster-wide settings that any host has, so that they can stand in any group.
+
+    A default that is spelt out counts like any value, unless it may be one of Ansible's ``role_defaults``.
+    """
     agreed: dict[str, Any] = {}
     for name in filter(lambda name: describe(name)["cluster"], Settings.model_fields):
         holders = [host for host, own in by_host.items() if not own.is_default(name)]
+        if holders and not role_defaults:
+            holders += [host for host, own in by_host.items() if name in own.model_fields_set]
         for host in holders:
             value = getattr(by_host[host], name)
             if agreed.setdefault(name, value) != value:

@@ -98,8 +98,9 @@ def test_a_cluster_wide_setting_may_stand_in_any_group(load):
     )
 
 
-def test_a_cluster_wide_setting_has_one_value(refusal):
-    message = refusal("[gpu]\ng1 gpuwright_namespace=ml\ng2 gpuwright_namespace=ai\n")
+@pytest.mark.parametrize("other", ["ai", "gpuwright"])
+def test_a_cluster_wide_setting_has_one_value_be_that_its_default(refusal, other):
+    message = refusal(f"[gpu]\ng1 gpuwright_namespace=ml\ng2 gpuwright_namespace={other}\n")
     assert "gpuwright_namespace holds for the whole cluster, but differs between g1 and g2" in message
 
 
