@@ -16,6 +16,7 @@ from ansible.inventory import manager
 from ansible.parsing import vault
 from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.loader import init_plugin_loader
+from ansible.plugins.vars import host_group_vars
 from ansible.template import Templar
 from ansible.utils.display import Display
 from ansible.vars.manager import VariableManager
@@ -57,6 +58,7 @@ def load(sources: Sequence[str] = (), limit: str | None = None, secrets: Secrets
     secrets = secrets or Secrets()
     sources = _sources(sources)
     _start_ansible()
+    _forget_variable_files()
     loader = Loader(MAX_BYTES)
     try:
         with _strict(loader):
@@ -106,6 +108,12 @@ def _start_ansible() -> None:
     init_plugin_loader()
     constants.TRANSFORM_INVALID_GROUP_CHARS = "ignore"  # kubespray's old group names have hyphens.
     vault.VaultSecretsContext.initialize(vault.VaultSecretsContext([]))
+
+
+def _forget_variable_files() -> None:
+    """Ansible looks for group_vars and host_vars once in a process, and would miss a file added since."""
+    for cache in ("CANONICAL_PATHS", "FOUND", "NAK"):
+        getattr(host_group_vars, cache, {}).clear()
 
 
 def _unlock(loader: DataLoader, secrets: Secrets) -> None:

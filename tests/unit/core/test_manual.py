@@ -77,14 +77,11 @@ def test_every_example_of_settings_is_accepted(text, tmp_path, monkeypatch):
     (tmp_path / "keys").mkdir()
     (tmp_path / "keys/ann.pub").write_text(KEY)
     (tmp_path / "group_vars").mkdir()
-    hosts = "[control_plane]\ncp1\n[gpu]\ngpu1\n"
-    source = "hosts.yml" if text.startswith("all:") else "hosts.ini"
+    source, hosts = "hosts.ini", "[control_plane]\ncp1\n[gpu]\ngpu1\n[training]\ngpu1\n[inference]\n"
     if text.startswith("["):
-        hosts = (
-            f"{hosts}[training]\ngpu1\n[inference]\ngpu2\n{text}" if "[training" in text else f"{hosts}{text}"
-        )
+        hosts += text
     elif text.startswith("all:"):
-        hosts = text
+        source, hosts = "hosts.yml", text
     else:
         variables = yaml.safe_load(text)
         given = variables[0]["roles"][1] if isinstance(variables, list) else variables

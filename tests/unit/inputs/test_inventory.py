@@ -92,6 +92,14 @@ def test_an_unknown_setting_gets_a_suggestion(refusal):
     )
 
 
+def test_a_second_reading_in_one_process_finds_the_files_added_since(load):
+    files = {"hosts.ini": "[gpu]\ng1\n"}
+    assert load(files).inventory.settings.namespace == "gpuwright"
+    for path, value in (("group_vars/all.yml", "ml"), ("group_vars/gpu.yml", "ai")):
+        files[path] = f"gpuwright_namespace: {value}"
+        assert load(files).inventory.settings.namespace == value
+
+
 def test_a_cluster_wide_setting_may_stand_in_any_group(load):
     assert (
         load(f"{INI}[gpu:vars]\ngpuwright_namespace=ml\n").inventory.targets["cp1"].settings.namespace == "ml"
