@@ -105,11 +105,16 @@ def refresh(request: Json) -> Json:
         return {}
     listing = must(["apt-cache", "madison", *request["packages"]], timeout=120)
     offered = [[field.strip() for field in line.split("|")[:2]] for line in listing.splitlines()]
+    require_offered(request, offered)
+    return {}
+
+
+def require_offered(request: Json, offered: list[list[str]]) -> None:
+    """``offered`` has rows of a name and a version, from apt or from dnf."""
     for name, version in request["packages"].items():
         if [name, version] not in offered:
             others = ", ".join(row[1] for row in offered if row[0] == name)[:200] or "none"
             raise Failure(f"{request['source']} offers no {name} {version}. Its versions: {others}.")
-    return {}
 
 
 def offers(request: Json) -> Json:

@@ -6,7 +6,7 @@ import glob
 import re
 from typing import TYPE_CHECKING
 
-from gpuwright.host import files
+from gpuwright.host import apt, files
 from gpuwright.host.system import Failure, Json, must, read_text, run, tail
 
 if TYPE_CHECKING:
@@ -73,11 +73,7 @@ def refresh(request: Json) -> Json:
     result = run([*_DNF, "--assumeyes", "--quiet", *only, *query], timeout=600)
     if result.code != 0:
         raise Failure(f"dnf cannot use {request['source']}: {tail(result.text, 5)}")
-    offered = _rows(result.out)
-    for name, version in request["packages"].items():
-        if [name, version] not in offered:
-            others = ", ".join(row[1] for row in offered if row[0] == name)[:200] or "none"
-            raise Failure(f"{request['source']} offers no {name} {version}. Its versions: {others}.")
+    apt.require_offered(request, _rows(result.out))
     return {}
 
 
