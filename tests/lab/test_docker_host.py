@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpuwright.lab import HostSpec, LabSpec
-from tests.lab.site import Site, changed, run
+from tests.lab.site import Site, changed, one_engine_unless_full, run
 
 SPEC = LabSpec(tuple(HostSpec.parse(f"{name}:standalone:1") for name in ("box", "outer", "inner")))
 
@@ -29,6 +29,7 @@ def provision(site, engine, *arguments, **options):
     return result
 
 
+@one_engine_unless_full
 def test_through_two_jump_hosts(box, engine):
     site, lab = box, box.lab
     known_hosts = site.folder / "known_hosts"

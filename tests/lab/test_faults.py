@@ -85,7 +85,6 @@ def assert_recovers(site, engine):
 
 
 QUICK = {
-    ("pyinfra", "validating", "killed"),
     ("pyinfra", "activating", "cut"),
     ("ansible", "probing", "killed"),
 }
@@ -207,7 +206,9 @@ def test_a_scheduler_that_does_not_come_back(provisioned, engine):
     site.gpuwright("plan", "--exit-code")
 
 
-@pytest.mark.parametrize("folder", ["/etc/docker", "/var/lib/gpuwright/journal"])
+@pytest.mark.parametrize(
+    "folder", ["/etc/docker", pytest.param("/var/lib/gpuwright/journal", marks=pytest.mark.full)]
+)
 def test_a_full_disk(pending, folder):
     site = pending
     site.sh(

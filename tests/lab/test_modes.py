@@ -37,6 +37,7 @@ def site(site):
         eventually(lambda: offered(site, node) == {names.GPU_MEM: total}, "shares")  # noqa: B023
 
 
+@pytest.mark.full
 def test_a_node_changes_mode_only_when_idle_and_never_has_two(site):
     site.start(site.pod("holder", share=1, node="gpu2"))
     site.set("gpu1", mode="exclusive")

@@ -15,6 +15,7 @@ def test_the_docker_scenario():
     )
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("labs")
 def test_a_runtime_role_that_does_nothing_fails_it(tmp_path):
     for name in (".config", "molecule", "playbooks", "plugins", "roles", "src"):

@@ -66,12 +66,14 @@ def test_a_drain_needs_consent_and_respects_disruption_budgets(busy, engine):
     assert not set(training(site)) & set(first)
 
 
+@pytest.mark.full
 def test_a_node_that_the_operator_cordoned_stays_cordoned(busy):
     busy.lab.kubectl("cordon", "gpu1")
     busy.gpuwright("apply", "--yes", "--only", "toolkit,labels", "--allow-disruption")
     assert (version(busy, "gpu1"), cordoned(busy)) == (OLDER, True)
 
 
+@one_engine_unless_full
 def test_within_the_budget_the_others_go_on_and_the_run_still_fails(provisioned, engine):
     site = provisioned
     site.lab.kubectl("label", "node", "gpu1", "aliyun.accelerator/nvidia_mem-")

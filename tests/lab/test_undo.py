@@ -28,6 +28,7 @@ def test_rollback_undoes_the_last_run_and_no_more(provisioned, engine):
     site.gpuwright("plan", "--exit-code")
 
 
+@pytest.mark.full
 def test_remove_keeps_what_others_have_added_and_what_they_still_run_on(provisioned):
     site = provisioned
     site.sh(

@@ -135,6 +135,7 @@ def test_a_notebooks_kernel_holds_a_share_only_while_it_is_used(workspaces):
         assert written["content"] == "from the kernel"
 
 
+@pytest.mark.full
 def test_code_server_takes_only_its_password_and_stops_when_idle(workspaces, monkeypatch):
     """With a kubeconfig, where the other tests go through the control plane."""
     site, context = workspaces.site, workspaces.site.lab.kubectl("config", "current-context").stdout.strip()

@@ -12,7 +12,7 @@ from gpuwright.lab.build.oci import Image, Layer, layer
 from gpuwright.lab.system import DATA, run, write
 
 BUSYBOX = "library/busybox:stable"
-PAUSE = "pause:3.10.1"
+PAUSE = pins.PAUSE
 ETCD_TAG = pins.LAB_ETCD_TAG
 COREDNS_VERSION = pins.LAB_COREDNS_VERSION
 
