@@ -140,3 +140,25 @@ def test_a_client_chooses_nothing_about_its_kernel_pod(provisioned):
     assert site.json("inspect")["booked"] == 2
     ask_gateway(site, "DELETE", f"kernels/{kernel}")
     eventually(lambda: site.json("inspect")["booked"] == 0, "the share to come back")
+
+
+def test_a_kernel_restarts_and_keeps_its_share_until_its_process_has_ended(provisioned):
+    site = provisioned
+
+    def pods():
+        return [one["metadata"]["uid"] for one in site.get("pods", "-A", "--selector=component=kernel")]
+
+    def processes():
+        return "".join(site.sh(host, "pgrep -f launch_ipykernel", check=False) for host in ("gpu1", "gpu2"))
+
+    kernel = ask_gateway(site, "POST", "kernels", {"name": "tensorflow", "env": {"KERNEL_USERNAME": "u"}})[
+        "id"
+    ]
+    [first] = pods()
+    assert ask_gateway(site, "POST", f"kernels/{kernel}/restart")["id"] == kernel
+    [second] = pods()
+    assert second != first
+    assert processes()
+    ask_gateway(site, "DELETE", f"kernels/{kernel}")
+    eventually(lambda: not pods(), "the pod to go")
+    assert not processes()

@@ -7,8 +7,6 @@ import pytest
 from gpuwright.lab import LabSpec
 from tests.lab.site import Site, changed, eventually, one_engine_unless_full
 
-KERNELS = "pgrep -f launch_ipykernel"
-
 
 @one_engine_unless_full
 def test_rollback_undoes_the_last_run_and_no_more(provisioned, engine):
@@ -17,10 +15,6 @@ def test_rollback_undoes_the_last_run_and_no_more(provisioned, engine):
     site.set(registry_mirrors=["http://mirror.lab.test"], kernel_gpu_mem=3, toolkit_version="1.17.8-1")
     site.gpuwright("apply", "--yes", "--only", "toolkit,runtime,gateway")
     assert site.all_files() != before
-    eventually(
-        lambda: not site.sh("gpu1", KERNELS, False) + site.sh("gpu2", KERNELS, False),
-        "the test kernel to end",
-    )
     site.undo(engine, "rollback")
     assert site.all_files() == before
     assert "mirror.lab.test" not in site.sh("gpu1", "docker info")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import os
 import subprocess
@@ -22,6 +23,8 @@ KERNELS = os.path.join(os.path.dirname(__file__), "kernels")
 # Through the other stock settings a client would choose the pod's name, place, image or user.
 CLIENT_MAY_SET = ("KERNEL_USERNAME",)
 GATEWAY_LABEL = "gpuwright.io/gateway"
+# How long a restart waits for the earlier pod, whose node may be down.
+_END_SECONDS = 20
 _IMAGE_FAULTS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
 
 
@@ -102,9 +105,9 @@ def _pods(selector: str) -> list[Any]:
     )
 
 
-def _delete(name: str) -> None:
+def _delete(name: str, **options: Any) -> None:
     try:
-        client.CoreV1Api().delete_namespaced_pod(name, os.environ["EG_NAMESPACE"])
+        client.CoreV1Api().delete_namespaced_pod(name, os.environ["EG_NAMESPACE"], **options)
     except client.ApiException as error:
         if error.status != 404:
             raise
@@ -119,6 +122,7 @@ class KernelPod(KubernetesProcessProxy):  # type: ignore[misc]
         env["KERNEL_NAMESPACE"] = os.environ["EG_NAMESPACE"]
         env["KERNEL_POD_NAME"] = f"kernel-{self.kernel_id}"
         env["KERNEL_LAUNCH_TIMEOUT"] = os.environ["EG_KERNEL_LAUNCH_TIMEOUT"]
+        await self._await_earlier_pod()
         self._created, self._moved = False, time.monotonic()
         try:
             return await super().launch_process(kernel_cmd, **kwargs)
@@ -126,6 +130,20 @@ class KernelPod(KubernetesProcessProxy):  # type: ignore[misc]
             if self._created:
                 _delete(self.kernel_pod_name)
             raise
+
+    def delete_managed_object(self, termination_stati: list[str]) -> bool:
+        """The stock gateway deletes by force, which frees the share while the kernel still holds its card."""
+        _delete(self.container_name)
+        return True
+
+    async def _await_earlier_pod(self) -> None:
+        """A restarted kernel's pod has the name of the one that is ending."""
+        deadline = time.monotonic() + _END_SECONDS
+        while earlier := _pods(f"kernel_id={self.kernel_id}"):
+            if time.monotonic() > deadline:
+                _delete(earlier[0].metadata.name, grace_period_seconds=0)
+                return
+            await asyncio.sleep(0.2)
 
     def launch_kernel(self, cmd: list[str], **kwargs: Any) -> subprocess.Popen[bytes]:
         link = zip(("KERNEL_ID", "PORT_RANGE", "RESPONSE_ADDRESS", "PUBLIC_KEY"), cmd[1:5], strict=True)

@@ -84,7 +84,7 @@ def _containerd(machine: Machine, containerd: Containerd) -> Planned:
     warnings = [*edit.notes, *[EXPOSURE] * (containerd.default_runtime != NVIDIA)]
     lagging = "restart containerd, which has not read its file"
     change = Change(
-        "make nvidia containerd's default runtime" if edits else lagging,
+        "configure containerd, with nvidia as its default runtime" if edits else lagging,
         "".join(one.diff for one in edits),
         [GuardedEdit(edits, daemon(machine, containerd, "restart", default_runtime=NVIDIA))],
         Disruption.RESTART,
