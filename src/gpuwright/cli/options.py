@@ -121,7 +121,7 @@ def on_hosts(*more: str, without: Collection[str] = ()) -> Callable[[Command], C
 
     def decorate(function: Command) -> Command:
         def command(**given: Any) -> None:
-            function(Hosts(**{one.name: given.pop(one.name) for one in shared}), **given)
+            function(Hosts(**{one.name: given.pop(one.name, one.default) for one in shared}), **given)
 
         parameters = [*list(inspect.signature(function).parameters.values())[1:], *shared]
         command.__name__, command.__doc__ = function.__name__, function.__doc__
