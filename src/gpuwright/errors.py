@@ -13,5 +13,13 @@ class InputError(GpuwrightError):
     exit_code = 2
 
 
+class SettingError(InputError):
+    """``variable`` is at fault, as it is set for ``hosts``. Whoever read it can add where that is."""
+
+    def __init__(self, message: str, variable: str = "", *hosts: str) -> None:
+        super().__init__(message)
+        self.variable, self.hosts = variable, hosts
+
+
 class UnreachableError(GpuwrightError):
     """A host could not be reached."""

@@ -3,6 +3,7 @@
 import re
 import traceback
 
+from ansible._internal._datatag._tags import Origin
 from ansible.errors import AnsibleError
 
 from gpuwright.errors import InputError
@@ -43,6 +44,13 @@ def explain(error: BaseException, path: str = "") -> str:
 
 def place(path: str | None, line: int | None) -> str:
     return f"{path}{f' line {line}' * bool(line)}: " if path else ""
+
+
+def where_set(values: list[object]) -> str:
+    """A sentence with the places of these values. Ansible keeps none for a boolean or a null."""
+    origins = [Origin.get_tag(value) or Origin.UNKNOWN for value in values]
+    places = dict.fromkeys(place(one.path, one.line_num).removesuffix(": ") for one in origins if one.path)
+    return f" See {' and '.join(places)}." if places else ""
 
 
 def _ini_line(error: BaseException) -> int | None:

@@ -22,9 +22,9 @@ from ansible.utils.display import Display
 from ansible.vars.manager import VariableManager
 from jinja2 import TemplateError
 
-from gpuwright.errors import InputError
+from gpuwright.errors import InputError, SettingError
 from gpuwright.inventory import login, model
-from gpuwright.inventory.faults import UNLOCK, explain, most_apt, place
+from gpuwright.inventory.faults import UNLOCK, explain, most_apt, place, where_set
 from gpuwright.inventory.files import Loader
 from gpuwright.redact import redact
 from gpuwright.settings import is_setting
@@ -67,10 +67,11 @@ def load(sources: Sequence[str] = (), limit: str | None = None, secrets: Secrets
         groups = {name: list(members) for name, members in hosts.get_groups_dict().items()}
         variable_manager = VariableManager(loader, hosts)
         wanted = login.variable_names()
-        variables = {
-            name: _templated(name, loader, variable_manager.get_vars(host=hosts.get_host(name)), wanted)
-            for name in model.roles(groups)
-        }
+
+        def written(name: str) -> dict[str, Any]:
+            return dict(variable_manager.get_vars(host=hosts.get_host(name)))
+
+        variables = {name: _templated(name, loader, written(name), wanted) for name in model.roles(groups)}
         selected = _limit(hosts, limit, loader) if limit is not None else None
     except AnsibleError as error:
         raise InputError(explain(error, loader.last_file)) from None
@@ -80,7 +81,11 @@ def load(sources: Sequence[str] = (), limit: str | None = None, secrets: Secrets
             for name, own in variables.items()
         }
     logins = {name: login.from_variables(name, own) for name, own in variables.items()}
-    return Loaded(model.build(groups, variables, selected), logins, groups, variables)
+    try:
+        return Loaded(model.build(groups, variables, selected), logins, groups, variables)
+    except SettingError as error:
+        values = [written(name).get(error.variable) for name in error.hosts]
+        raise InputError(f"{error}{where_set(values)}") from None
 
 
 def default_sources() -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, ValidationError, field_validator
 
-from gpuwright.errors import InputError
+from gpuwright.errors import InputError, SettingError
 from gpuwright.settings.cluster import ClusterSettings
 from gpuwright.settings.driver import DriverSettings
 from gpuwright.settings.hosts import HostSettings
@@ -57,12 +57,13 @@ class Settings(
         for name in sorted(given.keys() - cls.model_fields.keys()):
             nearest = difflib.get_close_matches(name, cls.model_fields, n=1, cutoff=0.5)
             hint = f"Did you mean {PREFIX}{nearest[0]}?" if nearest else "docs/settings.md lists them all."
-            raise InputError(f"{host}: {PREFIX}{name} is not a setting. {hint}")
+            raise SettingError(f"{host}: {PREFIX}{name} is not a setting. {hint}", PREFIX + name, host)
         try:
             return cls(**{name: value for name, value in given.items() if value not in (None, "")})
         except ValidationError as error:
             place, cause = first_problem(error)
-            raise InputError(f"{host}: {PREFIX}{'.'.join(place)}: {cause}.") from None
+            message = f"{host}: {PREFIX}{'.'.join(place)}: {cause}."
+            raise SettingError(message, PREFIX + "".join(place[:1]), host) from None
 
     def is_default(self, name: str) -> bool:
         return bool(getattr(self, name) == type(self).model_fields[name].default)
@@ -102,10 +103,11 @@ def share_cluster_settings(
         for host in holders:
             value = getattr(by_host[host], name)
             if agreed.setdefault(name, value) != value:
-                raise InputError(
+                message = (
                     f"{PREFIX}{name} holds for the whole cluster, but differs between {holders[0]} and "
                     f"{host}. Set it once, for the group all."
                 )
+                raise SettingError(message, PREFIX + name, holders[0], host)
     if ("kubeconfig" in agreed) != ("kube_context" in agreed):
         raise InputError(
             f"{PREFIX}kubeconfig and {PREFIX}kube_context go together: the current context is never used."

@@ -1,5 +1,7 @@
 """Hosts, roles, variables and --limit."""
 
+import re
+
 import pytest
 
 from gpuwright.errors import InputError
@@ -85,11 +87,28 @@ def test_a_broken_template_names_host_variable_and_file(refusal, template):
     assert "gpu.yml line 2" in message
 
 
-def test_an_unknown_setting_gets_a_suggestion(refusal):
-    message = refusal("[gpu]\ng1 gpuwright_toolkit_verison=1.18.0\n")
-    assert (
-        message == "g1: gpuwright_toolkit_verison is not a setting. Did you mean gpuwright_toolkit_version?"
+def test_an_unknown_setting_gets_a_suggestion(refusal, tmp_path):
+    assert refusal("[gpu]\ng1 gpuwright_toolkit_verison=1.18.0\n") == (
+        "g1: gpuwright_toolkit_verison is not a setting. Did you mean gpuwright_toolkit_version? "
+        f"See {tmp_path}/hosts.ini line 2."
     )
+
+
+@pytest.mark.parametrize(
+    ("written", "places"),
+    [
+        ("# slow disks\n\ngpuwright_health_timeout: soon", ["group_vars/gpu.yml line 3"]),
+        ("when: soon\ngpuwright_health_timeout: '{{ when }}'", ["group_vars/gpu.yml line 2"]),
+        ("gpuwright_image_mirrors:\n  docker.io: '://'", ["group_vars/gpu.yml line 2"]),
+        ("gpuwright_namespace: ai", ["group_vars/all.yml line 2", "group_vars/gpu.yml line 1"]),
+        # Ansible keeps no place for a boolean, and that of the value which it overrides would mislead.
+        ("gpuwright_namespace: true", []),
+    ],
+)
+def test_a_bad_setting_is_traced_to_the_line_that_counts(refusal, tmp_path, written, places):
+    general = "gpuwright_health_timeout: 10\ngpuwright_namespace: ml"
+    message = refusal({"hosts.ini": INI, "group_vars/all.yml": general, "group_vars/gpu.yml": written})
+    assert re.findall(rf"{re.escape(str(tmp_path))}/(\S+ line \d+)", message) == places
 
 
 def test_a_second_reading_in_one_process_finds_the_files_added_since(load):
