@@ -104,7 +104,8 @@ class Admission:
         if pod is None or _started(pod) or holdings.keys() - watched:
             # The kubelet's watch may be ahead of ours.
             try:
-                pods = await asyncio.wait_for(self._list_pods(), _LIST_SECONDS)
+                async with asyncio.timeout(_LIST_SECONDS):
+                    pods = await self._list_pods()
                 pod = self._identify(pods, holdings, size)
             except (ApiError, TimeoutError) as error:
                 log.warning("cannot list this node's pods: %s", str(error) or "no answer")

@@ -102,7 +102,8 @@ async def run_program(*command: str) -> tuple[int, str]:
     except OSError as error:
         return smi.NOT_FOUND, f"{error.strerror}: is nvidia the default container runtime of this node?"
     try:
-        output, _ = await asyncio.wait_for(process.communicate(), smi.TIMEOUT_SECONDS)
+        async with asyncio.timeout(smi.TIMEOUT_SECONDS):
+            output, _ = await process.communicate()
         return await process.wait(), output.decode(errors="replace")
     except TimeoutError:
         return smi.TIMED_OUT, ""
@@ -111,7 +112,8 @@ async def run_program(*command: str) -> tuple[int, str]:
             # A process that is stuck in the driver may never end.
             with suppress(ProcessLookupError, TimeoutError):
                 process.kill()
-                await asyncio.wait_for(process.wait(), 1)
+                async with asyncio.timeout(1):
+                    await process.wait()
 
 
 def _minors_from_proc() -> dict[str, int]:

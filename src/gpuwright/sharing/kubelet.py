@@ -56,7 +56,8 @@ class Registration:
                 "options": OPTIONS,
             }
             await wire.call(self._kubelet, "Register", request, _ATTACH_SECONDS)
-            await asyncio.wait_for(self._endpoint.attached.wait(), _ATTACH_SECONDS)
+            async with asyncio.timeout(_ATTACH_SECONDS):
+                await self._endpoint.attached.wait()
             log.info("registered %s with the kubelet", names.GPU_MEM)
             self.problem = ""
             # A kubelet that stops ends its stream, and one that starts deletes every socket in the folder.

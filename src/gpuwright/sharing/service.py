@@ -55,7 +55,7 @@ async def together(*jobs: Coroutine[Any, Any, None]) -> None:
         for task in done:
             task.result()
     finally:
-        # A job can miss a cancellation: before Python 3.12, wait_for drops one that comes with its result.
+        # A library can lose a cancellation: before Python 3.12, wait_for drops one that comes with a result.
         while running := [task for task in tasks if task.cancel()]:
             await asyncio.wait(running, timeout=_STOPPING_SECONDS)
         await asyncio.gather(*tasks, return_exceptions=True)
