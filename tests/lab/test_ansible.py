@@ -19,6 +19,7 @@ def pending(site):
     return [change["step"] for change in site.json("plan")["changes"]]
 
 
+@pytest.mark.full
 def test_tags_and_a_limit_to_one_worker(drifted):
     site = drifted
     assert changed(site.playbook("site", "--limit", "gpu1", "--skip-tags", "toolkit")) == []

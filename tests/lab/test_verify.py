@@ -17,6 +17,7 @@ def layers(checks):
     return {name: check["layer"] for name, check in checks.items() if check["status"] == "failed"}
 
 
+@pytest.mark.full
 def test_a_removed_runtime_entry(provisioned):
     site = provisioned
     site.sh(

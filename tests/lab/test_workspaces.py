@@ -26,6 +26,7 @@ def workspaces(provisioned, monkeypatch):
     made.clear()
 
 
+@pytest.mark.full
 def test_ssh_sees_one_card_and_keeps_its_file_and_host_key(workspaces):
     site, key, other = workspaces.site, workspaces.key("ann"), workspaces.key("bob")
     image = f"{site.lab.registry}/{MUSL}"
