@@ -24,8 +24,10 @@ POD_SUBNET = "10.244.0.0/16"
 
 BASE_IMAGE = "docker.io/library/python:3.13.7-slim-trixie"
 CUDA_IMAGE = "docker.io/nvidia/cuda:12.8.1-base-ubuntu22.04"
-TENSORFLOW_VERSION = "2.20.0"
+# From 2.18 on, TensorFlow needs cuDNN 9, while its official images hold cuDNN 8 and so find no GPU.
+TENSORFLOW_VERSION = "2.17.0"
 TENSORFLOW_IMAGE = f"docker.io/tensorflow/tensorflow:{TENSORFLOW_VERSION}-gpu"
+TENSORFLOW_JUPYTER_IMAGE = f"{TENSORFLOW_IMAGE}-jupyter"
 GATEWAY_VERSION = "3.3.0"
 GATEWAY_IMAGE = f"docker.io/elyra/enterprise-gateway:{GATEWAY_VERSION}"
 KERNEL_IMAGE = f"docker.io/elyra/kernel-tf-gpu-py:{GATEWAY_VERSION}"
@@ -40,6 +42,8 @@ SCHEDULER_IMAGE = "registry.k8s.io/kube-scheduler"
 EXTENDER_PORT = 10276
 
 # What only the lab is built from.
+LAB_KUBERNETES_VERSION = "1.34.3"
+LAB_CODE_SERVER_VERSION = "4.114.0"
 LAB_ETCD_TAG = "3.5.16-0"
 LAB_COREDNS_VERSION = "1.8.4"
 LAB_JUPYTER_PYTHON = "3.11"

@@ -36,7 +36,7 @@ argument_specs:
       gpuwright_tensorflow_image:
         description: The image in which TensorFlow is tried.
         type: str
-        default: docker.io/tensorflow/tensorflow:2.20.0-gpu
+        default: docker.io/tensorflow/tensorflow:2.17.0-gpu
       gpuwright_tensorflow_device:
         description: Where TensorFlow must compute. With CPU the check is marked simulated.
         type: str

@@ -48,7 +48,7 @@ argument_specs:
       gpuwright_workspace_image:
         description: The image of an ssh or code-server workspace that names none.
         type: str
-        default: docker.io/tensorflow/tensorflow:2.20.0-gpu
+        default: docker.io/tensorflow/tensorflow:2.17.0-gpu
       gpuwright_jupyter_image:
         description: The image of a jupyter workspace that names none.
         type: str
