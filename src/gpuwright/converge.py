@@ -10,7 +10,7 @@ from gpuwright import actions, lock, parallel
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.fleet import Fleet
 from gpuwright.plan import history
-from gpuwright.plan.model import Change, Disruption, Plan
+from gpuwright.plan.model import Change, Disruption, Plan, consents
 from gpuwright.plan.steps import Step
 
 # Beyond the longest that one change can wait.
@@ -27,13 +27,11 @@ def require_consent(fleet: Fleet, changes: Sequence[Change]) -> None:
     parallel.raise_together(
         [
             InputError(
-                f"{change.host}: {change.harm} "
-                "To consent, set gpuwright_allow_disruption, or give gpuwright --allow-disruption."
+                f"{change.host or 'cluster'}: {change.harm} To consent, set gpuwright_allow_disruption"
+                f"{'' if change.host else ' for the group all'}, or give gpuwright --allow-disruption."
             )
             for change in changes
-            if change.harm
-            and change.host
-            and not fleet.inventory.targets[change.host].settings.allow_disruption
+            if change.harm and not consents(fleet.inventory, change.host)
         ]
     )
 

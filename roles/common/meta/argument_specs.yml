@@ -28,7 +28,8 @@ argument_specs:
         type: int
         default: 600
       gpuwright_allow_disruption:
-        description: Consent to a change that disturbs running work, and to the drain before it.
+        description: Consent to a change that disturbs running work, and to the drain before it. Workspaces
+          and kernels are restarted only if every host has it.
         type: bool
         default: false
       gpuwright_package_proxy:

@@ -12,6 +12,12 @@ argument_specs:
         description: A registry and path to push our image to, instead of loading it onto each node over
           SSH.
         type: str
+      gpuwright_image_pull_secrets:
+        description: Names of Secrets with registry logins, for all of our pods. Create them in kube-system
+          and in gpuwright_namespace.
+        type: list
+        elements: str
+        default: []
       gpuwright_mode:
         description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
           nvidia.com/gpu).'

@@ -2,6 +2,7 @@
 # Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
 gpuwright_base_image: docker.io/library/python:3.13.7-slim-trixie  # noqa: var-naming[no-role-prefix]
 gpuwright_image_registry: null  # noqa: var-naming[no-role-prefix]
+gpuwright_image_pull_secrets: []  # noqa: var-naming[no-role-prefix]
 gpuwright_second_scheduler: false  # noqa: var-naming[no-role-prefix]
 gpuwright_scheduler_image: registry.k8s.io/kube-scheduler  # noqa: var-naming[no-role-prefix]
 gpuwright_extender_port: 10276  # noqa: var-naming[no-role-prefix]

@@ -12,6 +12,12 @@ argument_specs:
         description: A registry and path to push our image to, instead of loading it onto each node over
           SSH.
         type: str
+      gpuwright_image_pull_secrets:
+        description: Names of Secrets with registry logins, for all of our pods. Create them in kube-system
+          and in gpuwright_namespace.
+        type: list
+        elements: str
+        default: []
       gpuwright_second_scheduler:
         description: Run a scheduler of gpuwright's own, named gpuwright-scheduler, and leave the control
           plane alone.

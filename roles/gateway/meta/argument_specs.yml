@@ -4,6 +4,12 @@ argument_specs:
   main:
     short_description: Roll out the Jupyter gateway.
     options:
+      gpuwright_image_pull_secrets:
+        description: Names of Secrets with registry logins, for all of our pods. Create them in kube-system
+          and in gpuwright_namespace.
+        type: list
+        elements: str
+        default: []
       gpuwright_gateway:
         description: Run the shared Jupyter gateway.
         type: bool

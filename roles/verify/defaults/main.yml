@@ -1,6 +1,7 @@
 ---
 # Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
 gpuwright_node_name: null  # noqa: var-naming[no-role-prefix]
+gpuwright_image_pull_secrets: []  # noqa: var-naming[no-role-prefix]
 gpuwright_mode: share  # noqa: var-naming[no-role-prefix]
 gpuwright_gateway: true  # noqa: var-naming[no-role-prefix]
 gpuwright_namespace: gpuwright  # noqa: var-naming[no-role-prefix]

@@ -8,6 +8,12 @@ argument_specs:
         description: The host's Node, where its identity and addresses do not settle that. It also names
           a new Node.
         type: str
+      gpuwright_image_pull_secrets:
+        description: Names of Secrets with registry logins, for all of our pods. Create them in kube-system
+          and in gpuwright_namespace.
+        type: list
+        elements: str
+        default: []
       gpuwright_mode:
         description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
           nvidia.com/gpu).'

@@ -4,6 +4,12 @@ argument_specs:
   main:
     short_description: Keep the declared workspaces.
     options:
+      gpuwright_image_pull_secrets:
+        description: Names of Secrets with registry logins, for all of our pods. Create them in kube-system
+          and in gpuwright_namespace.
+        type: list
+        elements: str
+        default: []
       gpuwright_namespace:
         description: The namespace of the gateway, kernels and workspaces.
         type: str

@@ -360,6 +360,17 @@ class World:
     # Every unfinished pod. They are many and seldom matter, so they are surveyed on demand.
     pods: Callable[[], Sequence[KubeObject]] = list
 
+    @property
+    def may_disrupt(self) -> bool:
+        """Whether the operator allows changes in the cluster that stop running work."""
+        return consents(self.inventory, None)
+
+
+def consents(inventory: Inventory, host: str | None) -> bool:
+    """Whether disruption is allowed on a host. For the cluster (None), it must be allowed on every host."""
+    entries = inventory.entries.values() if host is None else [inventory.entries[host]]
+    return all(one.settings.allow_disruption for one in entries)
+
 
 def diff(name: str, before: str | None, after: str | None) -> str:
     """A unified diff without secrets. None stands for something that does not exist."""

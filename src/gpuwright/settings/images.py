@@ -1,10 +1,14 @@
 """How gpuwright's own image is built, and how it reaches the nodes."""
 
-from pydantic import BaseModel
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator
 
 from gpuwright import pins
 from gpuwright.settings.field import setting
-from gpuwright.values import Image, Registry
+from gpuwright.values import Image, Registry, as_list, matching
+
+_SecretName = Annotated[str, matching(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", "the name of a Secret")]
 
 
 class ImageSettings(BaseModel):
@@ -30,3 +34,19 @@ class ImageSettings(BaseModel):
         "extender",
         cluster=True,
     )
+    image_pull_secrets: Annotated[list[_SecretName], BeforeValidator(as_list)] = setting(
+        [],
+        "Names of Secrets with registry logins, for all of our pods. "
+        "Create them in kube-system and in gpuwright_namespace.",
+        "device_plugin",
+        "extender",
+        "gateway",
+        "workspaces",
+        "verify",
+        cluster=True,
+    )
+
+    def pull_secrets(self) -> dict[str, list[dict[str, str]]]:
+        """Return what a pod's ``spec`` needs in order to pull with those logins."""
+        secrets = [{"name": name} for name in self.image_pull_secrets]
+        return {"imagePullSecrets": secrets} if secrets else {}

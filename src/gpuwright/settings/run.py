@@ -47,5 +47,6 @@ class RunSettings(BaseModel):
     )
     allow_disruption: bool = setting(
         False,
-        "Consent to a change that disturbs running work, and to the drain before it.",
+        "Consent to a change that disturbs running work, and to the drain before it. "
+        "Workspaces and kernels are restarted only if every host has it.",
     )
