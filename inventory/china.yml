@@ -27,6 +27,11 @@ all:
       quay.io: m.daocloud.io/quay.io
       registry.k8s.io: m.daocloud.io/registry.k8s.io
 
+    # That list lacks elyra/enterprise-gateway, which the Jupyter gateway and Jupyter workspaces run.
+    # To use them, copy that image to a registry of your own, name it here, and turn the gateway on.
+    gpuwright_gateway: false
+    # gpuwright_gateway_image: registry.example/elyra/enterprise-gateway:3.3.0
+
     # For your own pods and containers, which keep Docker Hub's names.
     # gpuwright_registry_mirrors: [https://docker.m.daocloud.io]
 

@@ -10,7 +10,7 @@ import httpx
 
 from gpuwright.images.model import DOCKER_INDEX, DOCKER_MANIFEST, INDEX, MANIFEST, Blob, digest_of
 from gpuwright.images.reference import DIGEST, Reference
-from gpuwright.images.session import Session
+from gpuwright.images.session import Session, reason_in
 from gpuwright.images.store import CHUNK, Store
 
 _ACCEPT = {"Accept": ", ".join((INDEX, DOCKER_INDEX, MANIFEST, DOCKER_MANIFEST))}
@@ -48,12 +48,14 @@ class Repository:
         return self._session.root.join(f"/v2/{self._session.reference.repository}/{path}")
 
     def _check(self, response: httpx.Response, doing: str) -> None:
+        if response.is_success:
+            return
+        said = reason_in(response)
         if response.status_code in (401, 403):
-            raise self._session.refused()
+            raise self._session.refused(said)
         if response.status_code == 429:
-            raise self.error("the registry's rate limit is reached", "Wait or log in")
-        if not response.is_success:
-            raise self.error(f"the registry answered HTTP {response.status_code} when {doing}")
+            raise self.error(f"the registry's rate limit is reached{said}", "Wait or log in")
+        raise self.error(f"the registry answered HTTP {response.status_code} when {doing}{said}")
 
     def _document(self, response: httpx.Response, digest: str | None) -> dict[str, Any]:
         content = b""

@@ -1,5 +1,6 @@
 """HTTP to one registry: TLS, authentication and redirects."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -11,13 +12,25 @@ import httpx
 from gpuwright.errors import GpuwrightError
 from gpuwright.images.credentials import TOKEN_USER, Login, config_path, find_login
 from gpuwright.images.reference import Reference, is_loopback
+from gpuwright.redact import redact
 
 # Called once for each attempt, because a stream cannot be sent twice.
 Body = Callable[[], Iterable[bytes]]
 
 _TIMEOUT = httpx.Timeout(120, connect=20)
 _MAX_REDIRECTS = 10
+_MAX_REASON = 64 << 10
 _CHALLENGE_FIELD = re.compile(r'(\w+)=(?:"([^"]*)"|([^\s,]*))')
+
+
+def reason_in(response: httpx.Response) -> str:
+    """Return the registry's own reason for a failure, to append to a message, or "" if it gives none."""
+    try:
+        errors = json.loads(next(response.iter_bytes(_MAX_REASON), b""))["errors"]
+        text = "; ".join(str(one.get("message") or one["code"]) for one in errors)
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+        return ""
+    return f" (it says: {redact(text)[:300]!r})" if text else ""
 
 
 class Session:
@@ -36,12 +49,13 @@ class Session:
         advice = f"{advice}, or change" if advice else "Check"
         return GpuwrightError(f"{self.reference}: {cause}. {advice} {self._setting}.")
 
-    def refused(self) -> GpuwrightError:
+    def refused(self, said: str = "") -> GpuwrightError:
+        """Return the error for a refused request. ``said`` is the result of :func:`reason_in`."""
         registry = self.reference.registry
         whom = "the login" if self.login else "an anonymous request"
         return self.error(
-            f"{registry} refused {whom}, or has no such repository",
-            f"Run `docker login {registry}` (logins are read from {config_path()})",
+            f"{registry} refused {whom}{said or ', or has no such repository'}",
+            f"If it needs a login, run `docker login {registry}` (logins are read from {config_path()})",
         )
 
     @cached_property
@@ -134,7 +148,7 @@ class Session:
             headers = {"Authorization": login.basic()} if login else {}
             response = client.get(realm.copy_merge_params(query), headers=headers)
         if response.status_code in (400, 401, 403):
-            raise self.refused()
+            raise self.refused(reason_in(response))
         try:
             reply = response.json()
             return str(reply.get("token") or reply["access_token"])

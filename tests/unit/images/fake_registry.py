@@ -23,6 +23,8 @@ class FakeRegistry(ThreadingHTTPServer):
         self.requests = []
         self.auth = None
         self.redirect_blobs_to = None
+        # A status and a body with which to answer every request.
+        self.failure = None
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -82,6 +84,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self, path, query, body):
         registry, given = self.server, self.headers["Authorization"]
+        if registry.failure:
+            return registry.failure[0], {}, registry.failure[1]
         if path == "/token":
             good = given == f"Basic {AUTH}" or b"refresh_token=hunter2" in body
             return (200, {}, b'{"token": "granted"}') if good else (401, {}, b"")

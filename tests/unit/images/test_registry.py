@@ -135,3 +135,17 @@ def test_an_unreachable_registry_is_not_a_missing_image(closed_port):
         GpuwrightError, match=f"cannot reach 127.0.0.1:{closed_port}.*gpuwright_image_registry"
     ):
         image_exists(f"127.0.0.1:{closed_port}/gpuwright:1", ["amd64"])
+
+
+@pytest.mark.parametrize("status", [403, 429, 500])
+def test_a_failure_gives_the_registrys_own_reason(registry, status):
+    registry.failure = status, b'{"errors": [{"code": "DENIED", "message": "not on the\\u001b allow list"}]}'
+    with pytest.raises(GpuwrightError, match=r"it says: 'not on the\\x1b allow list'"):
+        build_image(f"{registry.address}/python:3", "amd64")
+
+
+@pytest.mark.parametrize("body", [b"", b"<html>", b"[]", b'{"errors": [1]}', b"[" * 100_000], ids=len)
+def test_a_refusal_without_a_reason_still_says_what_to_do(registry, body):
+    registry.failure = 403, body
+    with pytest.raises(GpuwrightError, match=r"or has no such repository\. If it needs a login, run"):
+        build_image(f"{registry.address}/python:3", "amd64")
