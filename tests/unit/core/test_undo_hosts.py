@@ -155,9 +155,17 @@ def test_a_rollback_unloads_only_its_own_runs_image():
 def test_remove_purges_what_was_installed_and_then_forgets():
     ours = [container("kube-system/gpuwright-device-plugin-x"), container("gpuwright/kernel-1")]
     ours.append(container("kube-system/gpuwright-node-agent-x"))
+    ours += [container("gpuwright/workspace-ann-5d9f-x7k2p"), container("pod/gpuwright-device-plugin-x")]
     purge, forget = hosts.toolkit(REMOVE, with_toolkit(containers=ours))
     assert purge.actions[0] == PurgePackages(list(TOOLKIT_PACKAGES), True)
     assert forget.actions == [ForgetJournal()]
+
+
+def test_rollback_keeps_the_packages_for_a_workspace_that_it_does_not_delete():
+    ann = [container("gpuwright/workspace-ann-5d9f-x7k2p")]
+    assert actions_of(hosts.toolkit(ROLLBACK, with_toolkit(containers=ann)), PurgePackages) == []
+    declared = {"workspaces": {"ann": {"kind": "jupyter"}}}
+    assert actions_of(hosts.toolkit(ROLLBACK, with_toolkit(containers=ann, settings=declared)), PurgePackages)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from gpuwright.edits.docker import needs_restart, spell_out_defaults
 from gpuwright.edits.nvidia import BINARY
 from gpuwright.edits.scheduler import SCHEDULER_CONFIG
 from gpuwright.errors import GpuwrightError
-from gpuwright.objects import gateway, nvidia_plugin, sharing
+from gpuwright.objects import gateway, nvidia_plugin, sharing, workspace
 from gpuwright.plan import bundled, harm
 from gpuwright.plan import runtime as runtime_plan
 from gpuwright.plan import scheduler as scheduler_plan
@@ -32,6 +32,7 @@ from gpuwright.plan.model import (
 )
 from gpuwright.plan.undo.files import numbers, reverted
 from gpuwright.plan.undo.scope import Scope
+from gpuwright.settings import Settings
 from gpuwright.survey import NVIDIA_DOCKER2, Docker, JournalEntry, Machine
 
 _TOOLKIT = "nvidia-container-toolkit"
@@ -190,23 +191,31 @@ def _added(machine: Machine, entries: Sequence[JournalEntry]) -> list[str]:
     return added
 
 
+def _pods_that_go(scope: Scope, settings: Settings) -> tuple[str, ...]:
+    """Return the name prefixes of the pods that this run deletes before it reaches the toolkit."""
+    system = [f"{name}-" for name in (sharing.DEVICE_PLUGIN, sharing.EXTENDER, names.NODE_AGENT)]
+    system.append(nvidia_plugin.PREFIX)
+    users = []
+    if not scope.limited:
+        system.append(f"{names.SECOND_SCHEDULER}-")
+        users += [f"{gateway.NAME}-", "kernel-"]
+        # `remove` deletes every workspace, and `rollback` only declared ones.
+        spaces = [""] if scope.everything else [f"{name}-" for name in settings.workspaces]
+        users += map(workspace.object_name, spaces)
+    starts = [f"kube-system/{one}" for one in system] + [f"{settings.namespace}/{one}" for one in users]
+    # Docker does not record a pod's namespace.
+    return (*starts, *(f"pod/{one}" for one in system + users))
+
+
 def _runtime_users(scope: Scope, machine: Machine) -> str:
     """What would break if the runtime's binary went: containers cannot even be stopped without it."""
     if not set(_added(machine, scope.on_host(machine, "toolkit"))) - {NVIDIA_DOCKER2}:
         return ""
     if machine.survey.kubelet_stopped:
         return "its kubelet is stopped, so it is not known whether the node's runtime still uses them"
-    going = [f"/{name}-" for name in (sharing.DEVICE_PLUGIN, sharing.EXTENDER, names.NODE_AGENT)]
-    going.append(f"/{nvidia_plugin.PREFIX}")
-    going += (
-        []
-        if scope.limited
-        else [f"/{names.SECOND_SCHEDULER}-", f"/{gateway.NAME}-", f"{machine.settings.namespace}/kernel-"]
-    )
+    going = _pods_that_go(scope, machine.settings)
     users = [
-        one.name
-        for one in machine.survey.containers
-        if one.nvidia_runtime and not any(ours in one.name for ours in going)
+        one.name for one in machine.survey.containers if one.nvidia_runtime and not one.name.startswith(going)
     ]
     if users:
         return f"the nvidia runtime started {harm.listed(users)}"
