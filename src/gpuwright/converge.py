@@ -47,6 +47,7 @@ class Converger:
     pid: int = field(default_factory=os.getpid)
     done: list[Change] = field(default_factory=list)
     locked: set[str | None] = field(default_factory=set)
+    stopped: bool = False
 
     def host(self, step: Step, name: str) -> None:
         self._converge(lambda: self.fleet.plan_host(step, name), name)
@@ -66,6 +67,7 @@ class Converger:
 
     def lock(self, host: str | None) -> None:
         """Take or renew the lock on a host, or with None on the cluster."""
+        self._require_running()
         settings, holder = self.fleet.inventory.settings, lock.Holder.of(self.fleet.run, self.pid)
         seconds = (
             max(settings.pod_timeout, settings.drain_timeout, settings.reboot_timeout) + _LEASE_MARGIN_SECONDS
@@ -91,6 +93,15 @@ class Converger:
     def unlock_all(self) -> None:
         parallel.each(list(self.locked), self.unlock)
 
+    def stop(self) -> None:
+        """Start nothing more, and release the locks."""
+        self.stopped = True
+        self.unlock_all()
+
+    def _require_running(self) -> None:
+        if self.stopped:
+            raise GpuwrightError("The run was stopped.")
+
     def _converge(self, plan: Callable[[], Plan], host: str | None) -> None:
         changes = [change for change in plan().changes if not change.early]
         if not changes:
@@ -112,6 +123,7 @@ class Converger:
     def _carry_out(self, change: Change, host: str | None) -> None:
         try:
             for action in change.actions:
+                self._require_running()
                 if host is None:
                     actions.on_cluster(self.fleet, action)
                 else:
@@ -120,6 +132,7 @@ class Converger:
             self.fleet.forget(host)
 
     def check(self, changes: Sequence[Change]) -> None:
+        self._require_running()
         require_consent(self.fleet, changes)
         if self.approved is None:
             return

@@ -1,7 +1,10 @@
 """Our own image: loaded onto each node that lacks it, or pushed to the operator's registry."""
 
 import functools
+import re
+from collections.abc import Sequence
 
+from gpuwright.errors import InputError
 from gpuwright.images import image_tag
 from gpuwright.objects.common import KubeObject
 from gpuwright.plan import support
@@ -20,6 +23,33 @@ def reference(settings: Settings) -> str:
 
 def pull_policy(settings: Settings) -> str:
     return "IfNotPresent" if settings.image_registry else "Never"
+
+
+def require_local_images(world: World, workloads: Sequence[KubeObject]) -> None:
+    """Refuse workloads that run an image loaded over SSH, if the API server makes every pod pull."""
+    containers = [one for item in workloads for one in item["spec"]["template"]["spec"]["containers"]]
+    if not any(one.get("imagePullPolicy") == "Never" for one in containers):
+        return
+    for pod in world.pods():
+        if "AlwaysPullImages" in _admission_plugins(pod):
+            raise InputError(
+                f"{pod['metadata']['name']} has the admission plugin AlwaysPullImages, so no pod can run an "
+                "image that was loaded onto its node. Set gpuwright_image_registry to a registry that the "
+                "controller can push to and the nodes can pull from."
+            )
+
+
+def _admission_plugins(pod: KubeObject) -> list[str]:
+    """Return the plugins that a kube-apiserver's pod turns on. Any other pod has none."""
+    about = pod["metadata"]
+    if (about.get("namespace"), about.get("labels", {}).get("component")) != (
+        "kube-system",
+        "kube-apiserver",
+    ):
+        return []
+    server = pod["spec"]["containers"][0]
+    line = " ".join([*server.get("command", ()), *server.get("args", ())])
+    return ",".join(re.findall(r"--enable-admission-plugins[= ](\S+)", line)).split(",")
 
 
 def architectures(nodes: list[KubeObject]) -> list[str]:

@@ -8,7 +8,7 @@ from gpuwright.inventory.model import Inventory
 from gpuwright.objects import gateway, nvidia_plugin, sharing, verify
 from gpuwright.objects.common import COMPONENT_LABEL, KubeObject
 from gpuwright.objects.monitoring import node_agent_objects
-from gpuwright.plan import drift, history, images, modes, nodes, parking, second_scheduler, takeover
+from gpuwright.plan import drift, harm, history, images, modes, nodes, parking, second_scheduler, takeover
 from gpuwright.plan.model import (
     Action,
     ApplyObjects,
@@ -30,7 +30,6 @@ STEPS = {
     "extender": "the scheduler extender",
     "gateway": "the Jupyter gateway",
 }
-_WHEN_STOPPED = {"gateway": ["Running kernels stop with the gateway that started them."]}
 _WORKLOAD_KINDS = ("DaemonSet", "Deployment")
 # Written only together with a token of our making, so a Secret without it is the operator's.
 _GENERATED = "gpuwright.io/generated"
@@ -65,6 +64,9 @@ def objects(
         )
     else:
         wanted = gateway.gateway_objects(settings) if settings.gateway else []
+    for item in wanted:
+        if item["kind"] in _WORKLOAD_KINDS:
+            item["spec"]["template"]["spec"] |= settings.pull_secrets()
     return [drift.stamped(parking.off_parked_nodes(item)) for item in wanted]
 
 
@@ -143,7 +145,15 @@ def _refuse_partial_upgrade(world: World, step: str, hosts: Sequence[str]) -> No
 def converge(world: World, step: str, on_nodes: Sequence[str] | None) -> Planned:
     settings = world.inventory.settings
     wanted = objects(step, settings, world.inventory, world.cluster.version)
-    yield from plan_objects(world, step, wanted, on_nodes)
+    planned = list(plan_objects(world, step, wanted, on_nodes))
+    harms = [one.harm for one in planned if isinstance(one, Change) and one.harm]
+    if harms and not world.may_disrupt:
+        yield Note(
+            f"An update of {STEPS[step]} is waiting. {harms[0]} "
+            "Run apply again when they have ended, or give --allow-disruption."
+        )
+        return
+    yield from planned
     kept = [*wanted, *([gateway.token_secret(settings)] if settings.gateway else [])]
     live = drift.owned_by(step, world.cluster.objects)
     stale = [live[title] for title in sorted(live.keys() - set(map(drift.title, kept)))]
@@ -173,6 +183,8 @@ def plan_objects(
         return
     workloads = [title for title in diffs if wanted[title]["kind"] in _WORKLOAD_KINDS]
     restarts = any(pods_differ(wanted[title], live[title]) for title in workloads if title in live)
+    images.require_local_images(world, [wanted[title] for title in workloads])
+    kernels = _kernels_of(world, step) if restarts else []
     actions: list[Action] = [ApplyObjects([wanted[title] for title in diffs])]
     found = {title: history.restorable(live.get(title)) for title in diffs}
     yield Change(
@@ -180,9 +192,23 @@ def plan_objects(
         "".join(diffs.values()),
         actions + [AwaitPods(wanted[title], _places(world, wanted[title], on_nodes)) for title in workloads],
         Disruption.RESTART if restarts else Disruption.NONE,
-        (_WHEN_STOPPED.get(step, []) if restarts else []) + warnings,
+        warnings,
+        harm=f"Restarting the gateway stops its kernels: {harm.listed(kernels)}." if kernels else "",
         found={"objects": found} if journalled else {},
     )
+
+
+def _kernels_of(world: World, step: str) -> list[str]:
+    """Return the running kernels that would stop with the step's pods. Only the gateway has any."""
+    if step != "gateway":
+        return []
+    return [
+        f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+        for pod in world.pods()
+        if "deletionTimestamp" not in pod["metadata"]
+        for owner in pod["metadata"].get("ownerReferences", ())
+        if owner["kind"] == "Pod" and owner["name"].startswith(f"{gateway.NAME}-")
+    ]
 
 
 def _places(world: World, workload: KubeObject, among: Sequence[str] | None) -> list[str] | None:
@@ -208,6 +234,8 @@ def plan_deletion(step: str, items: Sequence[KubeObject], journalled: bool = Tru
     actions: list[Action] = [DeleteObjects(deleted)] if deleted else []
     actions += [PatchObject(drift.reference(item), unlabel) for item in kept]
     warnings = [f"{drift.title(item)} is not gpuwright's own, so it only loses our labels." for item in kept]
+    if workloads and step == "gateway":
+        warnings.append("Running kernels stop with the gateway that started them.")
     found = {drift.title(item): history.restorable(item) for item in items}
     agent_alone = [item["metadata"]["name"] for item in workloads] == [names.NODE_AGENT]
     subject = "the node agent" if agent_alone else STEPS[step]
@@ -215,6 +243,6 @@ def plan_deletion(step: str, items: Sequence[KubeObject], journalled: bool = Tru
         f"delete {subject}" if workloads else f"delete what {STEPS[step]} no longer needs",
         "".join(f"--- {drift.title(item)}\n" for item in deleted),
         actions + [AwaitNoPods(item) for item in workloads],
-        warnings=warnings + (_WHEN_STOPPED.get(step, []) if workloads else []),
+        warnings=warnings,
         found={"objects": found} if journalled else {},
     )

@@ -34,8 +34,8 @@ class ImageSettings(BaseModel):
         "extender",
         cluster=True,
     )
-    image_pull_secrets: Annotated[list[_SecretName], BeforeValidator(as_list)] = setting(
-        [],
+    image_pull_secrets: Annotated[tuple[_SecretName, ...], BeforeValidator(as_list)] = setting(
+        (),
         "Names of Secrets with registry logins, for all of our pods. "
         "Create them in kube-system and in gpuwright_namespace.",
         "device_plugin",
