@@ -1,6 +1,6 @@
 """Workspaces. The step and the `workspace` command make the same changes, which are planned here."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from gpuwright.errors import InputError
 from gpuwright.objects import users, workspace, workspace_pod
@@ -23,10 +23,8 @@ from gpuwright.plan.model import (
     World,
     diff,
 )
+from gpuwright.plan.workspace_updates import Parts, as_running, is_started, may_hold_work, without_restart
 from gpuwright.settings import Settings
-
-# A workspace's objects, by kind.
-Parts = Mapping[str, KubeObject]
 
 
 def objects(blueprint: Blueprint) -> list[KubeObject]:
@@ -76,7 +74,7 @@ def plan(world: World) -> Planned:
                 f"Run `gpuwright workspace delete {blueprint.name}` first: its home stays, and is used again."
             )
         require_possible(blueprint, world.cluster.nodes)
-        yield from converge(blueprint, objects(blueprint), present.get(key, {}), wait)
+        yield from _update(world, blueprint, present.get(key, {}), wait)
 
 
 def require_possible(blueprint: Blueprint, nodes: Sequence[KubeObject]) -> None:
@@ -88,13 +86,35 @@ def require_possible(blueprint: Blueprint, nodes: Sequence[KubeObject]) -> None:
         raise InputError(f"{about}: there is no Node {spec.node}. There are {', '.join(known[:8])}.")
 
 
-def is_started(parts: Parts) -> bool:
-    return "Deployment" in parts and bool(parts["Deployment"]["spec"].get("replicas", 1))
+def _update(world: World, blueprint: Blueprint, parts: Parts, wait: bool) -> Planned:
+    """Plan one declared workspace. Without consent, what would restart it waits for its next start."""
+    wanted = objects(blueprint)
+    in_use = _replaces_pod(wanted, parts) and may_hold_work(parts, world.pods())
+    if in_use and not world.may_disrupt:
+        yield Note(
+            f"The workspace {blueprint.name} is running, so its update waits until it is stopped and started "
+            "again. --allow-disruption updates it now, and stops its programs."
+        )
+        wanted, blueprint = without_restart(blueprint, wanted, parts), as_running(blueprint, parts)
+    yield from converge(blueprint, wanted, parts, wait, in_use)
 
 
-def converge(blueprint: Blueprint, wanted: Sequence[KubeObject], parts: Parts, wait: bool = True) -> Planned:
-    """Bring one workspace's objects to ``wanted``. One that is stopped stays so."""
-    name, deployment = blueprint.name, next(item for item in wanted if item["kind"] == "Deployment")
+def _replaces_pod(wanted: Sequence[KubeObject], parts: Parts) -> bool:
+    return is_started(parts) and any(
+        workloads.pods_differ(item, parts["Deployment"]) for item in wanted if item["kind"] == "Deployment"
+    )
+
+
+def converge(
+    blueprint: Blueprint, wanted: Sequence[KubeObject], parts: Parts, wait: bool = True, in_use: bool = True
+) -> Planned:
+    """Bring one workspace's objects to ``wanted``. One that is stopped stays so.
+
+    A restart needs consent, unless the caller knows that the workspace is not ``in_use``.
+    """
+    name, is_new = blueprint.name, "Deployment" not in parts
+    new_pod = is_new or _replaces_pod(wanted, parts)
+    restarts = new_pod and not is_new and in_use
     diffs = {item["kind"]: drift.object_diff(item, parts.get(item["kind"])) for item in wanted}
     secret, actions = blueprint.item("Secret"), list[Action]()
     if TOKEN_KEY not in parts.get("Secret", {}).get("data", {}):
@@ -106,9 +126,8 @@ def converge(blueprint: Blueprint, wanted: Sequence[KubeObject], parts: Parts, w
                 f"The workspace {name} is as wanted, but not running. `gpuwright workspace list` says why."
             )
         return
-    is_new, text = "Deployment" not in parts, "".join(diffs.values())
-    new_pod = is_new or (is_started(parts) and workloads.pods_differ(deployment, parts["Deployment"]))
-    if diffs["Deployment"]:
+    text = "".join(diffs.values())
+    if diffs.get("Deployment"):
         actions.insert(0, EnsureHome(blueprint))
     if is_new:
         claim = f"PersistentVolumeClaim/{blueprint.settings.namespace}/{blueprint.object_name}"
@@ -116,13 +135,13 @@ def converge(blueprint: Blueprint, wanted: Sequence[KubeObject], parts: Parts, w
     if changed := [item for item in wanted if diffs[item["kind"]]]:
         actions.append(ApplyObjects(changed))
     if new_pod and wait:
+        deployment = next(item for item in wanted if item["kind"] == "Deployment")
         actions.append(AwaitWorkspace(blueprint, drift.stamp_of(deployment["spec"]["template"])))
-    elif diffs["ConfigMap"] and blueprint.spec.kind == "ssh" and not new_pod:
+    elif diffs.get("ConfigMap") and blueprint.spec.kind == "ssh" and not new_pod:
         actions.append(AwaitKeys(blueprint))
-    restarts = new_pod and not is_new
     asks = users.gpu_in_words(blueprint.gpu_user)
-    warnings = ["Its programs stop. Its home stays."] * restarts
-    if diffs["Service"] and blueprint.spec.expose != "none" and blueprint.spec.kind != "ssh":
+    warnings = ["Its home stays."] * restarts
+    if diffs.get("Service") and blueprint.spec.expose != "none" and blueprint.spec.kind != "ssh":
         warnings.append(
             "It is exposed over plain HTTP, so the network sees its token. Put TLS in front of it."
         )
@@ -132,7 +151,8 @@ def converge(blueprint: Blueprint, wanted: Sequence[KubeObject], parts: Parts, w
         actions,
         Disruption.RESTART if restarts else Disruption.NONE,
         warnings,
-        found=_found([*wanted, *([secret] if is_new else [])], parts),
+        harm=f"The workspace {name} restarts, which stops its programs." * restarts,
+        found=_found([*parts.values(), *wanted, *([secret] if is_new else [])], parts),
     )
 
 

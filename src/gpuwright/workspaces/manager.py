@@ -16,6 +16,7 @@ from gpuwright.objects.workspace import BY_COMMAND, DECLARED, Blueprint
 from gpuwright.plan import drift, gateway
 from gpuwright.plan import workspaces as planner
 from gpuwright.plan.model import Change, Note
+from gpuwright.plan.workspace_updates import Parts, is_started, may_hold_work
 from gpuwright.settings.workspaces import Workspace
 from gpuwright.workspaces import homes, waiting
 
@@ -48,7 +49,7 @@ class Manager:
     def parts(self, name: str) -> dict[str, KubeObject]:
         return {item["kind"]: item for item in self.cluster.get(*self._query(_KINDS, name))}
 
-    def find(self, name: str) -> tuple[Blueprint, planner.Parts]:
+    def find(self, name: str) -> tuple[Blueprint, Parts]:
         parts = self.parts(name)
         if not {"ConfigMap", "Deployment", "Service"} <= parts.keys():
             if name in self.settings.workspaces:
@@ -86,13 +87,15 @@ class Manager:
         return said + [f"It has the home of an earlier workspace {name}, with its files."] * had_home
 
     def start(self, name: str, wait: bool) -> None:
-        """One that the command made takes up today's settings and image, unless it is running."""
+        """Start a workspace. Unless it is running, it first takes up today's settings and image."""
         blueprint, parts = self.find(name)
-        running = any(map(pods.is_ready, waiting.pods_of(self.cluster, blueprint)))
         deployment = parts["Deployment"]
-        if blueprint.component == BY_COMMAND and not (running and planner.is_started(parts)):
+        own_pods = self.cluster.get(*self._query("pods", name))
+        if not may_hold_work(parts, own_pods):
+            if blueprint.component == DECLARED and name in self.settings.workspaces:
+                blueprint = Blueprint(name, self.settings.workspaces[name], self.settings)
             *_, deployment = wanted = planner.objects(blueprint)
-            self._carry_out(planner.converge(blueprint, wanted, parts, wait=False))
+            self._carry_out(planner.converge(blueprint, wanted, parts, wait=False, in_use=False))
         self.cluster.patch(deployment, {"spec": {"replicas": 1}})
         if wait:
             waiting.until_running(self.cluster, blueprint, drift.stamp_of(deployment["spec"]["template"]))
@@ -123,7 +126,7 @@ class Manager:
         spec = Workspace(**{**before.spec.model_dump(exclude_unset=True), "keys": keys})
         after = replace(before, spec=spec, identities=identities)
         self.cluster.apply([item for item in planner.objects(after) if item["kind"] == "ConfigMap"])
-        if planner.is_started(parts):
+        if is_started(parts):
             waiting.until_keys_hold(self.cluster, after)
 
     def require_deletable(self, name: str, data: bool) -> None:
@@ -167,7 +170,7 @@ class Manager:
         own = [item for item in items if item["kind"] == "Pod"]
         servers = [pod for pod in own if NAME_LABEL in pod["metadata"]["labels"]]
         pod = waiting.current(servers)
-        state, detail = _state(pod) if planner.is_started(parts) else ("stopped", "")
+        state, detail = _state(pod) if is_started(parts) else ("stopped", "")
         node = (pod and pod["spec"].get("nodeName")) or home_on
         try:
             blueprint = Blueprint.recorded_in(parts["ConfigMap"], self.settings)

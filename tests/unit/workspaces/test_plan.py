@@ -40,8 +40,10 @@ def live(keys, component="workspaces", replicas=1):
     return [*rest, deployment, made.item("Secret", data={"token": ""})]
 
 
-def cluster(declared=None, objects=(), **more):
-    host = machine(settings={"workspaces": {"dev": declared} if declared else {}})
+def cluster(declared=None, objects=(), consent=True, **more):
+    host = machine(
+        settings={"workspaces": {"dev": declared} if declared else {}, "allow_disruption": consent}
+    )
     return world(host, objects=list(objects), namespaces=["gpuwright"], **more)
 
 
