@@ -1,7 +1,36 @@
 """Reading a pod's state out of the API's object."""
 
+import re
+
 from gpuwright.objects.common import KubeObject
 
+# The reasons for which a container waits after the kubelet failed to get its image.
+PULL_FAILURES = (
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "RegistryUnavailable",
+    "ImageInspectError",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "SignatureValidationFailed",
+)
+_HOPELESS_CAUSES = (
+    # containerd
+    r": not found",
+    r"no match for platform",
+    r"401 Unauthorized|403 Forbidden|no basic auth credentials",
+    # containerd and Docker
+    r"pull access denied",
+    # Docker, which passes on the registry's error codes
+    r"name unknown|manifest for \S+ not found|no matching manifest|: (unauthorized|denied)\b",
+)
+# Matches "REASON: MESSAGE" of a waiting container when the kubelet's next tries will fail too.
+HOPELESS_PULL = (
+    r"^(ErrImageNeverPull|InvalidImageName|SignatureValidationFailed):"
+    # "failed to copy" means that the image was found, and a layer's download broke, whatever the status.
+    rf"|^(ErrImagePull|ImagePullBackOff):(?![\s\S]*failed to copy)[\s\S]*({'|'.join(_HOPELESS_CAUSES)})"
+)
+_PULL_TRIES = 4
 # The kubelet retries these, but not in a way that waiting will mend.
 IMAGE_FAULTS = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName")
 
@@ -23,6 +52,41 @@ def container_state(pod: KubeObject, state: str) -> KubeObject:
     statuses = pod.get("status", {}).get("containerStatuses") or [{}]
     found: KubeObject = statuses[0].get("state", {}).get(state, {})
     return found
+
+
+def pull_is_hopeless(waiting: KubeObject) -> bool:
+    """Tell whether a container in this ``waiting`` state will never get its image.
+
+    That is so when the image is missing, denied, misnamed or built for another architecture. The kubelet
+    retries every failed pull, which mends a broken download, a busy registry or a rate limit.
+
+    Call this at every poll: before Kubernetes 1.32, the cause is gone once the state is ImagePullBackOff.
+    """
+    return bool(re.search(HOPELESS_PULL, f"{waiting.get('reason')}: {waiting.get('message', '')}"))
+
+
+class PullWatch:
+    """Follows one pod's pulls from poll to poll, to tell when waiting for its images is no use."""
+
+    def __init__(self) -> None:
+        self.given_up = False
+        self._failures, self._was_failing = 0, False
+
+    def see(self, pod: KubeObject) -> None:
+        """Give up on a hopeless pull, or after several failed ones, as when the registry cannot be reached."""
+        states = waiting_states(pod)
+        # Each failed try shows as ErrImagePull, with ImagePullBackOff between the tries.
+        failing = any(state.get("reason") == "ErrImagePull" for state in states)
+        self._failures += failing and not self._was_failing
+        self._was_failing = failing
+        self.given_up |= self._failures >= _PULL_TRIES or any(map(pull_is_hopeless, states))
+
+
+def waiting_states(pod: KubeObject) -> list[KubeObject]:
+    """The ``waiting`` state of each container that has one, with the init containers first."""
+    status = pod.get("status", {})
+    containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+    return [one["state"]["waiting"] for one in containers if "waiting" in one.get("state", {})]
 
 
 def restarts(pod: KubeObject) -> int:

@@ -1,6 +1,7 @@
 """Waiting for a DaemonSet's or a Deployment's new pods, and saying why they do not come."""
 
 import time
+from collections import defaultdict
 
 from gpuwright import pods
 from gpuwright.cluster import Cluster, poll
@@ -10,7 +11,7 @@ from gpuwright.plan import drift
 from gpuwright.plan.model import AwaitNoPods, AwaitPods
 from gpuwright.redact import redact
 
-# How long a pod may be missing, unschedulable or without its image before waiting is given up.
+# How long a pod may be missing, unschedulable or refused its image before waiting is given up.
 _PATIENCE_SECONDS = 120
 _CRASHES = 3
 
@@ -27,6 +28,14 @@ def wait(cluster: Cluster, wanted: AwaitPods, timeout: float) -> None:
     last_progress, fewest = time.monotonic(), len(wanted.nodes or [None])
 
     stuck: list[KubeObject] = []
+    pulls: defaultdict[str, pods.PullWatch] = defaultdict(pods.PullWatch)
+
+    def is_starting(pod: KubeObject) -> bool:
+        """Tell whether its image is being pulled, for the first time or after a download that broke."""
+        watch = pulls[pod["metadata"]["name"]]
+        watch.see(pod)
+        reasons = {state.get("reason") for state in pods.waiting_states(pod)}
+        return "ContainerCreating" in reasons or bool(reasons & {*pods.PULL_FAILURES} and not watch.given_up)
 
     def done() -> bool | None:
         nonlocal problem, last_progress, fewest
@@ -36,7 +45,8 @@ def wait(cluster: Cluster, wanted: AwaitPods, timeout: float) -> None:
         late = {place: by_place.get(place) for place in places if not _is_ready(by_place.get(place))}
         if not late:
             return True
-        if len(late) < fewest or any(pod and _is_starting(pod) for pod in late.values()):
+        starting = [pod for pod in late.values() if pod and is_starting(pod)]
+        if len(late) < fewest or starting:
             last_progress, fewest = time.monotonic(), len(late)
         problem = "\n".join(
             f"  {place or 'its pod'}: {pods.why_not_running(pod) if pod else 'no pod was created'}"
@@ -55,10 +65,6 @@ def wait(cluster: Cluster, wanted: AwaitPods, timeout: float) -> None:
 
 def _is_ready(pod: KubeObject | None) -> bool:
     return pod is not None and pods.is_ready(pod)
-
-
-def _is_starting(pod: KubeObject) -> bool:
-    return pods.container_state(pod, "waiting").get("reason") == "ContainerCreating"
 
 
 def wait_until_gone(cluster: Cluster, wanted: AwaitNoPods, timeout: float) -> None:

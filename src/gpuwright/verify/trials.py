@@ -93,12 +93,14 @@ class Trials:
     ) -> Finished:
         """Run a pod to its end."""
         with self.pod(node, image, command, units, resource) as name:
-            start = time.monotonic()
-            pod = poll(lambda: _ended(self.read(name), time.monotonic() - start), self.timeout)
+            start, pull = time.monotonic(), pods.PullWatch()
+            pod = poll(lambda: _ended(self.read(name), time.monotonic() - start, pull), self.timeout)
             if pod is None:
+                late = self.read(name)
+                pulling = pods.container_state(late, "waiting").get("reason") in pods.PULL_FAILURES
                 raise Failed(
-                    "kubelet",
-                    f"the pod did not end in {self.timeout} s: {pods.why_not_running(self.read(name))}",
+                    "registry" if pulling else "kubelet",
+                    f"the pod did not end in {self.timeout} s: {pods.why_not_running(late)}",
                 )
             code = pods.container_state(pod, "terminated")["exitCode"]
             return Finished(
@@ -110,7 +112,7 @@ def _age(pod: KubeObject) -> float:
     return (datetime.now(UTC) - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])).total_seconds()
 
 
-def _ended(pod: KubeObject, waited: float) -> KubeObject | None:
+def _ended(pod: KubeObject, waited: float, pull: pods.PullWatch) -> KubeObject | None:
     """The pod once its container has run; None while there is hope."""
     why = pods.why_not_running(pod)
     if not pod["spec"].get("nodeName"):
@@ -119,7 +121,8 @@ def _ended(pod: KubeObject, waited: float) -> KubeObject | None:
     if names.GPU_MEM in pod["spec"]["containers"][0]["resources"].get("limits", {}):
         require_booking(pod)
     waiting, ended = pods.container_state(pod, "waiting"), pods.container_state(pod, "terminated")
-    if waiting.get("reason") in pods.IMAGE_FAULTS:
+    pull.see(pod)
+    if pull.given_up:
         raise Failed("registry", why)
     if waiting.get("reason") in ("CreateContainerError", "RunContainerError"):
         raise Failed("runtime", why)

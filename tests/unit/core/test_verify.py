@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpuwright import names, smi
+from gpuwright import names, pods, smi
 from gpuwright.errors import UnreachableError
 from gpuwright.fleet import Fleet
 from gpuwright.plan import runtime, steps
@@ -99,7 +99,7 @@ def test_a_container_must_see_its_card_and_no_other(code, output, layer):
     ("stuck", "layer"),
     [
         (pod(booked=False, state={"terminated": {"exitCode": 0}}), "scheduler"),
-        (pod(state={"waiting": {"reason": "ImagePullBackOff"}}), "registry"),
+        (pod(state={"waiting": {"reason": "ErrImagePull", "message": "a:1: not found"}}), "registry"),
         (pod(state={"waiting": {"reason": "CreateContainerError"}}), "runtime"),
         (pod(state={"terminated": {"reason": "StartError", "exitCode": 128}}), "runtime"),
         (pod(phase="Failed", reason="UnexpectedAdmissionError"), "device_plugin"),
@@ -111,15 +111,25 @@ def test_a_container_must_see_its_card_and_no_other(code, output, layer):
 )
 def test_a_pod_that_does_not_run_names_its_layer(stuck, layer):
     with pytest.raises(Failed) as caught:
-        trials._ended(stuck, waited=1000)
+        trials._ended(stuck, waited=1000, pull=pods.PullWatch())
     assert caught.value.layer == layer
 
 
 def test_a_pod_gets_time_and_a_full_node_is_no_failure():
-    assert trials._ended(pod(placed=False, refusal={"message": "not yet"}), waited=1) is None
-    assert trials._ended(pod(state={"waiting": {"reason": "ContainerCreating"}}), waited=1000) is None
+    assert (
+        trials._ended(pod(placed=False, refusal={"message": "not yet"}), waited=1, pull=pods.PullWatch())
+        is None
+    )
+    assert (
+        trials._ended(
+            pod(state={"waiting": {"reason": "ContainerCreating"}}), waited=1000, pull=pods.PullWatch()
+        )
+        is None
+    )
     with pytest.raises(Skipped, match="full"):
-        trials._ended(pod(placed=False, refusal={"message": "1 Too many pods"}), waited=1)
+        trials._ended(
+            pod(placed=False, refusal={"message": "1 Too many pods"}), waited=1, pull=pods.PullWatch()
+        )
 
 
 def test_a_test_pod_is_deleted_even_after_an_interruption():
