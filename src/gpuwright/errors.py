@@ -1,5 +1,8 @@
 """Failures that a user should read as a message, not as a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class GpuwrightError(Exception):
     """The work failed, or a host was not reached."""
@@ -23,3 +26,13 @@ class SettingError(InputError):
 
 class UnreachableError(GpuwrightError):
     """A host could not be reached."""
+
+
+@contextmanager
+def if_interrupted(outcome: str) -> Iterator[None]:
+    """Say where things stand if Ctrl-C or SIGTERM ends the block. The command prints the innermost text."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(outcome)
+        raise

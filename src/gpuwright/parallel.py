@@ -28,10 +28,14 @@ def each(keys: Iterable[K], work: Callable[[K], V], width: int = WIDTH) -> dict[
 
     # Daemon threads, unlike a pool's, do not hold the process after Ctrl-C.
     threads = [threading.Thread(target=worker, daemon=True) for _ in range(min(width, len(keys)))]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    except KeyboardInterrupt:
+        keys.clear()  # The workers take no further key.
+        raise
     if bugs:
         raise bugs[0]
     return {key: results[key] for key in keys}

@@ -29,7 +29,7 @@ def demo(labs, tmp_path_factory):
     site.sh("gpu1", f"docker run --detach --name bystander --network none {image} sleep 86400")
     try:
         before = bystanders(site)
-        output = wheel.run("gpuwright", "demo").stdout
+        output = wheel.run("gpuwright", "demo").text
         after = bystanders(site)
         cards = [card for node in site.json("inspect")["nodes"] for card in node["cards"]]
         shared = max(cards, key=lambda card: len(card["pods"]))
@@ -50,6 +50,13 @@ def test_the_demo_provisions_verifies_and_disturbs_nobody(demo):
     assert "18/42 GiB (42%)" in demo.output
     assert len(demo.seen) > 1
     assert set(demo.seen) == {f"GPU 0: Tesla T4 (UUID: {demo.shared['uuid']})\n"}
+
+
+def test_the_demo_is_short_enough_to_read(demo):
+    """The lab was up already. On a fresh clone, scripts/setup adds 3 lines and the first `lab up` about 9."""
+    assert len(demo.output.splitlines()) + 3 + 9 < 150
+    assert "+++ DaemonSet/kube-system/gpuwright-device-plugin (new)\n" in demo.output
+    assert '+  default_runtime_name = "nvidia"\n' in demo.output
 
 
 def test_then_no_engine_finds_anything_to_change_or_restart(demo):

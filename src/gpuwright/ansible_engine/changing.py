@@ -13,6 +13,7 @@ from gpuwright.converge import Converger
 from gpuwright.errors import GpuwrightError
 from gpuwright.plan import steps
 from gpuwright.plan.model import Change, Plan
+from gpuwright.plan.short_diff import shorten
 from gpuwright.plan.waves import Wave
 
 _LATER = {"skipped": True, "msg": "This is planned once the changes above are made."}
@@ -143,4 +144,7 @@ def _report(context: Context, changes: Sequence[Change]) -> Result:
         result["diff"] = [
             {"prepared": f"{line}\n{one.diff}"} for line, one in zip(headlines, changes, strict=True)
         ]
+    else:  # Ansible shows no content without --diff, so each thing is only named.
+        for line, one in zip(headlines, changes, strict=True):
+            Display().display("\n".join([line, *shorten(one.diff, content=False)]))
     return result

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ansible.utils.display import Display
 
+from gpuwright import progress
 from gpuwright.ansible_engine.context import Context, Result
 from gpuwright.ansible_engine.store import Shelf
 from gpuwright.doctor import run as doctor
@@ -42,7 +43,8 @@ def verify_cluster(context: Context) -> Result:
     hosts, checks = Shelf("run").get("checks")
     report = Report(tuple(checks))
     report.checks += [Check(**check) for host in hosts for check in Shelf("checks").get(host, [])]
-    verification.verify_cluster(context.cluster_fleet(), hosts, report)
+    with progress.logged("Running the checks", Display().display):
+        verification.verify_cluster(context.cluster_fleet(), hosts, report)
     ordered = report.ordered()
     return {
         "changed": any((check.name, check.status) == (NEW_NODE, "passed") for check in ordered),

@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from ansible.errors import AnsibleError
+from ansible.utils.display import Display
 
+from gpuwright import progress
 from gpuwright.ansible_engine.shell import AnsibleShell
 from gpuwright.ansible_engine.store import Shelf
 from gpuwright.converge import Converger
@@ -16,7 +18,7 @@ from gpuwright.fleet import Fleet, new_run_id
 from gpuwright.inventory import model
 from gpuwright.inventory.reader import plain
 from gpuwright.membership import Invitation
-from gpuwright.plan import parking, steps, undo
+from gpuwright.plan import parking, steps, text, undo
 from gpuwright.remote import Shell
 from gpuwright.settings import PREFIX, is_setting
 from gpuwright.survey import HostSurvey
@@ -147,7 +149,10 @@ class Context:
         Shelf("surveys").put(self.host, survey and survey.model_dump(mode="json"))
 
     def converger(self, fleet: Fleet) -> Converger:
-        return Converger(fleet, pid=os.getppid())  # This is a worker, and its parent is the playbook's run.
+        # This is a worker, and its parent is the playbook's run.
+        return Converger(
+            fleet, lambda change: progress.logged(text.label(change), Display().display), pid=os.getppid()
+        )
 
     def step(self, name: str, undoing: bool) -> steps.Step:
         table = undo.steps(undo.Scope(**Shelf("run").get("undo"))) if undoing else steps.select()

@@ -5,11 +5,12 @@ from typing import Annotated
 import typer
 
 from gpuwright.cli import options
+from gpuwright.errors import if_interrupted
 
 CHANGES_PENDING = 3
 
 
-@options.on_hosts("bundle")
+@options.on_hosts("bundle", "allow_disruption")
 def plan(
     hosts: options.Hosts,
     only: options.Only = None,
@@ -17,9 +18,10 @@ def plan(
     exit_code: Annotated[
         bool, typer.Option("--exit-code", help="Exit with 3 when there are changes.")
     ] = False,
+    whole: options.Whole = False,
 ) -> None:
     """Show what apply would change, with diffs and disruptions. Writes nothing."""
-    with hosts.connect() as runner:
+    with if_interrupted("Nothing was changed."), hosts.connect() as runner:
         from gpuwright.cli import output, run
         from gpuwright.plan import steps
 
@@ -27,7 +29,7 @@ def plan(
     if as_json:
         output.print_json(planned.as_json())
     else:
-        output.print_plan(output.out, planned)
+        output.print_plan(output.out, planned, whole)
     runner.fleet.require_no_failure()
     if exit_code and planned.changes:
         raise typer.Exit(CHANGES_PENDING)
@@ -35,7 +37,11 @@ def plan(
 
 @options.on_hosts("bundle", "allow_disruption")
 def apply(
-    hosts: options.Hosts, only: options.Only = None, yes: options.Yes = False, as_json: options.AsJson = False
+    hosts: options.Hosts,
+    only: options.Only = None,
+    yes: options.Yes = False,
+    as_json: options.AsJson = False,
+    whole: options.Whole = False,
 ) -> None:
     """Show the plan, ask, carry it out, and verify what changed."""
     with hosts.connect() as runner:
@@ -43,7 +49,7 @@ def apply(
         from gpuwright.plan import steps
 
         wanted = steps.select(only or ())
-        with Run(runner, yes=yes, as_json=as_json) as run:
+        with Run(runner, yes=yes, as_json=as_json, whole=whole) as run:
             run.carry_out(lambda: wanted)
             run.verify(wanted, everything=steps.VERIFY in steps.names(only or ()))
 
@@ -53,12 +59,13 @@ def _undoing(everything: bool, description: str) -> options.Command:
         hosts: options.Hosts,
         yes: options.Yes = False,
         as_json: options.AsJson = False,
+        whole: options.Whole = False,
     ) -> None:
         with hosts.connect() as runner:
             from gpuwright.cli.run import Run
             from gpuwright.plan import undo
 
-            with Run(runner, yes=yes, as_json=as_json) as run:
+            with Run(runner, yes=yes, as_json=as_json, whole=whole) as run:
                 run.carry_out(lambda: undo.steps(runner.fleet.undo_scope(everything)))
 
     command.__name__, command.__doc__ = "remove" if everything else "rollback", description

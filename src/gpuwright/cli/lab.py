@@ -1,7 +1,6 @@
 """``gpuwright lab``: the embedded cluster."""
 
 import os
-import sys
 import time
 from enum import StrEnum
 from typing import Annotated
@@ -37,6 +36,7 @@ def up(
     ] = False,
 ) -> None:
     """Start the lab, and leave it unprovisioned."""
+    from gpuwright.cli import output
     from gpuwright.lab import HostSpec, Lab, LabSpec
 
     default = LabSpec()
@@ -45,10 +45,12 @@ def up(
     started = time.monotonic()
 
     def progress(message: str) -> None:
-        sys.stderr.write(f"[{time.monotonic() - started:4.0f} s] {message}\n")
+        output.say(output.err, f"[{time.monotonic() - started:4.0f} s] {message}")
 
     lab = Lab()
-    if lab.up(spec, fresh, progress):
+    with output.waiting("Starting the lab", "The lab was not started. Its finished builds are kept."):
+        is_new = lab.up(spec, fresh, progress)
+    if is_new:
         progress(f"The lab is up. Its inventory is {lab.inventory}")
 
 

@@ -1,6 +1,5 @@
 """The entry point: gathers the commands and turns errors into messages and exit codes."""
 
-import signal
 import sys
 from typing import Annotated
 
@@ -14,6 +13,7 @@ from gpuwright.cli import (
     dashboard,
     doctor,
     inspect,
+    interrupts,
     lab,
     migrate,
     preview,
@@ -26,6 +26,7 @@ from gpuwright.cli import (
 from gpuwright.errors import GpuwrightError
 
 app = typer.Typer(
+    cls=interrupts.Group,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -74,7 +75,7 @@ def _root(
 
 def main() -> None:
     """Run the command line."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
+    interrupts.install()
     try:
         app(prog_name="gpuwright")
     except GpuwrightError as error:

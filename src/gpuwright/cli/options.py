@@ -34,13 +34,18 @@ Limit = Annotated[
     str | None, typer.Option("--limit", "-l", metavar="PATTERN", help="Only these hosts or groups.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Whole = Annotated[bool, typer.Option("--diff", help="Show everything: whole diffs, and new objects in full.")]
 Only = Annotated[
     list[str] | None,
     typer.Option("--only", metavar="STEP", help="Only these steps.", autocompletion=_step_names),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before changing anything.")]
 AllowDisruption = Annotated[
-    bool, typer.Option("--allow-disruption", help="Consent to drains and to restarts that stop containers.")
+    bool,
+    typer.Option(
+        "--allow-disruption",
+        help="Consent to drains, and to restarts that stop containers, workspaces or kernels.",
+    ),
 ]
 Bundle = Annotated[
     str | None,

@@ -4,7 +4,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from rich.console import Console
@@ -12,6 +12,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from gpuwright import errors, progress
 from gpuwright.plan import text
 from gpuwright.plan.model import Change, Plan
 from gpuwright.verify.model import Check, Report
@@ -31,8 +32,8 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_plan(console: Console, plan: Plan) -> None:
-    for line in text.lines(plan):
+def print_plan(console: Console, plan: Plan, whole: bool = False) -> None:
+    for line in text.lines(plan, whole):
         say(
             console,
             line,
@@ -40,8 +41,19 @@ def print_plan(console: Console, plan: Plan) -> None:
         )
 
 
-def print_checks(report: Report) -> None:
-    if out.is_terminal:
+def print_checks(report: Report, whole: bool = True) -> None:
+    """Print each check and a tally. Unless ``whole``, each of several hosts has one line for its passes."""
+    if not whole and len({check.host for check in report.checks} - {None}) > 1:
+        passed: dict[tuple[str, bool], list[str]] = {}
+        for check in report.ordered():
+            if check.status == "passed":
+                passed.setdefault((check.host or "cluster", check.simulated), []).append(check.name)
+        for (host, on_simulated), names in passed.items():
+            say(out, f"{host}: {', '.join(names)} passed{' (simulated)' * on_simulated}")
+        for check in report.ordered():
+            if check.status != "passed":
+                say(out, str(check), _STATUS_STYLES[check.status])
+    elif out.is_terminal:
         table = Table("Host", "Check", "Result", "What was seen", box=None, pad_edge=False)
         for check in report.ordered():
             result = f"failed: {check.layer}" if check.layer else check.status
@@ -60,49 +72,67 @@ def print_checks(report: Report) -> None:
 
 
 class Activity:
-    """A line for each thing that ends, and on a terminal a spinner for each host that is busy."""
+    """Shows the work in hand: on a terminal as spinners, and in a log as a line now and then.
 
-    def __init__(self) -> None:
-        columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    A log also gets a line for each failure, drain and reboot, and with ``whole`` for each change.
+    """
+
+    def __init__(self, whole: bool = False) -> None:
+        columns = SpinnerColumn(), TextColumn("{task.fields[work]}", markup=False), TimeElapsedColumn()
         self._live = Progress(
             *columns, console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False
         )
+        self._whole, self._tracker, self._showing = whole, progress.Tracker(), ExitStack()
+        self._ended = False
 
     def __enter__(self) -> Self:
-        if err.is_terminal:
-            self._live.start()
+        self._showing.enter_context(
+            self._live if err.is_terminal else self._tracker.logging(lambda line: say(err, line))
+        )
         return self
 
     def __exit__(self, *_: object) -> None:
-        if err.is_terminal:
-            self._live.stop()
+        self._ended = True  # After Ctrl-C, the work that was in hand fails. That is no news.
+        self._showing.close()
 
     @contextmanager
     def busy(self, description: str) -> Iterator[Callable[[str, str], None]]:
-        task, start = self._live.add_task(description), time.monotonic()
-        try:
-            yield lambda outcome, style: say(
-                err, f"{description}: {outcome} ({time.monotonic() - start:.0f} s)", style
-            )
-        finally:
-            self._live.remove_task(task)
+        """Show one task. The function that is yielded prints its outcome, in a style."""
+        start = time.monotonic()
+
+        def end(outcome: str, style: str) -> None:
+            if not self._ended:
+                say(err, f"{description}: {outcome} ({time.monotonic() - start:.0f} s)", style)
+
+        with self._tracker.task(description) as task:
+            row = self._live.add_task(description, work=task)
+            try:
+                yield end
+            finally:
+                self._live.remove_task(row)
 
     @contextmanager
     def change(self, change: Change) -> Iterator[None]:
-        description = f"[{change.host or 'cluster'}] {change.summary}"
-        if not err.is_terminal:
-            say(err, f"{description} ...")
-        with self.busy(description) as end:
+        logged = self._whole or change.drains
+        if logged and not err.is_terminal:
+            say(err, f"{text.label(change)} ...")
+        with self.busy(text.label(change)) as end:
             try:
                 yield
-            except BaseException:
+            except Exception:
                 end("failed", _STATUS_STYLES["failed"])
                 raise
-            end("done", "")
+            if logged or err.is_terminal:
+                end("done", "")
 
     @contextmanager
     def check(self, host: str | None, name: str) -> Iterator[Callable[[Check], None]]:
         with self.busy(f"[{host or 'cluster'}] check {name}") as end:
-            yield lambda check: end(
-                check.status, "" if check.status == "passed" else _STATUS_STYLES[check.status]
-            )
+            yield lambda check: end("failed", _STATUS_STYLES["failed"]) if check.status == "failed" else None
+
+
+@contextmanager
+def waiting(description: str, if_interrupted: str = "The command did not finish.") -> Iterator[None]:
+    """Show one task while the block runs. :func:`gpuwright.progress.waiting_for` adds what it waits for."""
+    with errors.if_interrupted(if_interrupted), Activity() as activity, activity.busy(description):
+        yield

@@ -5,7 +5,7 @@ from typing import Any
 import typer
 
 from gpuwright.cli import options
-from gpuwright.errors import GpuwrightError
+from gpuwright.errors import GpuwrightError, if_interrupted
 
 
 @options.on_hosts(without=["ask_become"])
@@ -50,7 +50,7 @@ def verify(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
         from gpuwright.verify import run as verification
         from gpuwright.verify.model import Report
 
-        with output.Activity() as activity:
+        with if_interrupted("The checks did not finish."), output.Activity() as activity:
             report = Report(watch=activity.check)
             verification.verify(runner.fleet, runner.fleet.inventory.selected_entries, report)
     if not report.checks:

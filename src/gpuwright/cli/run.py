@@ -19,9 +19,11 @@ from gpuwright.verify.model import Report
 class Run(Procedure):
     """Leaving the ``with`` block prints the summary, and sets the exit code."""
 
-    def __init__(self, runner: Runner, *, yes: bool = False, as_json: bool = False) -> None:
+    def __init__(
+        self, runner: Runner, *, yes: bool = False, as_json: bool = False, whole: bool = False
+    ) -> None:
         super().__init__(runner, lambda planned: yes or confirm("Carry out this plan?", self.outcome))
-        self.as_json = as_json
+        self.as_json, self.whole = as_json, whole
 
     def __enter__(self) -> Self:
         return self
@@ -31,10 +33,10 @@ class Run(Procedure):
             return super().plan(wanted)
 
     def show(self, planned: Plan) -> None:
-        output.print_plan(output.err if self.as_json else output.out, planned)
+        output.print_plan(output.err if self.as_json else output.out, planned, self.whole)
 
     def change(self, converger: Converger, wanted: Sequence[steps.Step]) -> None:
-        with output.Activity() as activity:
+        with output.Activity(self.whole) as activity:
             converger.watch = activity.change
             super().change(converger, wanted)
 
@@ -44,6 +46,8 @@ class Run(Procedure):
             super().check(hosts, report)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            error.add_note(self.interrupted_outcome)
         if self.as_json and (error is None or isinstance(error, GpuwrightError)):
             self._print_json(error)
         if error is not None:
@@ -70,7 +74,7 @@ class Run(Procedure):
             places = ", ".join(hosts + ["the cluster"] * any(change.host is None for change in self.done))
             output.say(output.out, f"Made {text.count(len(self.done), 'change')}: {places}.", "bold")
         if self.report and self.report.checks:
-            output.print_checks(self.report)
+            output.print_checks(self.report, self.whole)
         elif self.report:
             output.say(output.out, "No check was run; `gpuwright verify` runs them all.")
 

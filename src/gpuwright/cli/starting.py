@@ -57,7 +57,7 @@ def demo() -> None:
     inventory = str(lab.inventory)
     _gpuwright("apply", "-i", inventory, "--yes", "--only", _every_step())
     image = reader.load([inventory]).inventory.settings.cuda_image
-    print(f"\nStarting {len(_DEMO_SHARES)} pods that ask for {names.GPU_MEM} ...", file=sys.stderr)
+    print(f"Starting {len(_DEMO_SHARES)} pods that ask for {names.GPU_MEM} ...", file=sys.stderr)
     lab.kubectl("apply", "-f", "-", stdin=json.dumps(_demo_objects(image)).encode())
     lab.kubectl(
         "wait",
@@ -70,7 +70,7 @@ def demo() -> None:
     )
     _gpuwright("inspect", "-i", inventory)
     print(
-        f"\nThe lab is still up. Its inventory is {inventory}; `gpuwright lab down` removes it.",
+        f"The lab is still up. Its inventory is {inventory}; `gpuwright lab down` removes it.",
         file=sys.stderr,
     )
 
@@ -83,9 +83,15 @@ def _every_step() -> str:
 
 
 def _gpuwright(*arguments: str) -> None:
-    print(f"\n$ gpuwright {shlex.join(arguments)}", file=sys.stderr, flush=True)
-    if code := subprocess.run([sys.executable, "-m", "gpuwright", *arguments]).returncode:
-        raise typer.Exit(code)
+    print(f"$ gpuwright {shlex.join(arguments)}", file=sys.stderr, flush=True)
+    with subprocess.Popen([sys.executable, "-m", "gpuwright", *arguments]) as child:
+        try:
+            child.wait()
+        except KeyboardInterrupt:  # It cleans up, and says where things stand.
+            child.terminate()
+            child.wait()
+    if child.returncode:
+        raise typer.Exit(child.returncode)
 
 
 def _demo_objects(image: str) -> dict[str, object]:

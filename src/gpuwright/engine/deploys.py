@@ -12,6 +12,7 @@ from pyinfra.api import State
 from pyinfra.api.exceptions import DeployError
 from pyinfra.context import ctx_state
 
+from gpuwright import progress
 from gpuwright.converge import Converger, require_consent
 from gpuwright.engine import operations
 from gpuwright.engine.shell import PyinfraShell
@@ -19,7 +20,7 @@ from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.inventory import model
 from gpuwright.plan import steps, text, undo
-from gpuwright.plan.model import Change, Plan
+from gpuwright.plan.model import Change
 from gpuwright.verify import run as verification
 from gpuwright.verify.model import Report
 
@@ -89,7 +90,7 @@ def _prepared(key: str, choose: Choice) -> tuple[operations.Session, list[steps.
             try:
                 if state not in _sessions:
                     fleet = _fleet(state)
-                    _sessions[state] = operations.Session(Converger(fleet, partial(_show_late, fleet)))
+                    _sessions[state] = operations.Session(Converger(fleet, partial(_watch, fleet, _whole())))
                 outcomes[key] = _show(_sessions[state].converger.fleet, choose)
             except GpuwrightError as error:
                 outcomes[key] = error
@@ -103,7 +104,7 @@ def _show(fleet: Fleet, choose: Choice) -> list[steps.Step]:
     wanted = choose(fleet)
     if wanted:
         plan = fleet.plan(wanted)
-        for line in text.lines(plan):
+        for line in text.lines(plan, _whole()):
             logger.info(line)
         require_consent(fleet, plan.changes)
         _shown.setdefault(fleet, set()).update((one.step, one.host, one.diff) for one in plan.changes)
@@ -111,12 +112,18 @@ def _show(fleet: Fleet, choose: Choice) -> list[steps.Step]:
 
 
 @contextlib.contextmanager
-def _show_late(fleet: Fleet, change: Change) -> Iterator[None]:
+def _watch(fleet: Fleet, whole: bool, change: Change) -> Iterator[None]:
     """pyinfra asks only once, so a change of a later stage is printed just before it is made."""
     if change.diff and (change.step, change.host, change.diff) not in _shown.get(fleet, ()):
-        for line in list(text.lines(Plan([change])))[:-1]:
+        for line in text.changes([change], whole):
             logger.info(line)
-    yield
+    with progress.logged(text.label(change), logger.info):
+        yield
+
+
+def _whole() -> bool:
+    """Return whether pyinfra was given --diff."""
+    return bool(ctx_state.get().config.DIFF)
 
 
 def _fleet(state: State) -> Fleet:
@@ -137,7 +144,8 @@ def _fleet(state: State) -> Fleet:
 
 def _verify(session: operations.Session, scope: verification.Scope) -> None:
     report = Report(scope.checks)
-    verification.verify(session.converger.fleet, scope.hosts, report)
+    with progress.logged("Running the checks", logger.info):
+        verification.verify(session.converger.fleet, scope.hosts, report)
     for check in report.ordered():
         logger.info(f"    {check}")
     if not report.ok:

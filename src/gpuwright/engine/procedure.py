@@ -1,6 +1,7 @@
 """The course of a run that changes things: recover, plan, get agreement, change, verify."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from gpuwright.converge import Converger, require_consent
 from gpuwright.engine.operations import Session
@@ -20,6 +21,10 @@ class Procedure:
         self.planned = Plan()
         self.done: list[Change] = []
         self.report: Report | None = None
+        # Every change that was agreed to, and every one that was begun, drains included.
+        self._agreed: list[Change] = []
+        self._begun: list[Change] = []
+        self._in_hand: list[Change] = []
 
     def carry_out(self, choose: Callable[[], Sequence[steps.Step]]) -> None:
         """An interrupted change is put right first, since the rest must be planned from sound files."""
@@ -50,6 +55,29 @@ class Procedure:
         made = text.count(len(self.done), "change")
         return f"Stopped after {made}. Running it again resumes." if self.done else "Nothing was changed."
 
+    @property
+    def interrupted_outcome(self) -> str:
+        """What was done and what was not, if the run is interrupted now."""
+        if self.report is not None:
+            made = text.count(len(self.done), "change")
+            return f"Made {made}, but the checks did not finish. `gpuwright verify` runs them."
+        if not self._begun:
+            return self.outcome
+        done = {(one.step, one.host, one.summary) for one in self.done}
+        left = dict.fromkeys(
+            one.step for one in self._agreed if (one.step, one.host, one.summary) not in done
+        )
+        cut = [text.label(change) for change in self._in_hand]
+        cut[3:] = [f"and {len(cut) - 3} more"] * (len(cut) > 3)
+        sentences = (
+            f"Made {len(self.done)} of {text.count(len(self._agreed), 'change')}.",
+            f"Cut short: {'; '.join(cut)}." * bool(cut),
+            f"Steps not finished: {', '.join(left)}." * bool(left),
+            "A drained Node may still be cordoned." * any(change.drains for change in self._begun),
+            "Running it again resumes.",
+        )
+        return " ".join(filter(None, sentences))
+
     def _carry_out(self, planned: Plan, wanted: Sequence[steps.Step]) -> None:
         self.planned.notes += planned.notes
         self.show(planned)
@@ -58,6 +86,7 @@ class Procedure:
         require_consent(self.runner.fleet, planned.changes)
         if not self.approve(planned):
             raise GpuwrightError(self.outcome)
+        self._agreed += planned.changes
         converger = Converger(self.runner.fleet, approved=planned)
         try:
             self.change(converger, wanted)
@@ -77,6 +106,17 @@ class Procedure:
         pass
 
     def change(self, converger: Converger, wanted: Sequence[steps.Step]) -> None:
+        shown = converger.watch
+
+        @contextmanager
+        def watch(change: Change) -> Iterator[None]:
+            self._begun.append(change)
+            self._in_hand.append(change)
+            with shown(change):
+                yield
+            self._in_hand.remove(change)
+
+        converger.watch = watch
         self.runner.run(Session(converger), wanted)
 
     def check(self, hosts: Sequence[str], report: Report) -> None:

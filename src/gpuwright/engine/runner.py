@@ -66,6 +66,9 @@ class Runner:
             run_ops(state)
         except PyinfraError as error:
             session.error = session.error or GpuwrightError(f"pyinfra stopped: {error}")
+        except KeyboardInterrupt:
+            session.converger.stop()
+            raise
         finally:
             session.converger.unlock_all()
         if session.error:

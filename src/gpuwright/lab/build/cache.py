@@ -3,12 +3,13 @@
 import hashlib
 import shutil
 import threading
-import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from gpuwright.lab.system import Progress
+from gpuwright.progress import current
 
 # Raise this when a recipe changes in a way that its inputs do not show.
 RECIPES = 1
@@ -22,6 +23,9 @@ class Cache:
         self._progress = progress
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._failures: dict[str, Exception] = {}
+        self._task = current()
+        self._building: list[str] = []
+        self._announced = False
 
     def get(self, name: str, inputs: object, build: Callable[[Path], object]) -> Path:
         """The artefact's directory. ``build`` fills an empty one, which takes its name only when complete."""
@@ -34,16 +38,27 @@ class Cache:
                 partial = done.with_name(f"{done.name}.partial")
                 shutil.rmtree(partial, ignore_errors=True)
                 partial.mkdir(parents=True)
-                started = time.monotonic()
-                self._progress(f"Building {name}")
                 try:
-                    build(partial)
+                    with self._shown(name):
+                        build(partial)
                 except Exception as error:
                     self._failures[done.name] = error
                     raise
                 partial.rename(done)
-                self._progress(f"Built {name} in {time.monotonic() - started:.0f} s")
         return done
+
+    @contextmanager
+    def _shown(self, name: str) -> Iterator[None]:
+        if not self._announced:
+            self._announced = True
+            self._progress("Building the lab's parts. They are kept for the next time.")
+        self._building.append(name)
+        try:
+            self._task.detail = f"building {', '.join(self._building)}"
+            yield
+        finally:
+            self._building.remove(name)
+            self._task.detail = f"building {', '.join(self._building)}" * bool(self._building)
 
 
 def contents(directory: Path) -> list[tuple[str, bytes]]:

@@ -1,0 +1,51 @@
+"""Ctrl-C and SIGTERM: clean up, and say in one line where things stand."""
+
+import math
+import signal
+import sys
+import time
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+EXIT_CODE = 130
+# `timeout` signals a command and then its whole group. Such a repeat must not cut the cleaning up short.
+_REPEAT_SECONDS = 2
+
+
+def install() -> None:
+    """Make both signals raise KeyboardInterrupt in the command's own flow."""
+    last = -math.inf
+
+    def handle(*_: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > _REPEAT_SECONDS:
+            last = time.monotonic()
+            _interrupt()
+
+    signal.signal(signal.SIGTERM, handle)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # A background job ignores it.
+        signal.signal(signal.SIGINT, handle)
+
+
+def _interrupt() -> None:
+    """Raise in the main greenlet. In any other, gevent would print the exception, or a worker swallow it."""
+    import gevent
+
+    if gevent.getcurrent().parent is None:
+        raise KeyboardInterrupt
+    hub = gevent.get_hub()
+    hub.loop.run_callback_threadsafe(hub.parent.throw, KeyboardInterrupt)
+
+
+class Group(TyperGroup):
+    """The root command. It prints the text of :func:`gpuwright.errors.if_interrupted`."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as interrupt:
+            outcome = getattr(interrupt, "__notes__", ["The command did not finish."])[0]
+            print(f"Interrupted. {outcome}", file=sys.stderr)
+            raise typer.Exit(EXIT_CODE) from None
