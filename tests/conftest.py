@@ -34,6 +34,7 @@ _LAB_ORDER = (
     "rolling",
     "undo",
     "second_scheduler",
+    "upgrade",
     "molecule_docker",
     "docker_host",
     "bundle",

@@ -1,19 +1,23 @@
-"""Each folder here holds a release's names, and samples of what it stored. None is ever edited."""
+"""Each folder here holds a release's names, exit codes and JSON keys, and samples of what it stored."""
 
 import base64
+import dataclasses
 import json
 from pathlib import Path
 
 import pytest
 
+from gpuwright import InputError, api
 from gpuwright.autoscale import store
 from gpuwright.bundle import manifest
+from gpuwright.engine import deploys
 from gpuwright.host import journal
 from gpuwright.objects.workspace import Blueprint
 from gpuwright.plan import history, steps, undo
 from gpuwright.settings import Settings
+from gpuwright.workspaces import manager
 from tests.unit.builders import control_plane, machine, world, written
-from tests.unit.released import interface
+from tests.unit.released import interface, outputs
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 
@@ -27,8 +31,62 @@ def read(path):
     return json.loads(path.read_text())
 
 
+def promised(release, name):
+    return set((release / name).read_text().splitlines())
+
+
 def test_no_name_has_gone(release):
-    assert set((release / "interface.txt").read_text().splitlines()) - set(interface.names()) == set()
+    assert promised(release, "interface.txt") - interface.names() == set()
+
+
+def test_each_command_keeps_its_exit_code_and_its_json(release):
+    assert promised(release, "outputs.txt") - outputs.lines() == set()
+
+
+def without_key(function, key):
+    return lambda *given: {name: value for name, value in function(*given).items() if name != key}
+
+
+def without_field(kind, name):
+    """A class that takes the same arguments, and no longer shows that field."""
+    names = [one.name for one in dataclasses.fields(kind)]
+    smaller = dataclasses.make_dataclass(kind.__name__, [one for one in names if one != name])
+    return lambda *given, **named: smaller(**without_key(vars, name)(kind(*given, **named)))
+
+
+@pytest.mark.parametrize(
+    ("damage", "command", "lost"),
+    [
+        (lambda patch: patch.delattr(api.Outcome, "ok"), None, "Outcome.ok"),
+        (lambda patch: patch.delitem(api.Finding.__annotations__, "evidence"), None, "Finding.evidence"),
+        (lambda patch: patch.delattr(deploys, "rollback"), None, "deploys.rollback requires ()"),
+        (
+            lambda patch: patch.setattr(
+                api.Change, "as_json", without_key(api.Change.as_json, "needs_consent")
+            ),
+            "plan -i hosts.ini",
+            "plan -i hosts.ini: $.changes[].needs_consent",
+        ),
+        (
+            lambda patch: patch.setattr(manager, "Status", without_field(manager.Status, "declared")),
+            "workspace list -i hosts.ini",
+            "workspace list -i hosts.ini: $.workspaces[].declared",
+        ),
+        (
+            lambda patch: patch.setattr(InputError, "exit_code", 1),
+            "apply -i hosts.ini",
+            "apply -i hosts.ini: exits with 2",
+        ),
+    ],
+    ids=["Outcome.ok", "Finding.evidence", "deploys.rollback", "needs_consent", "declared", "exit code 2"],
+)
+def test_the_guard_notices_a_break(release, monkeypatch, damage, command, lost):
+    def found():
+        return outputs.lines([command]) if command else interface.names()
+
+    assert lost in promised(release, "outputs.txt" if command else "interface.txt") & found()
+    damage(monkeypatch)
+    assert lost not in found()
 
 
 @pytest.mark.parametrize(("host", "build"), [("control_plane", control_plane), ("worker", machine)])

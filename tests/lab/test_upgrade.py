@@ -1,0 +1,121 @@
+"""A cluster that the last release provisioned, upgraded while people work on it."""
+
+import json
+import sys
+
+import pytest
+import yaml
+
+from gpuwright import names
+from tests.lab.site import ROOT, changed, run
+from tests.lab.test_sharing import ask_gateway
+from tests.lab.workspaces import HOMES, Workspaces
+from tests.unit.released.outputs import shape
+
+pytestmark = pytest.mark.full
+
+RELEASE = ROOT / "tests/unit/released/0.1.0"
+REGISTRY = "registry.lab.test:5000"
+
+
+class Release:
+    """The released commit's command, with those of the lab's settings that it knows."""
+
+    def __init__(self, site):
+        self.site, self.folder = site, site.folder / "release"
+        self.folder.mkdir()
+        archive = str(self.folder / "source.tar")
+        run("git", "archive", "--output", archive, (RELEASE / "commit.txt").read_text().strip(), "src")
+        run("tar", "--extract", "--file", archive, cwd=self.folder)
+
+    def __call__(self, *arguments):
+        known = (RELEASE / "interface.txt").read_text().splitlines()
+        variables = {
+            name: value
+            for name, value in self.site.variables.items()
+            if name in known or not name.startswith("gpuwright_")
+        }
+        variables["gpuwright_kernel_image"] = f"{REGISTRY}/elyra/kernel-tf-gpu-py:3.3.0"
+        inventory = self.folder / "hosts.yml"
+        inventory.write_text(yaml.safe_dump({"all": {**self.site.document["all"], "vars": variables}}))
+        command = (sys.executable, "-m", "gpuwright", *arguments, "-i", str(inventory))
+        return run(*command, env={"PYTHONPATH": str(self.folder / "src")}, cwd=self.folder)
+
+
+@pytest.fixture
+def workspace(untouched):
+    yield Workspaces(untouched)
+    Workspaces(untouched).clear()
+
+
+def running_work(site):
+    """The UID and the containers of each pod in the users' namespace: workspaces, kernels and the gateway."""
+    return {
+        pod["metadata"]["name"]: (
+            pod["metadata"]["uid"],
+            [one["containerID"] for one in pod["status"]["containerStatuses"]],
+        )
+        for pod in site.get("pods", "-n", "gpuwright")
+        if "deletionTimestamp" not in pod["metadata"]
+    }
+
+
+def plugin_image(site):
+    plugin = site.get("daemonset", "-n", "kube-system", "gpuwright-device-plugin")
+    return plugin["spec"]["template"]["spec"]["containers"][-1]["image"]
+
+
+def in_workspace(site, name, script):
+    command = ("exec", "-n", "gpuwright", f"deploy/workspace-{name}", "-c", "workspace", "--")
+    return site.lab.kubectl(*command, "sh", "-c", script).stdout
+
+
+def test_an_upgrade_restarts_no_work_and_the_old_journals_still_undo(workspace):
+    site, old = workspace.site, Release(workspace.site)
+    original, key = site.all_files(), workspace.key("ann")
+    small = {"cpu": "100m", "memory": "128Mi"}
+    shell = {"kind": "ssh", "gpu_mem": 2, "keys": [key.read_text().strip()], **small}
+    site.set(workspaces={"dev": shell, "book": {"kind": "jupyter", **small}})
+    old("apply", "--yes")
+    before_second_run = site.all_files()
+    site.set(registry_mirrors=["http://mirror.lab.test"])
+    old("apply", "--yes", "--only", "runtime")
+    old("workspace", "create", "ann", "--kind=ssh", "--gpu-mem=2", "--cpu=100m", f"--key={key}")
+    kernel = ask_gateway(site, "POST", "kernels", {"name": "tensorflow", "env": {"KERNEL_USERNAME": "u"}})
+    for name in ("dev", "book", "ann"):
+        in_workspace(site, name, f"echo by {name} >~/work.txt")
+    work, old_image = running_work(site), plugin_image(site)
+    assert f"kernel-{kernel['id']}" in work
+    reports = [("inspect",), ("workspace", "list"), ("why", f"gpuwright/kernel-{kernel['id']}")]
+    shapes = [set(shape(json.loads(old(*command, "--json").stdout), "")) for command in reports]
+
+    upgrade = site.json("apply", "--yes")
+    assert plugin_image(site) != old_image
+    assert running_work(site) == work
+    waiting = [note["step"] for note in upgrade["notes"] if "update" in note["text"]]
+    assert waiting == ["gateway", "workspaces", "workspaces"]
+    assert {check["status"] for check in upgrade["checks"]} == {"passed"}
+    site.gpuwright("plan", "--exit-code")
+    assert changed(site.playbook("site")) == []
+    assert running_work(site) == work
+    for command, promised in zip(reports, shapes, strict=True):
+        assert promised <= set(shape(site.json(*command), ""))
+    assert workspace("connect", "ann", command=["cat", "work.txt"]).stdout == "by ann\n"
+
+    workspace("stop", "dev")
+    workspace("start", "dev")
+    assert plugin_image(site) in json.dumps(workspace.objects("pods", "dev"))
+    assert in_workspace(site, "dev", "cat ~/work.txt && touch ~/more") == "by dev\n"
+    work = running_work(site)
+
+    site.gpuwright("rollback", "--yes")
+    assert plugin_image(site) == old_image
+    site.gpuwright("rollback", "--yes")
+    assert site.all_files() == before_second_run
+    assert running_work(site) == work
+
+    site.gpuwright("remove", "--yes")
+    assert site.all_files() == original
+    assert site.get("pods", "-A", "-l", names.WORKSPACE_LABEL) == []
+    kept = "".join(site.sh(host, f"cat {HOMES}/*/work.txt", check=False) for host in ("gpu1", "gpu2"))
+    assert sorted(kept.splitlines()) == ["by ann", "by book", "by dev"]
