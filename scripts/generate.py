@@ -87,11 +87,15 @@ def role_files(role: str) -> Iterator[tuple[str, str]]:
     )
 
 
+def on_one_line(value: object) -> str:
+    return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, width=10_000).splitlines()[0]
+
+
 def settings_table(cluster: bool) -> str:
     rows = ["| Setting | Default | Meaning |", "|---|---|---|"]
     for name, field in Settings.model_fields.items():
         if describe(name)["cluster"] == cluster:
-            shown = "none" if default(name) is None else f"`{as_yaml(default(name)).splitlines()[0]}`"
+            shown = "none" if default(name) is None else f"`{on_one_line(default(name))}`"
             rows.append(f"| `{PREFIX}{name}` | {shown} | {field.description} |")
     return "\n".join(rows)
 
@@ -101,7 +105,7 @@ def keys_table(model: type[BaseModel], inherited: type[BaseModel] = BaseModel) -
     for name, field in model.model_fields.items():
         if inherited is BaseModel or name not in inherited.model_fields:
             plain = isinstance(field.default, str | int)
-            shown = f"`{as_yaml(field.default).splitlines()[0]}`" if plain else ""
+            shown = f"`{on_one_line(field.default)}`" if plain else ""
             rows.append(f"| `{name}` | {shown} | {field.description} |")
     return "\n".join(rows)
 

@@ -28,6 +28,8 @@ CUDA_IMAGE = "docker.io/nvidia/cuda:12.8.1-base-ubuntu22.04"
 TENSORFLOW_VERSION = "2.17.0"
 TENSORFLOW_IMAGE = f"docker.io/tensorflow/tensorflow:{TENSORFLOW_VERSION}-gpu"
 TENSORFLOW_JUPYTER_IMAGE = f"{TENSORFLOW_IMAGE}-jupyter"
+# Jupyter's image with PyTorch for CUDA 12.8, and ipykernel 6.
+PYTORCH_IMAGE = "quay.io/jupyter/pytorch-notebook:cuda12-2025-08-18"
 GATEWAY_VERSION = "3.3.0"
 GATEWAY_IMAGE = f"docker.io/elyra/enterprise-gateway:{GATEWAY_VERSION}"
 KERNEL_IMAGE = f"docker.io/elyra/kernel-tf-gpu-py:{GATEWAY_VERSION}"
@@ -44,6 +46,7 @@ EXTENDER_PORT = 10276
 # What only the lab is built from.
 LAB_KUBERNETES_VERSION = "1.34.3"
 LAB_CODE_SERVER_VERSION = "4.114.0"
+LAB_ELYRA_KERNEL_IMAGE = f"docker.io/elyra/kernel-tf-gpu-py:{GATEWAY_VERSION}"
 LAB_ETCD_TAG = "3.5.16-0"
 LAB_COREDNS_VERSION = "1.8.4"
 LAB_JUPYTER_PYTHON = "3.11"
