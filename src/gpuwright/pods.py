@@ -73,7 +73,7 @@ class PullWatch:
         self._failures, self._was_failing = 0, False
 
     def see(self, pod: KubeObject) -> None:
-        """Give up on a hopeless pull, or after several failed ones, as when the registry cannot be reached."""
+        """Give up on a hopeless pull, or after several failed ones, as when the registry is out of reach."""
         states = waiting_states(pod)
         # Each failed try shows as ErrImagePull, with ImagePullBackOff between the tries.
         failing = any(state.get("reason") == "ErrImagePull" for state in states)

@@ -14,6 +14,7 @@ from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.lab import access, cluster, requirements, services, startup, teardown
 from gpuwright.lab.machine import Machine
 from gpuwright.lab.nvidia import cards
+from gpuwright.lab.nvidia.cuda import CudaFault
 from gpuwright.lab.spec import LabSpec
 from gpuwright.lab.state import (
     PASSWORD_USER,
@@ -150,10 +151,11 @@ class Lab:
             return startup.offer_kubernetes(self._state, version)
 
     def set_driver_fault(self, host: str, kind: str | None) -> None:
-        """Break a host's driver in one of the ways of :class:`DriverFault`, or mend it with None."""
+        """Break a host's driver with a :class:`DriverFault` or a :class:`CudaFault`, or mend it with None."""
         machine = Machine(self._state, host)
-        if kind is not None and kind not in list(cards.DriverFault):
-            raise InputError(f"{kind!r} is not a driver fault. Use one of {', '.join(cards.DriverFault)}.")
+        kinds = [*cards.DriverFault, *CudaFault]
+        if kind is not None and kind not in kinds:
+            raise InputError(f"{kind!r} is not a driver fault. Use one of {', '.join(kinds)}.")
         if not machine.spec.cards:
             raise InputError(f"{host} has no card, and so no driver.")
         machine.execute(f"echo {shlex.quote(kind or '')} >/{cards.STATE}/fault")

@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuwright.errors import InputError
 
 PACKAGES = Path(__file__).with_name("packages.txt")
-_PROGRAMS = ("dpkg-deb", "gpg", "ip", "mmdebstrap", "mount", "nsenter", "ssh", "strip")
+_PROGRAMS = ("dpkg-deb", "gcc", "gpg", "ip", "mmdebstrap", "mount", "nsenter", "ssh", "strip")
 
 
 def need_root() -> None:
