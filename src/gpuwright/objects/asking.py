@@ -8,6 +8,19 @@ from gpuwright.objects.common import KubeObject, label_value
 from gpuwright.settings import Settings
 
 
+def tolerations(settings: Settings, *more: str) -> list[KubeObject]:
+    """Return the tolerations of users' pods, and those for ``more`` taints, written KEY[=VALUE][:EFFECT]."""
+    taints = dict.fromkeys((f"{names.WHOLE_GPU}:NoSchedule", *more, *settings.tolerations))
+    return [_toleration(taint) for taint in taints]
+
+
+def _toleration(taint: str) -> KubeObject:
+    pair, _, effect = taint.partition(":")
+    key, equals, value = pair.partition("=")
+    fields = {"key": key, "operator": "Equal" if equals else "Exists", "value": value, "effect": effect}
+    return {name: text for name, text in fields.items() if text}
+
+
 @dataclass(frozen=True)
 class GpuWish:
     """A share in GiB, or whole cards, or neither. ``model`` is as nvidia-smi or the node's label has it."""
@@ -32,7 +45,8 @@ class GpuWish:
             # A time slice has the same resource name.
             selector[names.MODE_LABEL] = "exclusive"
         return {
-            "tolerations": [{"key": names.WHOLE_GPU, "operator": "Exists", "effect": "NoSchedule"}],
+            "tolerations": tolerations(settings),
+            **settings.pull_secrets(),
             **({"nodeSelector": selector} if selector else {}),
             **({"schedulerName": names.SECOND_SCHEDULER} if self.gib and settings.second_scheduler else {}),
         }

@@ -9,6 +9,7 @@ from importlib import resources
 
 from gpuwright import names
 from gpuwright.objects import users
+from gpuwright.objects.asking import tolerations
 from gpuwright.objects.common import (
     NAME_LABEL,
     KubeObject,
@@ -27,6 +28,8 @@ NAME = "gpuwright-gateway"
 PORT = 8888
 TOKEN_KEY = "token"
 POD_RIGHTS = rule(["pods"], ["create", "list", "delete"])
+# Each kernel's connection key is a Secret, which goes with the kernel's pod.
+RIGHTS = [POD_RIGHTS, rule(["secrets"], ["create"])]
 
 _STEP = "gateway"
 _FOLDER = "/etc/gpuwright"
@@ -111,7 +114,7 @@ class Gateway:
                 token_variable("EG_AUTH_TOKEN", self.name),
                 *(users.field_variable(name, path) for name, path in fields.items()),
             ],
-            "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
+            "resources": users.helper_resources(settings, "100m", "256Mi", memory_limit="1Gi"),
             "securityContext": users.CONFINED,
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [{"name": "files", "mountPath": _FOLDER, "readOnly": True}],
@@ -171,10 +174,7 @@ def _deployment(shared: Gateway) -> KubeObject:
                     "serviceAccountName": NAME,
                     "enableServiceLinks": False,
                     # In a new cluster, no Node has been verified when the gateway starts.
-                    "tolerations": [
-                        {"key": key, "operator": "Exists", "effect": "NoSchedule"}
-                        for key in (names.WHOLE_GPU, names.UNVERIFIED_TAINT)
-                    ],
+                    "tolerations": tolerations(shared.settings, f"{names.UNVERIFIED_TAINT}:NoSchedule"),
                     **users.near_images(shared.settings),
                     "securityContext": users.IDENTITY,
                     "containers": [container],

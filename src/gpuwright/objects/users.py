@@ -5,7 +5,7 @@ from gpuwright.objects.asking import GpuWish
 from gpuwright.objects.common import KubeObject
 from gpuwright.objects.sharing import on_any_of
 from gpuwright.settings import Settings
-from gpuwright.settings.pods import PodKeys
+from gpuwright.settings.pods import PodKeys, mebibytes, millicores
 
 ORION_GPU = "virtaitech.com/gpu"
 ORION_SCHEDULER = "orion-scheduler"
@@ -18,6 +18,8 @@ IDENTITY = {
     "seccompProfile": {"type": "RuntimeDefault"},
 }
 CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+# For /dev/shm. Data loaders need more than the runtime's 64 MiB.
+SHARED_MEMORY = {"name": "shm", "emptyDir": {"medium": "Memory"}}
 
 
 def wish(keys: PodKeys) -> GpuWish:
@@ -37,9 +39,31 @@ def gpu_limits(keys: PodKeys, settings: Settings) -> dict[str, str]:
 
 
 def resources(keys: PodKeys, settings: Settings) -> KubeObject:
-    limits = {"cpu": keys.cpu_limit, "memory": keys.memory_limit, **gpu_limits(keys, settings)}
+    """Return a container's requests and limits. A default limit is raised to the request."""
+    cpu, memory = settings.default_cpu_limit, settings.default_memory_limit
+    limits = {
+        "cpu": keys.cpu_limit or (cpu and max(cpu, keys.cpu, key=millicores)),
+        "memory": keys.memory_limit or (memory and max(memory, keys.memory, key=mebibytes)),
+        **gpu_limits(keys, settings),
+    }
     limits = {name: amount for name, amount in limits.items() if amount}
     return {"requests": {"cpu": keys.cpu, "memory": keys.memory}, **({"limits": limits} if limits else {})}
+
+
+def helper_resources(
+    settings: Settings, cpu: str = "5m", memory: str = "32Mi", memory_limit: str = "512Mi"
+) -> KubeObject:
+    """Return the resources of a container that runs none of the user's code.
+
+    It has a limit only where the site sets a default one, and then a small one, to spare the quota.
+    """
+    keys = PodKeys(
+        cpu=cpu,
+        memory=memory,
+        cpu_limit=settings.default_cpu_limit and "1",
+        memory_limit=settings.default_memory_limit and memory_limit,
+    )
+    return resources(keys, settings)
 
 
 def placing(keys: PodKeys, settings: Settings) -> KubeObject:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, PrivateAttr
 from gpuwright.images.reference import HUB, HUB_ALIASES
 from gpuwright.images.route import Route, bundled, is_bare, mirrored
 from gpuwright.settings.field import setting
+from gpuwright.settings.pods import FRAMEWORKS
 from gpuwright.values import Image, Registry, Url, as_list, as_text_mapping
 
 _HOST = r"([a-z0-9-]+(\.[a-z0-9-]+)+|localhost|[a-z0-9-]+(?=:))(:\d{1,5})?"
@@ -108,6 +109,8 @@ def _renamed(key: str, value: Any, rename: Callable[..., str]) -> Any:
     if key == "kubernetes_image_repository":
         return rename(f"{value}/kubernetes/pause:0", joining=True).removesuffix("/kubernetes/pause:0")
     if not isinstance(value, str) or key.rpartition("_")[2] != "image" or key == "base_image":
+        return value
+    if key == "image" and value in FRAMEWORKS:  # It stands for a setting, which is renamed itself.
         return value
     if key == "scheduler_image" and is_bare(value):  # Its tag is to be the cluster's version.
         return rename(f"{value}:0").removesuffix(":0")

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from gpuwright import pins
 from gpuwright.errors import InputError
 from gpuwright.settings.field import setting
-from gpuwright.settings.pods import Line, PodKeys, as_word, by_name
-from gpuwright.values import Image, Label, Number
+from gpuwright.settings.pods import FRAMEWORKS, Cpu, Line, PodKeys, Size, Taint, as_word, by_name
+from gpuwright.values import Image, Label, Number, as_list
 
 _READERS = ("gateway", "workspaces")
 
@@ -59,6 +59,12 @@ class NotebookSettings(BaseModel):
     kernel_image: Image = setting(
         pins.KERNEL_IMAGE, "The image of a kernel that names none.", *_READERS, cluster=True
     )
+    pytorch_image: Image = setting(
+        pins.PYTORCH_IMAGE,
+        "The image of a kernel or workspace that names `pytorch`.",
+        *_READERS,
+        cluster=True,
+    )
     kernel_gpu_mem: Number = setting(
         2, "The share of a kernel that names none, in GiB.", *_READERS, "verify", cluster=True, ge=1, le=1024
     )
@@ -77,18 +83,47 @@ class NotebookSettings(BaseModel):
         ge=1,
         le=86400,
     )
+    tolerations: Annotated[tuple[Taint, ...], BeforeValidator(as_list)] = setting(
+        (),
+        "Taints that kernels, workspaces and the gateway tolerate, such as `sku=gpu:NoSchedule`.",
+        *_READERS,
+        "verify",
+        cluster=True,
+    )
+    default_cpu_limit: Cpu | None = setting(
+        None,
+        "The CPU limit of a kernel or workspace that names none. With it, every container has one.",
+        *_READERS,
+        cluster=True,
+    )
+    default_memory_limit: Size | None = setting(
+        None,
+        "The memory limit of a kernel or workspace that names none. With it, every container has one.",
+        *_READERS,
+        cluster=True,
+    )
 
-    def all_kernels(self) -> dict[str, Kernel]:
-        """Each with its image and its GPU filled in, and the default one first."""
+    def image_for(self, choice: str | None, default: str) -> str:
+        """Return the image that an ``image`` key stands for. ``default`` is the TensorFlow one."""
+        return {"tensorflow": default, "pytorch": self.pytorch_image}.get(choice or "", choice or default)
+
+    def all_kernels(self, framework: str | None = None) -> dict[str, Kernel]:
+        """Return the kernels with their image and GPU filled in, the default one first.
+
+        Given one of ``FRAMEWORKS``, return the kernels that use it, or else one new kernel of that name.
+        """
         given = self.kernels or {"tensorflow": Kernel()}
         if self.default_kernel and self.default_kernel not in given:
             raise InputError(
                 f"gpuwright_default_kernel: {self.default_kernel} is not among {', '.join(given)}."
             )
+        if framework in FRAMEWORKS:
+            using = {name: one for name, one in given.items() if (one.image or "tensorflow") == framework}
+            given = using or {framework: Kernel(image=framework)}
         return {
             name: kernel.model_copy(
                 update={
-                    "image": kernel.image or self.kernel_image,
+                    "image": self.image_for(kernel.image, self.kernel_image),
                     "gpu_mem": kernel.gpu_mem if kernel.names_a_gpu else float(self.kernel_gpu_mem),
                 }
             )

@@ -10,10 +10,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from gpuwright.values import Image, Number, as_text_mapping
+from gpuwright.values import Image, Number, as_text_mapping, matching
 
+# Names that may stand in place of an image, each with its title.
+FRAMEWORKS = {"tensorflow": "TensorFlow", "pytorch": "PyTorch"}
 MAX_ENV_BYTES = 1 << 16
 _MIB = 1 << 20
+_WORD = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 _UNITS = {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("KMGT")} | {
     letter: 1000 ** (power + 1) for power, letter in enumerate("kMGT")
 }
@@ -94,6 +97,17 @@ def as_word(value: Any) -> str:
 Cpu = Annotated[str, BeforeValidator(_cpu)]
 Size = Annotated[str, BeforeValidator(_size)]
 Line = Annotated[str, BeforeValidator(str), Field(pattern=r"^[^\x00-\x1f\x7f]*$", max_length=100)]
+Taint = Annotated[
+    str,
+    matching(
+        r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?"
+        rf"{_WORD}(=({_WORD})?)?(:(NoSchedule|PreferNoSchedule|NoExecute))?",
+        "a taint as KEY[=VALUE][:EFFECT], such as sku=gpu:NoSchedule",
+    ),
+]
+ImageChoice = Annotated[
+    Image, AfterValidator(lambda name: name.lower() if name.lower() in FRAMEWORKS else name)
+]
 
 
 class Keys(BaseModel):
@@ -125,7 +139,13 @@ class Orion(Keys):
 
 
 class PodKeys(Keys):
-    image: Image | None = Field(None, description="The image, instead of the default for its kind.")
+    image: ImageChoice | None = Field(
+        None, description="`tensorflow`, `pytorch` or an image, instead of the default for its kind."
+    )
+    entrypoint: bool | None = Field(
+        None,
+        description="Start through the image's entry point. Default: yes for a kernel, no for a workspace.",
+    )
     gpu_mem: Annotated[float, BeforeValidator(_gibibytes), Field(le=1024)] | None = Field(
         None, description="The share to book, in GiB. 0 means no GPU."
     )

@@ -33,7 +33,7 @@ def jupyter(cache: Cache) -> list[Image]:
 
 
 def code_server(cache: Cache) -> list[Image]:
-    source = conda.environment(cache, "code-server", f"code-server=={pins.CODE_SERVER_VERSION}")
+    source = conda.environment(cache, "code-server", f"code-server=={pins.LAB_CODE_SERVER_VERSION}")
 
     def fill(stage: Path) -> None:
         root = stage / "usr/lib/code-server"
@@ -50,7 +50,10 @@ def code_server(cache: Cache) -> list[Image]:
         "User": "1000",
         "Entrypoint": ["/usr/lib/code-server/bin/code-server"],
     }
-    return [Image(images.name_of(pins.CODE_SERVER_IMAGE), layers, config)]
+    # Also under its true version, which release 0.1.0 asks for.
+    name = images.name_of(pins.CODE_SERVER_IMAGE).partition(":")[0]
+    tags = {pins.CODE_SERVER_VERSION, pins.LAB_CODE_SERVER_VERSION}
+    return [Image(f"{name}:{tag}", layers, config) for tag in sorted(tags)]
 
 
 def musl(cache: Cache) -> list[Image]:
