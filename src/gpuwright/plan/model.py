@@ -33,6 +33,10 @@ class SigningKey:
     setting: str = "toolkit_key_fingerprint"
     # rpm takes a key only as text, and apt's .gpg files are binary.
     armoured: bool = False
+    # Other addresses of the same key, for when the copy at ``url`` has expired.
+    renewals: Sequence[str] = ()
+    # What to write if no address has a copy that is still valid.
+    otherwise: bytes | None = None
 
 
 @dataclass(frozen=True)
