@@ -7,7 +7,6 @@ program that uses the Python API, they run on plain threads.
 
 import contextlib
 import os
-import shlex
 import shutil
 import socket
 import struct
@@ -16,9 +15,10 @@ import tempfile
 import threading
 from typing import IO, TYPE_CHECKING
 
+from gpuwright.engine.sudo import as_root
 from gpuwright.errors import UnreachableError
 
-if TYPE_CHECKING:  # A native pyinfra inventory needs as_root, and no Ansible.
+if TYPE_CHECKING:
     from gpuwright.inventory.login import Login
 
 _SSH_FAILED = 255
@@ -28,23 +28,6 @@ _ADVICE = {
     "Host key verification failed": "Check its key and add it to known_hosts, as by logging in once.",
     "Permission denied": "Check ansible_user and the key or password.",
 }
-
-
-def as_root(command: str, sudo: tuple[str, ...], with_password: bool) -> str:
-    """Wrap a command in sudo. With a password, that is the first line of standard input.
-
-    sudo hands its prompt to the askpass program, so printenv prints the variable of that name. The
-    password thus reaches neither a command line, nor the command's own input or environment.
-    """
-    inner = shlex.join(["sh", "-c", command])
-    if not sudo:
-        return inner
-    ask = "-A -p GPUWRIGHT_SUDO" if with_password else "-n"
-    script = f'set -- {inner}; [ "$(id -u)" = 0 ] && exec "$@"; '
-    if with_password:
-        script = f'IFS= read -r secret; {script}export GPUWRIGHT_SUDO="$secret"; '
-        script += 'export SUDO_ASKPASS="$(command -v printenv)"; '
-    return shlex.join(["sh", "-c", f'{script}exec {shlex.join(sudo)} {ask} -- "$@"'])
 
 
 class Connection:

@@ -13,7 +13,7 @@ from pyinfra.context import ctx_host, ctx_state
 from pyinfra.operations import apt, dnf
 
 from gpuwright.engine.connector import OpenSSHConnector
-from gpuwright.engine.openssh import as_root
+from gpuwright.engine.sudo import as_root
 from gpuwright.errors import GpuwrightError, UnreachableError
 from gpuwright.host.system import tail
 from gpuwright.redact import redact
