@@ -58,6 +58,15 @@ for name, source in modules:
 print("\\n{_MARKER}" + json.dumps(module.serve(message["operation"], message["request"])))
 """
 
+# Where python3 is missing or too old, as on RHEL 8, a newer one is often installed under its version's name.
+_FIND_PYTHON = f"""\
+python3 -I -S -c 'import sys; sys.exit(sys.version_info < (3, 8))' 2>/dev/null ||
+for python in {" ".join(f"python3.{minor}" for minor in range(15, 7, -1))}; do
+  command -v $python >/dev/null && exec $python "$@"
+done
+exec python3 "$@"
+"""
+
 
 @dataclass(frozen=True)
 class Output:
@@ -126,8 +135,9 @@ class Remote:
         if self.package_proxy:
             request = {**request, "package_proxy": self.package_proxy}
         message = _packed({"operation": operation, "request": request})
+        python = ["sh", "-c", _FIND_PYTHON, "sh"] if self.python == "python3" else shlex.split(self.python)
         # The last word is only for sudo's log.
-        command = shlex.join([*shlex.split(self.python), "-I", "-S", "-B", "-c", _LOADER, operation])
+        command = shlex.join([*python, "-I", "-S", "-B", "-c", _LOADER, operation])
         output = self.shell.run(command, b"%s %s\n" % (_packed_sources(), message))
         _, marker, reply = f"\n{output.out}".rpartition(f"\n{_MARKER}")
         if not marker:
@@ -149,7 +159,8 @@ class Remote:
             version = text.rpartition(_OLD_PYTHON)[2].split()[0]
             return InputError(
                 f"{self.name}: its Python is {version}, and gpuwright needs 3.8 or later. "
-                "Install one, and name it in ansible_python_interpreter."
+                "Install one, such as python3.12 on RHEL 8. If it is not on root's PATH, or the inventory "
+                "names another, set ansible_python_interpreter to it."
             )
         if output.code == 127 or "command not found" in text:
             return InputError(

@@ -4,6 +4,7 @@ import contextlib
 import json
 import subprocess
 import tarfile
+import types
 from dataclasses import replace
 
 import pytest
@@ -200,6 +201,8 @@ def test_a_folder_with_other_files_is_not_written_to(gather, tmp_path):
 
 def test_ansible_uploads_a_large_file_in_parts_over_an_older_one(tmp_path, monkeypatch):
     class Action:
+        _connection = types.SimpleNamespace(become=None)
+
         def _low_level_execute_command(self, command, sudoable, in_data):
             sizes.append(len(in_data))
             return {

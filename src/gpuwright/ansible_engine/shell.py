@@ -1,6 +1,7 @@
 """The core's view of the host that an Ansible task is connected to."""
 
 import contextlib
+import re
 import shlex
 import threading
 from collections.abc import Sequence
@@ -8,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
+from ansible.module_utils import basic
 
 from gpuwright.errors import GpuwrightError, UnreachableError
 from gpuwright.host.system import tail
+from gpuwright.inventory.model import python_of
 from gpuwright.redact import redact
-from gpuwright.remote import APT_ENVIRONMENT, APT_LOCK_SECONDS, Output
+from gpuwright.remote import APT_ENVIRONMENT, APT_LOCK_SECONDS, Output, Remote
 
 _PART_BYTES = 64 << 20
 
@@ -23,6 +26,8 @@ class AnsibleShell:
     def __init__(self, name: str, action: Any, task_vars: dict[str, Any]) -> None:
         self._name, self._action, self._task_vars = name, action, task_vars
         self._lock = threading.Lock()  # A connection keeps the state of one command at a time.
+        if (become := action._connection.become) and become.name == "sudo":
+            _accept_sudo_rs(become)
 
     def run(self, command: str, stdin: bytes) -> Output:
         try:
@@ -43,12 +48,18 @@ class AnsibleShell:
                     raise GpuwrightError(f"{self._name}: cannot write {destination}: {output.err.strip()}")
 
     def install(self, pins: Sequence[str], manager: str = "apt", replacing: bool = False) -> None:
+        if not self._runs_modules():
+            self._remote.call("install", {"pins": pins, "replacing": replacing})
+            return
         options = {"install_recommends": False, "fail_on_autoremove": not replacing}
         if manager == "dnf":
             options = {"install_weak_deps": False, "allowerasing": replacing}
         self._packages(manager, name=list(pins), allow_downgrade=True, **options)
 
     def purge(self, packages: Sequence[str], manager: str = "apt") -> None:
+        if not self._runs_modules():
+            self._remote.call("purge", {"names": packages})
+            return
         self._packages(
             manager, name=list(packages), state="absent", **({"purge": True} if manager == "apt" else {})
         )
@@ -56,6 +67,19 @@ class AnsibleShell:
     def reconnect(self) -> None:
         with self._lock, contextlib.suppress(AnsibleError):
             self._action._connection.reset()
+
+    @property
+    def _remote(self) -> Remote:
+        named = self._action._templar.template(self._task_vars.get("ansible_python_interpreter", "auto"))
+        return Remote(self._name, self, python_of({"ansible_python_interpreter": named}))
+
+    def _runs_modules(self) -> bool:
+        """Tell whether Ansible's apt and dnf modules can run on the host.
+
+        They need the system's own Python, whichever one the inventory names. That of RHEL 8 is too old for
+        every ansible-core that we support, and that of Ubuntu 20.04 for the newer ones.
+        """
+        return bool(tuple(self._remote.call("system_python", {})["version"]) >= basic._PY_MIN)
 
     def _packages(self, manager: str, **arguments: Any) -> None:
         task = self._action._task
@@ -68,3 +92,13 @@ class AnsibleShell:
         if result.get("failed"):
             said = "\n".join([str(result.get("msg")), *map(str, result.get("failures", ()))])
             raise GpuwrightError(f"{self._name}: {manager} failed:\n{redact(tail(said))}")
+
+
+def _accept_sudo_rs(become: Any) -> None:
+    """Make the sudo plugin find its prompt inside the brackets of sudo-rs, as ansible-core 2.19 does not."""
+
+    def is_prompt(output: bytes) -> bool:
+        prompt = re.escape(become.prompt.encode())
+        return bool(prompt and re.search(rb"(?m)^\s*(?:\[sudo: )?" + prompt, output))
+
+    become.check_password_prompt = is_prompt

@@ -9,11 +9,13 @@ import re
 import time
 
 from gpuwright.host import files
-from gpuwright.host.system import Failure, Json, environment, must, run, tail
+from gpuwright.host.system import Failure, Json, Result, environment, must, run, tail
 
 # Ubuntu's needrestart would otherwise restart other people's services after an installation.
 ENVIRONMENT = {"NEEDRESTART_SUSPEND": "1"}
 LOCK_SECONDS = 300
+# In apt's words, and in dpkg's, which apt-mark passes on.
+_LOCKED = re.compile(r"(?:Could not get lock|dpkg [\w ]+ locked by another).*")
 HELPER = "/usr/lib/apt/apt-helper"
 # Where Debian and Ubuntu list their own archive.
 ARCHIVE_FILES = (
@@ -21,6 +23,25 @@ ARCHIVE_FILES = (
     "/etc/apt/sources.list.d/debian.sources",
     "/etc/apt/sources.list.d/ubuntu.sources",
 )
+
+
+def run_when_free(argv: list[str], timeout: float = 60) -> Result:
+    """Run an apt command, and repeat it while another process holds one of apt's locks.
+
+    apt's timers and cloud-init take them soon after a boot. DPkg::Lock::Timeout makes apt-get wait for
+    dpkg's lock alone, and not for those of the package lists and of the downloads.
+    """
+    deadline = time.monotonic() + LOCK_SECONDS
+    while True:
+        result = run(argv, timeout=timeout)
+        if result.code == 0 or not (locked := _LOCKED.search(result.err)):
+            return result
+        if time.monotonic() > deadline:
+            raise Failure(
+                f"apt is still busy after {LOCK_SECONDS} s: {locked.group(0).rstrip('.')}. "
+                "Let that process finish, and run this again."
+            )
+        time.sleep(2)
 
 
 def packages(names: list[str]) -> Json:
@@ -80,10 +101,17 @@ def install(request: Json) -> Json:
     """As the engines' own steps do it. Only ``replacing`` may remove what conflicts."""
     options = ["--yes", "--no-install-recommends", "--allow-downgrades", *request.get("options", ())]
     options += [] if request["replacing"] else ["--no-remove"]
-    options += [f"-oDPkg::Lock::Timeout={LOCK_SECONDS}"]
     options += [f"-oDpkg::Options::=--force-{choice}" for choice in ("confdef", "confold")]
+    return _change(["install", *options, *request["pins"]])
+
+
+def purge(request: Json) -> Json:
+    return _change(["purge", "--yes", *request["names"]])
+
+
+def _change(arguments: list[str]) -> Json:
     with environment({**ENVIRONMENT, "DEBIAN_FRONTEND": "noninteractive"}):
-        result = run(["apt-get", "install", *options, *request["pins"]], timeout=7200)
+        result = run_when_free(["apt-get", *arguments], timeout=7200)
     if result.code != 0:
         raise Failure(f"apt failed:\n{tail(result.text)}")
     return {}
@@ -96,7 +124,7 @@ def refresh(request: Json) -> Json:
     """
     only = ["-o", f"Dir::Etc::sourcelist={request['source']}", "-o", "Dir::Etc::sourceparts=-"]
     strict = ["-o", "APT::Get::List-Cleanup=0", "-o", "APT::Update::Error-Mode=any"]
-    result = run(["apt-get", "update", "-qq", *only, *strict], timeout=300)
+    result = run_when_free(["apt-get", "update", "-qq", *only, *strict], timeout=300)
     if result.code != 0:
         raise Failure(f"apt cannot use {request['source']}: {tail(result.text, 5)}")
     # These read all sources, so they also fail where ours conflicts with another.
@@ -122,7 +150,7 @@ def offers(request: Json) -> Json:
 
     A dead source is only ``trouble``, since it may be somebody else's.
     """
-    update = run(["apt-get", "update", "-qq"], timeout=600)
+    update = run_when_free(["apt-get", "update", "-qq"], timeout=600)
     known = must(["apt-cache", "pkgnames"], timeout=120).split()
     # Ubuntu has thousands of prebuilt modules.
     names = [name for name in known if not name.startswith("linux-")]
@@ -153,13 +181,10 @@ def rehearse(request: Json) -> Json:
 
 
 def hold(request: Json) -> Json:
-    """apt-mark does not wait for dpkg's lock, which unattended upgrades take soon after a boot."""
     command = ["apt-mark", "hold" if request["held"] else "unhold", *request["names"]]
-    deadline = time.monotonic() + 300
-    while (result := run(command)).code != 0:
-        if "lock" not in result.err or time.monotonic() > deadline:
-            raise Failure(f"`{' '.join(command)}` failed: {tail(result.text)}")
-        time.sleep(2)
+    result = run_when_free(command)
+    if result.code != 0:
+        raise Failure(f"`{' '.join(command)}` failed: {tail(result.text)}")
     return {}
 
 

@@ -12,6 +12,7 @@ from gpuwright.host.system import Failure, Json, must, read_text, run, tail
 if TYPE_CHECKING:
     import configparser
 
+CONFIG = "/etc/dnf/dnf.conf"
 _LOCKS = "/etc/dnf/plugins/versionlock.list"
 _NAME_AND_VERSION = "%{name} %{version}-%{release}\n"
 # A lock hides every other version, also from a query.
@@ -44,19 +45,34 @@ def _ini(path: str) -> configparser.RawConfigParser:
     return parser
 
 
+def _proxies() -> dict[str, str] | None:
+    """Return the proxy of dnf.conf with its login, or None to use that of the environment."""
+    import urllib.parse
+
+    config = _ini(CONFIG)
+    proxy, user, password = (
+        config.get("main", key, fallback="") for key in ("proxy", "proxy_username", "proxy_password")
+    )
+    scheme, found, address = proxy.partition("://")
+    if not found:
+        return None
+    if user:
+        login = ":".join(urllib.parse.quote(part, safe="") for part in (user, password))
+        proxy = f"{scheme}://{login}@{address.rpartition('@')[2]}"
+    return {"http": proxy, "https": proxy}
+
+
 def download(request: Json) -> Json:
     """Fetch a small file through dnf's proxy, with the credentials that its address may hold."""
     import urllib.parse
     import urllib.request
 
-    proxy = _ini("/etc/dnf/dnf.conf").get("main", "proxy", fallback="")
-    proxies = {"http": proxy, "https": proxy} if "://" in proxy else None
     login = re.match(r"(\w+://)([^/:]*):([^/]*)@(.*)", request["url"])
     url = login.group(1) + login.group(4) if login else request["url"]
     passwords = urllib.request.HTTPPasswordMgrWithDefaultRealm()
     if login:
         passwords.add_password(None, url, *map(urllib.parse.unquote, login.group(2, 3)))
-    handlers = urllib.request.ProxyHandler(proxies), urllib.request.HTTPBasicAuthHandler(passwords)
+    handlers = urllib.request.ProxyHandler(_proxies()), urllib.request.HTTPBasicAuthHandler(passwords)
     try:
         with urllib.request.build_opener(*handlers).open(url, timeout=60) as reply:
             return {"content": files.encode(reply.read(files.MAX_BYTES))}
@@ -106,6 +122,11 @@ def install(request: Json) -> Json:
     """See :func:`gpuwright.host.apt.install`."""
     options = ["--setopt=install_weak_deps=False", *(["--allowerasing"] if request["replacing"] else [])]
     must(["dnf", "--assumeyes", "install", *options, *request["pins"]], timeout=7200)
+    return {}
+
+
+def purge(request: Json) -> Json:
+    must(["dnf", "--assumeyes", "remove", "--noautoremove", *request["names"]], timeout=7200)
     return {}
 
 

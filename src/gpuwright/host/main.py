@@ -32,8 +32,9 @@ OPERATIONS = {
     "unload_images": containers.unload_images,
     **{
         name: packages.operation(name)
-        for name in ("download", "refresh", "offers", "rehearse", "hold", "install")
+        for name in ("download", "refresh", "offers", "rehearse", "hold", "install", "purge")
     },
+    "system_python": packages.system_python,
     "start_driver": driver.start,
     "rebuild_initramfs": driver.rebuild_initramfs,
     "reboot": driver.reboot,

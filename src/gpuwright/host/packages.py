@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from typing import Any, Callable, Mapping
 
 from gpuwright.host import apt, dnf, workloads
-from gpuwright.host.system import Failure, Json, environment, read_text
+from gpuwright.host.system import Failure, Json, environment, read_text, run
 
 # By a word of ID or ID_LIKE in os-release. Ubuntu comes first, since it is like Debian too.
 _FAMILIES = {"ubuntu": "ubuntu", "debian": "debian", "rhel": "rhel", "centos": "rhel", "ol": "rhel"}
@@ -49,6 +50,13 @@ def use_proxy(url: str | None) -> None:
 
 def installed(names: list[str]) -> Json:
     return dict(_tool().packages(names))
+
+
+def system_python(request: Json) -> Json:
+    """Return the version of the Python that apt's or dnf's bindings are for. It is empty if there is none."""
+    rhel_8 = "/usr/libexec/platform-python"
+    python = rhel_8 if os.path.exists(rhel_8) else "/usr/bin/python3"
+    return {"version": [int(number) for number in re.findall(r"\d+", run([python, "--version"]).out)[:2]]}
 
 
 def check_purge(request: Json) -> Json:

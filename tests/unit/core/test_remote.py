@@ -7,20 +7,10 @@ import sys
 import pytest
 
 from gpuwright import remote
-from gpuwright.engine.openssh import Connection, as_root
+from gpuwright.engine.openssh import Connection
 from gpuwright.errors import GpuwrightError, InputError, UnreachableError
 from gpuwright.inventory.login import Login
 from gpuwright.remote import Output, Remote
-
-PASSWORD = " it's a \\ $ecret "
-# Like sudo, it hands its prompt to the askpass program, and gives the command a clean environment.
-SUDO = """
-cat /proc/$$/cmdline > "$0.argv"
-if [ "$1" = -A ]; then "$SUDO_ASKPASS" "$3" > "$0.password"; fi
-while [ "$1" != -- ]; do shift; done
-shift
-exec env -i PATH="$PATH" "$@"
-"""
 
 
 class Local:
@@ -94,24 +84,17 @@ def test_a_hosts_error_comes_without_credentials():
         Remote("gpu1", Canned(0, f"\n{remote._MARKER}{reply}", "")).call("none", {})
 
 
-@pytest.mark.parametrize("uid", [1000, 0])
-def test_the_sudo_password_reaches_sudo_alone(tmp_path, program, uid):
-    program("id", f"echo {uid}")
-    connection = Connection("gpu1", Login("local", (), (program("sudo", SUDO),), sudo_password=PASSWORD))
-    code, out, environment = connection.run("cat; env >&2", b"first\nsecond", root=True)
-    assert (code, out) == (0, b"first\nsecond")
-    assert b"ecret" not in environment
-    assert (tmp_path / "bin/sudo.argv").exists() == (uid != 0)
-    if uid:
-        assert (tmp_path / "bin/sudo.password").read_text() == f"{PASSWORD}\n"
-        assert "ecret" not in (tmp_path / "bin/sudo.argv").read_text()
-
-
-def test_without_a_password_sudo_never_prompts_and_quoting_survives(tmp_path, program):
-    program("id", "echo 1000")
-    command = as_root("""printf %s "it's \\$HOME"; exit 3""", (program("sudo", SUDO),), with_password=False)
-    assert Local().run(command, b"") == Output(3, "it's $HOME", "")
-    assert "-n" in (tmp_path / "bin/sudo.argv").read_text().split("\0")
+@pytest.mark.parametrize(("python3", "used"), [("exit 1", "python3.12"), ('exec {} "$@"', "python3")])
+def test_a_versioned_python_is_used_where_python3_is_too_old(
+    echoing, program, tmp_path, monkeypatch, python3, used
+):
+    program("python3", f": > {tmp_path}/python3; {python3.format(sys.executable)}")
+    for name in ("python3.9", "python3.12"):
+        program(name, f': > {tmp_path}/{name}; exec {sys.executable} "$@"')
+    (tmp_path / "bin/sh").symlink_to("/bin/sh")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert Remote("gpu1", Local()).call("result", {"a": 1}) == {"a": 1}
+    assert {path.name for path in tmp_path.glob("python*")} == {"python3", used}
 
 
 def test_a_closed_port_is_an_unreachable_host():
