@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuwright.lab.nvidia.inject import RefusedError, inject
+from gpuwright.lab.nvidia.inject import LIBCUDA, SMI, RefusedError, inject
 
 UUIDS = ["GPU-a", "GPU-b"]
 
@@ -45,11 +45,21 @@ def test_a_node_from_a_device_plugin_is_not_added_twice():
     assert cards(config) == ["/dev/nvidia1"]
 
 
-def test_nvidia_smi_needs_the_utility_capability():
-    config = container("NVIDIA_VISIBLE_DEVICES=0", "NVIDIA_DRIVER_CAPABILITIES=compute")
+@pytest.mark.parametrize(
+    ("capabilities", "got"),
+    [
+        ("compute", {LIBCUDA}),
+        ("utility", {SMI}),
+        ("", {LIBCUDA, SMI}),
+        ("all", {LIBCUDA, SMI}),
+        ("video", set()),
+    ],
+)
+def test_the_capabilities_choose_the_drivers_files(capabilities, got):
+    config = container("NVIDIA_VISIBLE_DEVICES=0", f"NVIDIA_DRIVER_CAPABILITIES={capabilities}")
     inject(config, UUIDS, "")
     assert cards(config) == ["/dev/nvidia0"]
-    assert "mounts" not in config
+    assert {mount["destination"] for mount in config["mounts"]} & {LIBCUDA, SMI} == got
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpuwright import pins
 from gpuwright.lab.build import apt, debian
+from gpuwright.lab.nvidia import cuda, inject
 from gpuwright.lab.system import render
 
 # Hosts that are not bare start with the first, which is Debian 13's, and which nvidia-smi's files name.
@@ -41,8 +42,9 @@ def _packages(version: str, busybox: bytes) -> Iterator[tuple[str, str, dict[str
         return {f"{folder}/{name}": text.encode() for name, text in texts.items()}
 
     same = f"(= {version}-1)"
-    for name in ("libnvidia-ml1", "libcuda1", "libnvidia-cfg1"):
+    for name in ("libnvidia-ml1", "libnvidia-cfg1"):
         yield name, "", {}
+    yield "libcuda1", "", {inject.LIBCUDA.removeprefix("/"): cuda.library()}
     tools = placed("usr/bin", "nvidia-smi") | placed(_PRIVATE, "smi.awk", "use-card")
     yield "nvidia-smi", f"libnvidia-ml1 {same}", {**tools, f"{_PRIVATE}/busybox": busybox}
     yield "nvidia-persistenced", "libnvidia-cfg1", placed(_UNITS, "nvidia-persistenced.service")

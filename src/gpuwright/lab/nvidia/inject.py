@@ -4,11 +4,15 @@ This file ships in the simulated toolkit, so it imports only the standard librar
 """
 
 import json
+import os
 import sys
 from typing import Any
 
 STATE = "/var/lib/nvidia-simulated"
-MOUNTS = ("/usr/bin/nvidia-smi", "/usr/lib/nvidia-simulated", STATE)
+SMI = "/usr/bin/nvidia-smi"
+LIBCUDA = f"/usr/lib/{os.uname().machine}-linux-gnu/libcuda.so.1"
+# By driver capability.
+MOUNTS = {"utility": (SMI, "/usr/lib/nvidia-simulated", STATE), "compute": (LIBCUDA, STATE)}
 CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 _FATAL = {
     "no-driver": "nvml error: driver not loaded",
@@ -44,11 +48,12 @@ def inject(config: dict[str, Any], uuids: list[str], fault: str) -> None:
         if path not in present:
             # The numbers of /dev/null, which every container may open.
             devices.append({"path": path, "type": "c", "major": 1, "minor": 3, "fileMode": 0o666})
-    if {"all", "utility"} & set((env.get("NVIDIA_DRIVER_CAPABILITIES") or "utility").split(",")):
-        config.setdefault("mounts", []).extend(
-            {"type": "bind", "source": path, "destination": path, "options": ["bind", "ro", "nosuid"]}
-            for path in MOUNTS
-        )
+    capabilities = set((env.get("NVIDIA_DRIVER_CAPABILITIES") or "utility,compute").split(","))
+    paths = {path for name in MOUNTS if capabilities & {name, "all"} for path in MOUNTS[name]}
+    config.setdefault("mounts", []).extend(
+        {"type": "bind", "source": path, "destination": path, "options": ["bind", "ro", "nosuid"]}
+        for path in sorted(paths)
+    )
 
 
 def _select(wanted: str, uuids: list[str]) -> set[int]:
@@ -64,7 +69,7 @@ def _select(wanted: str, uuids: list[str]) -> set[int]:
 
 def _read_driver() -> tuple[list[str], str]:
     try:
-        with open(f"{STATE}/cards") as cards, open(f"{STATE}/fault") as fault, open(MOUNTS[0]):
+        with open(f"{STATE}/cards") as cards, open(f"{STATE}/fault") as fault, open(SMI):
             return [line.split("\t")[1] for line in cards], fault.read().strip()
     except FileNotFoundError:
         return [], "no-library"
