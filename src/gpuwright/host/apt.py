@@ -126,7 +126,9 @@ def refresh(request: Json) -> Json:
     strict = ["-o", "APT::Get::List-Cleanup=0", "-o", "APT::Update::Error-Mode=any"]
     result = run_when_free(["apt-get", "update", "-qq", *only, *strict], timeout=300)
     if result.code != 0:
-        raise Failure(f"apt cannot use {request['source']}: {tail(result.text, 5)}")
+        raise Failure(
+            f"apt cannot use {request['source']}: {tail(result.text, 5)}{signature_advice(result.text)}"
+        )
     # These read all sources, so they also fail where ours conflicts with another.
     if not request["packages"]:
         must(["apt-get", "indextargets"])
@@ -137,10 +139,24 @@ def refresh(request: Json) -> Json:
     return {}
 
 
+def signature_advice(said: str) -> str:
+    """Say what to do about a repository signature that apt rejects, or nothing for another error."""
+    if "Signature Packet v3" in said:
+        return (
+            "\nThis repository has an old kind of signature (v3), which Debian rejects from version 13 on. "
+            "Repositories of ended Kubernetes releases keep it. Upgrade the cluster, or use Debian 12 or "
+            "Ubuntu on this host. To accept such signatures, copy /usr/share/apt/default-sequoia.config to "
+            "/etc/crypto-policies/back-ends/apt-sequoia.config, and give signature.v3 a later date there."
+        )
+    if "EXPKEYSIG" in said or "Expired on" in said:
+        return "\nThe repository's key has expired. Use a mirror, or a new bundle, that has the renewed key."
+    return ""
+
+
 def require_offered(request: Json, offered: list[list[str]]) -> None:
-    """``offered`` has rows of a name and a version, from apt or from dnf."""
+    """``offered`` has rows of a name and a version, from apt or from dnf. A wanted version may be a pattern."""
     for name, version in request["packages"].items():
-        if [name, version] not in offered:
+        if not any(row[0] == name and fnmatch.fnmatchcase(row[1], version) for row in offered):
             others = ", ".join(row[1] for row in offered if row[0] == name)[:200] or "none"
             raise Failure(f"{request['source']} offers no {name} {version}. Its versions: {others}.")
 

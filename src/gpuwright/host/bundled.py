@@ -111,5 +111,6 @@ def _offer(folder: str, repositories: list[Json], architecture: str) -> list[str
     words = [word for name, value in settings.items() for word in ("-o", f"{name}={value}")]
     result = run(["apt-get", "update", "-qq", "-o", "APT::Update::Error-Mode=any", *words], timeout=600)
     if result.code != 0:
-        raise Failure(f"apt does not trust the bundle's packages:\n{tail(result.text, 5)}")
+        advice = apt.signature_advice(result.text)
+        raise Failure(f"apt does not trust the bundle's packages:\n{tail(result.text, 5)}{advice}")
     return words
