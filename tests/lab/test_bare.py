@@ -18,7 +18,7 @@ def whole(site, engine, *options, code=0):
     """Every step, as verbosely as the engine can."""
     if engine == "ansible":
         return site.playbook("site", "--diff", "-vvv", *options, code=code and 2)
-    return site.gpuwright("apply", "--yes", *options, code=code)
+    return site.gpuwright("apply", "--yes", "--diff", *options, code=code)
 
 
 def set_aside(site, host):

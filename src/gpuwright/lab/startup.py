@@ -7,7 +7,17 @@ from pathlib import Path
 
 from gpuwright.errors import GpuwrightError
 from gpuwright.lab import access, cluster, network, services
-from gpuwright.lab.build import conda, debian, images, kubernetes, nvidia_plugin, oci, python, workspaces
+from gpuwright.lab.build import (
+    conda,
+    debian,
+    images,
+    kernels,
+    kubernetes,
+    nvidia_plugin,
+    oci,
+    python,
+    workspaces,
+)
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.install import install
 from gpuwright.lab.machine import Machine
@@ -58,7 +68,13 @@ def _build(directory: Path, spec: LabSpec, cache: Cache) -> tuple[State, list[oc
         ]
         groups += [
             pool.submit(build, cache)
-            for build in (workspaces.jupyter, workspaces.code_server, workspaces.musl)
+            for build in (
+                workspaces.jupyter,
+                workspaces.code_server,
+                workspaces.musl,
+                kernels.tensorflow_jupyter,
+                kernels.pytorch,
+            )
         ]
         if spec.nodes:
             groups.append(pool.submit(images.kubernetes, cache, spec.kubernetes_version))

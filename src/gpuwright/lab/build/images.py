@@ -12,7 +12,7 @@ from gpuwright.lab.build.oci import Image, Layer, layer
 from gpuwright.lab.system import DATA, run, write
 
 BUSYBOX = "library/busybox:stable"
-PAUSE = pins.PAUSE
+PAUSE = pins.PAUSE_FROM[24]
 ETCD_TAG = pins.LAB_ETCD_TAG
 COREDNS_VERSION = pins.LAB_COREDNS_VERSION
 
@@ -49,7 +49,7 @@ def general(cache: Cache) -> list[Image]:
 
 
 def tensorflow(cache: Cache) -> list[Image]:
-    """TensorFlow, and the kernel image that is built on it."""
+    """TensorFlow, and Enterprise Gateway's kernel image that is built on it."""
     wheel = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
     library = python.libraries(cache, "tensorflow", "/usr/local", f"{wheel}=={pins.TENSORFLOW_VERSION}")
     ipykernel = python.libraries(
@@ -67,7 +67,7 @@ def tensorflow(cache: Cache) -> list[Image]:
     return [
         Image(name_of(pins.TENSORFLOW_IMAGE), layers, {"Env": env, "Cmd": ["/bin/bash"]}),
         Image(
-            name_of(pins.KERNEL_IMAGE),
+            name_of(pins.LAB_ELYRA_KERNEL_IMAGE),
             (*layers, ipykernel, layer(cache, "kernel-scripts", source, scripts)),
             {
                 "Env": [*env, "KERNEL_LANGUAGE=python"],
