@@ -154,7 +154,7 @@ def signature_advice(said: str) -> str:
 
 
 def require_offered(request: Json, offered: list[list[str]]) -> None:
-    """``offered`` has rows of a name and a version, from apt or from dnf. A wanted version may be a pattern."""
+    """``offered`` has rows of a name and a version, from apt or from dnf. A version may be a pattern."""
     for name, version in request["packages"].items():
         if not any(row[0] == name and fnmatch.fnmatchcase(row[1], version) for row in offered):
             others = ", ".join(row[1] for row in offered if row[0] == name)[:200] or "none"
