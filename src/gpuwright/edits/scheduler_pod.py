@@ -14,9 +14,19 @@ VOLUME = "gpuwright-scheduler"
 
 _PROGRAM = "kube-scheduler"
 _TAG = re.compile(r":v?(\d{1,3})\.(\d{1,3})(?!\d)[^/:]*$")
+_FIRST_SCHEDULER_PLUGINS = 18
 _IN_SCRIPT = re.compile(rf"(?:^|[\s/]){_PROGRAM}(?=\s|$)")
 # The next word of a shell command. It does not match at a pipe, a redirection or the end of the command.
 _SHELL_WORD = re.compile(r"""(?:[ \t]|\\\n)+(?!\d*[<>]|#)((?:"[^"]*"|'[^']*'|[^\s"'\\|;&<>])+)""")
+
+
+def kubernetes_of(major: int, minor: int) -> tuple[int, int]:
+    """Give the Kubernetes version of a scheduler image's tag.
+
+    scheduler-plugins tags its build of Kubernetes 1.X as v0.X.
+    Mirrors rename that image, so only the tag counts.
+    """
+    return (1, minor) if major == 0 and minor >= _FIRST_SCHEDULER_PLUGINS else (major, minor)
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,7 @@ class SchedulerPod:
                 "the image has no tag that gives the scheduler's version",
                 "Add the tag (it may stand before a digest), or give `preview` --kubernetes-version.",
             )
-        return int(tag[1]), int(tag[2])
+        return kubernetes_of(int(tag[1]), int(tag[2]))
 
     def error(self, flag: str, cause: str, advice: str) -> InputError:
         """An error at a flag, or at the image if there is no such flag."""

@@ -3,6 +3,7 @@
 import re
 
 from gpuwright import names
+from gpuwright.edits.scheduler_pod import kubernetes_of
 from gpuwright.errors import InputError
 from gpuwright.objects import sharing
 from gpuwright.objects.common import KubeObject
@@ -33,7 +34,7 @@ def image_for(image: str, cluster_version: str | None) -> tuple[str, tuple[int, 
             f"gpuwright_scheduler_image: {image} does not give the scheduler's version, which its "
             "configuration depends on. Add a tag such as v1.34.3."
         )
-    version, served = (int(found[1]), int(found[2])), _VERSION.match(cluster_version or "")
+    version, served = kubernetes_of(int(found[1]), int(found[2])), _VERSION.match(cluster_version or "")
     if version < scheduler.OLDEST:
         raise InputError(f"The second scheduler would be {found[0]}; gpuwright supports 1.21 and later.")
     if served and int(served[2]) - version[1] not in (0, 1):

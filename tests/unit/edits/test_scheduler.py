@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from gpuwright.edits.scheduler import SCHEDULER_CONFIG, configuration_paths, edit_scheduler
 from gpuwright.errors import InputError
 from gpuwright.objects.sharing import extender_entry
+from gpuwright.plan import second_scheduler
 from tests.unit.edits.support import DATA, changed_lines, regenerated, seeded
 
 KUBEADM = (DATA / "kube-scheduler.yaml").read_bytes()
@@ -51,6 +52,21 @@ def edit(original, files=None, version=None):
 def command(result):
     container = yaml.safe_load(result.manifest)["spec"]["containers"][-1]
     return container.get("command", []) + container.get("args", [])
+
+
+@pytest.mark.parametrize(("tag", "version"), [("v0.29.8", "v1"), ("v0.23.10", "v1beta3")])
+def test_a_scheduler_plugins_tag_stands_for_its_kubernetes_release(tag, version):
+    image = f"registry.k8s.io/scheduler-plugins/kube-scheduler:{tag}"
+    original = manifest("--config=/site/c.yaml").replace(
+        b"registry.k8s.io/kube-scheduler:v1.34.3", image.encode()
+    )
+    profiles = [{"plugins": {"multiPoint": {"enabled": [{"name": "Coscheduling"}]}}}]
+    result = edit(original, site_config(version, profiles=profiles))
+    config = yaml.safe_load(result.config)
+    assert result.version == (1, int(tag.split(".")[1]))
+    assert (config["profiles"], config["extenders"]) == (profiles, [ENTRY])
+    assert yaml.safe_load(result.manifest)["spec"]["containers"][0]["image"] == image
+    assert second_scheduler.image_for(image, f"v1.{result.version[1]}.0") == (image, result.version)
 
 
 def test_a_kubeadm_manifest_only_gains_lines():
