@@ -7,7 +7,7 @@ from enum import StrEnum
 from gpuwright import pins
 from gpuwright.errors import InputError
 
-KUBERNETES_VERSION = pins.KUBERNETES_VERSION
+KUBERNETES_VERSION = pins.LAB_KUBERNETES_VERSION
 MAX_HOSTS = 32
 MAX_CARDS = 16
 

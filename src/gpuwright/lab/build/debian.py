@@ -54,6 +54,42 @@ def rootfs(cache: Cache) -> Path:
     return cache.get("debian", (SUITE, packages, MASKED_UNITS), build)
 
 
+def download(cache: Cache, suite: str, name: str) -> Path:
+    """Fetch one package file of any Debian suite, with this machine's apt and its Debian mirror.
+
+    The keys in the hosts' root filesystem verify it. This machine's package lists stay as they are.
+    """
+    keyring = rootfs(cache) / KEYRING
+
+    def build(directory: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "lists/partial").mkdir(parents=True)
+            Path(scratch, "status").touch()
+            keys = shutil.copy(keyring, scratch)
+            Path(scratch, "sources.list").write_text(f"deb [signed-by={keys}] {_mirror()} {suite} main\n")
+            settings = {
+                "Dir::Etc::sourcelist": f"{scratch}/sources.list",
+                "Dir::Etc::sourceparts": "-",
+                "Dir::State::lists": f"{scratch}/lists",
+                "Dir::State::status": f"{scratch}/status",
+                "Dir::Cache": scratch,
+                "APT::Sandbox::User": "root",
+            }
+            apt = ("apt-get", *(f"-o{key}={value}" for key, value in settings.items()))
+            run(*apt, "update", "--error-on=any")
+            run(*apt, "download", name, cwd=directory)
+
+    return next(cache.get(f"{name}-{suite}", (), build).glob("*.deb"))
+
+
+def _mirror() -> str:
+    listed = run("apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)").stdout.split()
+    for address in listed:
+        if address.endswith("/debian/"):
+            return address
+    raise GpuwrightError("This needs a Debian mirror among this machine's apt sources. Run it on Debian.")
+
+
 def _mmdebstrap(root: Path, variant: str, packages: Iterable[str], *options: str) -> None:
     # In a mount namespace of its own, an interrupted run leaves no /dev or /proc mounted in the cache.
     run(
