@@ -30,6 +30,7 @@ from gpuwright.plan.model import (
     UnloadImages,
     diff,
 )
+from gpuwright.plan.undo import device_nodes
 from gpuwright.plan.undo.files import numbers, reverted
 from gpuwright.plan.undo.scope import Scope
 from gpuwright.settings import Settings
@@ -108,6 +109,7 @@ def _bundled_images(scope: Scope, machine: Machine) -> Planned:
 
 
 def runtime(scope: Scope, machine: Machine) -> Planned:
+    yield from device_nodes.plan(scope, machine)
     for kind, daemon in (("docker", machine.survey.docker), ("containerd", machine.survey.containerd)):
         entries = [entry for entry in scope.on_host(machine, "runtime") if entry.daemon_kind == kind]
         edits, warnings = reverted(machine, entries)
