@@ -1,14 +1,26 @@
 """Read nvidia-smi's answers. The controller and the device plugin both go through here."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-QUERY = (
-    "nvidia-smi",
-    "--query-gpu=index,uuid,name,memory.total,driver_version,pci.bus_id",
-    "--format=csv,noheader,nounits",
-)
-TIMEOUT_SECONDS = 20
+_BASIC_FIELDS = ("index", "uuid", "name", "memory.total", "driver_version", "pci.bus_id")
+# The oldest first. MIG came with driver 450, and the reserve with 510. Until then the total left it out.
+_STATE_FIELDS = ("compute_mode", "pstate", "mig.mode.current", "memory.reserved")
+
+
+def _query(*fields: str) -> tuple[str, ...]:
+    return ("nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits")
+
+
+QUERY = _query(*_BASIC_FIELDS, *_STATE_FIELDS)
+# A driver refuses a whole query for one field that it does not know. These are then tried in turn.
+OLDER_QUERIES = (_query(*_BASIC_FIELDS, *_STATE_FIELDS[:3]), _query(*_BASIC_FIELDS, *_STATE_FIELDS[:2]))
+# Every driver answers this one. It tells which cards there are, but not their state.
+BASIC_QUERY = _query(*_BASIC_FIELDS)
+# Without persistence mode, a healthy host with many cards can take half a minute or more.
+TIMEOUT_SECONDS = 120
+UNKNOWN_FIELD = 2
 NOT_FOUND = 127
 TIMED_OUT = 124
 
@@ -22,7 +34,7 @@ class Fault(StrEnum):
     MISMATCH = "the driver's library and its loaded kernel module differ in version"
     NO_CARD = "the driver sees no card"
     LOST_CARD = "a card no longer answers"
-    HANGS = f"nvidia-smi did not answer within {TIMEOUT_SECONDS} s"
+    HANGS = "nvidia-smi did not answer in time"
     OTHER = "nvidia-smi failed"
 
 
@@ -42,6 +54,10 @@ _FAULT_BY_TEXT = {
     "GPU is lost": Fault.LOST_CARD,
     "No devices were found": Fault.NO_CARD,
 }
+# A model's name may hold commas, so it ends where the memory begins.
+_ROW = re.compile(r"(\d+), ([^,]+), (.+?), (\d+|N/A|\[[^],]*\]), ([^,]+), ([^,]+)((?:, [^,]+)*)")
+# An integrated GPU has no "GPU-" before its UUID.
+_UUID = re.compile(r"GPU-.+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
@@ -54,6 +70,12 @@ class Card:
     memory_mib: int | None
     driver_version: str
     bus_id: str
+    # The part of its memory that the driver keeps for itself.
+    reserved_mib: int = 0
+    mig: bool = False
+    # None where the driver does not tell.
+    compute_mode: str | None = None
+    needs_reset: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,7 +95,7 @@ class Reading:
 
 
 def parse(exit_code: int, output: str) -> Reading:
-    """Interpret the result of running :data:`QUERY`, with both of its streams in ``output``."""
+    """Interpret the result of running one of the queries, with both of its streams in ``output``."""
     cards, prose = [], []
     for line in filter(None, map(str.strip, output.splitlines())):
         if card := _parse_row(line):
@@ -97,9 +119,25 @@ def _is_row(line: str) -> bool:
 
 def _parse_row(line: str) -> Card | None:
     """None also for the row of a card that cannot say which it is, or says that it is lost."""
-    fields = [field.strip() for field in line.split(",")]
-    if not _is_row(line) or not fields[1].startswith("GPU-") or "[GPU is lost]" in fields:
+    row = _ROW.fullmatch(line)
+    if not row or not _UUID.fullmatch(row[2]) or "[GPU is lost]" in line:
         return None
-    index, uuid, *name, memory, driver_version, bus_id = fields
-    memory_mib = int(memory) if memory.isdecimal() else None
-    return Card(int(index), uuid, ", ".join(name), memory_mib, driver_version, bus_id)
+    index, uuid, name, memory, driver_version, bus_id, rest = row.groups()
+    state = dict(zip(_STATE_FIELDS, rest.split(", ")[1:], strict=False))
+    mode = state.get("compute_mode", "")
+    return Card(
+        int(index),
+        uuid,
+        name,
+        _number(memory),
+        driver_version,
+        bus_id,
+        reserved_mib=_number(state.get("memory.reserved", "")) or 0,
+        mig=state.get("mig.mode.current") == "Enabled",
+        compute_mode=mode if mode.isidentifier() else None,
+        needs_reset="[GPU requires reset]" in line,
+    )
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() else None

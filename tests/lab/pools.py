@@ -15,7 +15,7 @@ def make_pool(site, *hosts, **settings):
     wanted = {
         "pool": "t4",
         "pool_labels": {"workload_type": "gpushare"},
-        "pool_cards": "15109MiB",
+        "pool_cards": "15360MiB",
         "pool_quiet_seconds": 0,
         "pool_start_command": ["gpuwright", "lab", "power", "on", "{host}"],
         "pool_stop_command": ["gpuwright", "lab", "power", "off", "{host}"],

@@ -109,11 +109,11 @@ def mixed(provisioned):
 
     for node in NODES:
         site.sh(node, f"rm -rf {churn.FOLDER}")
-    resize(15109, 23028)
+    resize(15360, 23028)
     yield site
     await_api(site)
     site.lab.kubectl("delete", "pods", "--selector=test")
-    resize(23028, 15109)
+    resize(23028, 15360)
 
 
 def run_through(site, orders, faults):

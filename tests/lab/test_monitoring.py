@@ -63,7 +63,7 @@ def test_use_is_put_down_to_pods_and_overuse_raises_an_event(provisioned):
         site.sh("gpu2", "systemctl stop stray-user")
     assert [found["pod_memory_booked_bytes", name] for name in wanted] == [2048, 3072, 0, 1024]
     card = {kind: found[f"card_memory_{kind}_bytes", None] for kind in ("total", "booked", "used", "stray")}
-    assert card == {"total": 15109, "booked": 6144, "used": 8500, "stray": 300}
+    assert card == {"total": 15360, "booked": 6144, "used": 8500, "stray": 300}
 
     pods = site.get("pods", "--selector=test")
     said = eventually(lambda: len(now := events(site, pods)) >= 2 and now, "the Events", timeout=30)

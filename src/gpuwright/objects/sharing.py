@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuwright import names
+from gpuwright import names, smi
 from gpuwright.objects.common import (
     NAME_LABEL,
     KubeObject,
@@ -39,6 +39,8 @@ def device_plugin_objects(
     pull_policy: str,
     kubelet_dir: str = "/var/lib/kubelet",
     unit_mib: int = UNIT_MIB,
+    excluded: Sequence[str] = (),
+    smi_timeout: int = smi.TIMEOUT_SECONDS,
 ) -> list[KubeObject]:
     """The device plugin, on every node labelled for sharing. ``kubelet_dir`` is the kubelet's --root-dir."""
     rules = [
@@ -66,6 +68,8 @@ def device_plugin_objects(
             "--host-dev=/host/dev",
             f"{UNIT_FLAG}{unit_mib}",
             f"--probe-port={_PLUGIN_PROBE_PORT}",
+            f"--smi-timeout={smi_timeout}",
+            *(f"--exclude={card}" for card in excluded),
         ],
         "env": [
             {

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gpuwright import names
 from gpuwright.errors import InputError
 from gpuwright.objects.common import label_value
-from gpuwright.plan import cordon, drift, modes, nodes, parking
+from gpuwright.plan import cordon, drift, modes, nodes, offers, parking
 from gpuwright.plan.driver import state
 from gpuwright.plan.model import ApplyObjects, Change, Disruption, Note, PatchObject, Planned, World, diff
 from gpuwright.smi import Card
@@ -16,11 +16,11 @@ ALL = (*modes.LABELS, names.MODEL_LABEL, names.COUNT_LABEL, names.MEMORY_LABEL)
 
 
 def shareable(machine: Machine) -> list[Card]:
-    return [card for card in machine.reading.cards if card.memory_mib is not None]
+    return offers.usable(machine)
 
 
 def wanted(machine: Machine) -> dict[str, str]:
-    cards = machine.reading.cards
+    cards = offers.for_labels(machine)
     models = {card.name for card in cards}
     labels = {
         names.MODEL_LABEL: label_value(models.pop()) if len(models) == 1 else MIXED,
@@ -29,7 +29,8 @@ def wanted(machine: Machine) -> dict[str, str]:
     if sizes := [card.memory_mib for card in cards if card.memory_mib is not None]:
         # The smallest, so that the label is true of every card that a pod may get.
         labels[names.MEMORY_LABEL] = f"{min(sizes)}MiB"
-    if sizes or machine.settings.mode != "share":
+    # The plugin runs also where no card is shared for now, since pods may still hold one.
+    if sizes or any(card.needs_reset for card in cards) or machine.settings.mode != "share":
         labels |= modes.labels_for(machine.settings)
     return labels | parking.pool_labels(machine.target)
 
@@ -51,11 +52,10 @@ def _plan_node(world: World, one: nodes.GpuNode) -> Planned:
     node, machine, present = one.node, one.machine, one.labels
     host = machine.name if machine else None
     _refuse_rival(one)
-    for card in machine.reading.cards if machine and one.target.settings.mode == "share" else ():
-        if card.memory_mib is None:
-            yield Note(
-                f"Card {card.index} ({card.name}) does not report its memory, so it is not shared.", host
-            )
+    if machine:
+        yield from (
+            Note(text, host) for text in (*offers.remarks(machine), *offers.reductions(machine, node))
+        )
     labels = wanted(machine) if machine else modes.labels_for(one.target.settings)
     keys = [*labels, names.SLICES_LABEL, *parking.recorded_labels(node)]
     if any(present.get(key) != labels.get(key) for key in keys):

@@ -1,14 +1,26 @@
 """How cards are offered to pods, and who places those pods."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
-from gpuwright import pins
+from gpuwright import pins, smi
 from gpuwright.settings.field import setting
-from gpuwright.values import Image, Number, Selector, absolute_path
+from gpuwright.values import Image, Number, Selector, absolute_path, matching
 
 Mode = Literal["share", "exclusive", "time_slicing"]
+# It becomes an argument of a container, in which Kubernetes would expand $(NAME).
+_CardName = Annotated[
+    str, matching(r"\w[\w ()./+-]{0,99}", "a card's UUID or its model, as `nvidia-smi -L` prints them")
+]
+
+
+def _as_names(value: Any) -> Any:
+    """Split a text at its commas alone, since a model's name has spaces."""
+    if not isinstance(value, str):
+        return value
+    return [name for item in re.split(r"[][,\"']", value) if (name := item.strip())]
 
 
 def _as_word(value: Any) -> str:
@@ -48,6 +60,16 @@ class SharingSettings(BaseModel):
         "The MiB that one aliyun.com/gpu-mem stands for: 1024, 512, 256 or 128.",
         "device_plugin",
         cluster=True,
+    )
+    excluded_cards: Annotated[tuple[_CardName, ...], BeforeValidator(_as_names)] = setting(
+        (),
+        "Cards that are not shared, such as one for a screen: each a UUID or a model, as in `nvidia-smi -L`.",
+        "labels",
+        "device_plugin",
+        cluster=True,
+    )
+    smi_timeout: Number = setting(
+        smi.TIMEOUT_SECONDS, "How many seconds nvidia-smi may take to answer.", cluster=True, ge=1, le=600
     )
     second_scheduler: bool = setting(
         False,

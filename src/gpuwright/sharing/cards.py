@@ -19,6 +19,10 @@ class SharedCard:
     units: int
     healthy: bool = True
     unit_mib: int = UNIT_MIB
+    # Why it is not healthy, as a clause whose subject is the card.
+    problem: str = ""
+    # A card that is no longer shared stays published while pods hold it, with their units, as not healthy.
+    withheld: bool = False
 
     def device_ids(self) -> list[str]:
         """One ID for each unit. The kubelet grants an ID once, so it cannot overbook the card."""
@@ -41,7 +45,11 @@ def unit_of(cards: Iterable[SharedCard]) -> int:
 
 
 def to_annotation(cards: Iterable[SharedCard]) -> str:
-    return json.dumps([asdict(card) for card in cards], separators=(",", ":"))
+    def fields(card: SharedCard) -> dict[str, Any]:
+        optional = ("problem", "withheld")
+        return {key: value for key, value in asdict(card).items() if value or key not in optional}
+
+    return json.dumps(list(map(fields, cards)), separators=(",", ":"))
 
 
 def published_cards(node: dict[str, Any]) -> tuple[SharedCard, ...]:
@@ -56,10 +64,14 @@ def published_cards(node: dict[str, Any]) -> tuple[SharedCard, ...]:
                 int(c["units"]),
                 c["healthy"] is True,
                 int(c.get("unit_mib", UNIT_MIB)),
+                str(c.get("problem", "")),
+                c.get("withheld") is True,
             )
             for c in json.loads(text)
         ]
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return ()
-    distinct = {card.uuid: card for card in cards if card.units > 0 and card.unit_mib > 0}
+    # A card that needs a reset may not tell its size.
+    sized = [card for card in cards if card.units > 0 or (card.units == 0 and card.problem)]
+    distinct = {card.uuid: card for card in sized if card.unit_mib > 0}
     return tuple(sorted(distinct.values(), key=lambda card: card.index))

@@ -11,6 +11,7 @@ from gpuwright import names
 from gpuwright.errors import GpuwrightError
 from gpuwright.sharing import wire
 from gpuwright.sharing.admission import Admission
+from gpuwright.sharing.devices import Devices
 from gpuwright.sharing.discovery import Discovery
 from gpuwright.sharing.requests import CARD_UNITS, CONTAINER_UNITS, POD_UNITS
 
@@ -22,8 +23,11 @@ OPTIONS = {"get_preferred_allocation_available": True}
 
 
 class Endpoint:
-    def __init__(self, discovery: Discovery, admission: Admission, on_grant: Callable[[], None]) -> None:
-        self._discovery, self._admission, self._on_grant = discovery, admission, on_grant
+    def __init__(
+        self, discovery: Discovery, devices: Devices, admission: Admission, on_grant: Callable[[], None]
+    ) -> None:
+        self._discovery, self._devices = discovery, devices
+        self._admission, self._on_grant = admission, on_grant
         self._streams = 0
         # Set while the kubelet follows the list of devices.
         self.attached = asyncio.Event()
@@ -46,11 +50,10 @@ class Endpoint:
         self.attached.set()
         try:
             while True:
-                changed = self._discovery.changed
+                changed = self._devices.changed
                 devices = [
-                    {"id": device_id, "health": "Healthy" if card.healthy else "Unhealthy"}
-                    for card in self._discovery.cards.values()
-                    for device_id in card.device_ids()
+                    {"id": device_id, "health": "Healthy" if healthy else "Unhealthy"}
+                    for device_id, healthy in self._devices.health.items()
                 ]
                 await context.write({"devices": devices})
                 await changed.wait()
@@ -61,14 +64,13 @@ class Endpoint:
 
     async def _prefer(self, request: Any, context: _Context) -> dict[str, Any]:
         try:
-            return {
-                "containers": [
-                    {"ids": await self._admission.prefer(offer.available, offer.must_include, offer.size)}
-                    for offer in request.containers
-                ]
-            }
+            return {"containers": [{"ids": await self._choose(offer)} for offer in request.containers]}
         except GpuwrightError as error:
             await _refuse(context, error)
+
+    async def _choose(self, offer: Any) -> list[str]:
+        free = self._devices.grantable(set(offer.available) - set(offer.must_include))
+        return await self._admission.prefer(free, offer.must_include, offer.size)
 
     async def _allocate(self, request: Any, context: _Context) -> dict[str, Any]:
         try:
@@ -78,9 +80,9 @@ class Endpoint:
 
     def _allocation(self, ids: Sequence[str]) -> dict[str, Any]:
         uuid, share = self._admission.grant(ids)
-        card = self._discovery.cards.get(uuid)
+        card = self._discovery.cards.get(uuid) or self._discovery.withheld.get(uuid)
         if card is None or not card.healthy:
-            raise GpuwrightError(f"GPU {uuid} does not answer")
+            raise GpuwrightError(f"GPU {uuid} {card.problem if card else 'does not answer'}")
         self._on_grant()
         variables = {
             "NVIDIA_VISIBLE_DEVICES": card.uuid,

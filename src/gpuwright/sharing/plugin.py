@@ -3,22 +3,27 @@
 import asyncio
 import logging
 import time
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
+from gpuwright import smi
 from gpuwright.sharing import service
-from gpuwright.sharing.admission import Admission
-from gpuwright.sharing.cards import UNIT_MIB, published_cards
+from gpuwright.sharing.admission import Admission, Holdings
+from gpuwright.sharing.cards import UNIT_MIB, SharedCard, published_cards
+from gpuwright.sharing.devices import Devices
 from gpuwright.sharing.discovery import Discovery
 from gpuwright.sharing.endpoint import Endpoint
 from gpuwright.sharing.kube import NODES, PODS, ApiError, Kube, pod_path
 from gpuwright.sharing.kubelet import PodResources, Registration
+from gpuwright.sharing.ledger import balance
 from gpuwright.sharing.mirror import Mirror
 from gpuwright.sharing.records import node_patch, pod_patch
-from gpuwright.sharing.requests import share_of
+from gpuwright.sharing.requests import effective_units, share_of
 
 log = logging.getLogger(__name__)
 
@@ -32,24 +37,31 @@ PROMPT_RESTART_SECONDS = 610.0
 
 class Plugin:
     def __init__(
-        self, kube: Kube, node: str, kubelet_dir: Path, host_dev: Path, unit_mib: int = UNIT_MIB
+        self,
+        kube: Kube,
+        node: str,
+        kubelet_dir: Path,
+        host_dev: Path,
+        unit_mib: int = UNIT_MIB,
+        excluded: Collection[str] = (),
+        smi_timeout: float = smi.TIMEOUT_SECONDS,
     ) -> None:
         self._kube, self._node_path = kube, f"{NODES}/{node}"
         self._started = time.monotonic()
         self._stale = asyncio.Event()
         self._unpublished = "the cards are not published on the Node yet"
-        self._discovery = Discovery(host_dev, unit_mib)
+        self._discovery = Discovery(host_dev, unit_mib, excluded, smi_timeout)
+        self._devices = Devices()
         self._resources = PodResources(kubelet_dir / "pod-resources/kubelet.sock")
         self._admission = Admission(self._resources.holdings, lambda: kube.pods_on(node), unit_mib)
-        self._registration = Registration(
-            kubelet_dir / "device-plugins", Endpoint(self._discovery, self._admission, self._stale.set)
-        )
+        endpoint = Endpoint(self._discovery, self._devices, self._admission, self._stale.set)
+        self._registration = Registration(kubelet_dir / "device-plugins", endpoint)
         self._pods = Mirror(
             kube,
             PODS,
             key="uid",
             see=self._see_pod,
-            forget=self._admission.forget,
+            forget=self._forget_pod,
             selector=f"spec.nodeName={node}",
         )
         self._has_read = asyncio.Event()
@@ -71,8 +83,13 @@ class Plugin:
 
     def _see_pod(self, pod: dict[str, Any]) -> None:
         self._admission.pods[pod["metadata"]["uid"]] = pod
-        if share_of(pod):
+        if effective_units(pod):
             self._stale.set()
+
+    def _forget_pod(self, uid: str) -> None:
+        if uid in self._admission.pods and effective_units(self._admission.pods[uid]):
+            self._stale.set()
+        self._admission.forget(uid)
 
     async def _register(self) -> None:
         # An empty first list of devices would have the kubelet turn pods away.
@@ -95,16 +112,31 @@ class Plugin:
             node = None
             self._cannot_publish(error)
         await self._discovery.refresh(published_cards(node) if node else ())
+        self._list_devices(await self._resources.holdings())
         self._has_read.set()
         if node is None:
             return
         try:
             # Checked on every round, because a kubelet that registers its Node anew resets the count.
-            if patch := node_patch(node, self._discovery.cards.values()):
+            if patch := node_patch(node, self._cards_to_publish()):
                 await self._kube.patch(f"{self._node_path}/status", patch)
             self._unpublished = ""
         except ApiError as error:
             self._cannot_publish(error)
+
+    def _list_devices(self, holdings: Holdings | None) -> None:
+        cards = [*self._discovery.cards.values(), *self._discovery.withheld.values()]
+        self._devices.update(cards, None if holdings is None else set().union(*holdings.values()))
+
+    def _cards_to_publish(self) -> list[SharedCard]:
+        """List the shared cards, and each withheld one that pods still hold, so that their card is known."""
+        cards = [*self._discovery.cards.values(), *self._discovery.withheld.values()]
+        shares = filter(None, map(share_of, self._admission.pods.values()))
+        return [
+            replace(account.card, units=account.booked) if account.card.withheld else account.card
+            for account in balance(sorted(cards, key=lambda card: card.index), shares).cards
+            if account.booked or not account.card.withheld
+        ]
 
     def _cannot_publish(self, error: ApiError) -> None:
         problem = f"cannot publish the cards: {error}"
@@ -135,6 +167,7 @@ class Plugin:
         holdings = await self._resources.holdings()
         if holdings is None:
             return False
+        self._list_devices(holdings)
         done = True
         for uid, pod in pods.items():
             namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
@@ -162,12 +195,24 @@ def main() -> None:
         "--host-dev", type=Path, default=Path("/dev"), help="where the host's /dev is mounted"
     )
     parser.add_argument("--unit-mib", type=int, default=UNIT_MIB, help="the memory of one device ID")
+    parser.add_argument(
+        "--exclude", action="append", default=[], metavar="CARD", help="a UUID or a model that is not shared"
+    )
+    parser.add_argument("--smi-timeout", type=float, default=smi.TIMEOUT_SECONDS, metavar="SECONDS")
     parser.add_argument("--probe-host", help="the address for /healthz and /readyz; default: all of them")
     parser.add_argument("--probe-port", type=int, default=8080)
     flags = parser.parse_args()
 
     async def start(kube: Kube) -> None:
-        plugin = Plugin(kube, flags.node, flags.kubelet_dir, flags.host_dev, flags.unit_mib)
+        plugin = Plugin(
+            kube,
+            flags.node,
+            flags.kubelet_dir,
+            flags.host_dev,
+            flags.unit_mib,
+            flags.exclude,
+            flags.smi_timeout,
+        )
         await plugin.run(flags.probe_host, flags.probe_port)
 
     service.run(flags, start)

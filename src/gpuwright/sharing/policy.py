@@ -64,13 +64,14 @@ def refusal(node: NodeAccount, units: int) -> Refusal | None:
     for account in node.cards:
         if account.room >= units:
             return None
-    if not node.cards:
+    cards = [account.card for account in node.cards if not account.card.withheld]
+    if not cards:
         return Refusal("the node shares no GPU (its device plugin has published no card)", resolvable=False)
-    unit = node.cards[0].card.unit_mib
+    unit = cards[0].unit_mib
     wanted = f"the pod needs {gib(units, unit)} GiB on one GPU"
-    large_enough = [account.card for account in node.cards if account.card.units >= units]
+    large_enough = [card for card in cards if card.units >= units or not card.units]
     if not large_enough:
-        largest = max(account.card.units for account in node.cards)
+        largest = max(card.units for card in cards)
         return Refusal(f"{wanted} but the largest has {gib(largest, unit)} GiB in all", resolvable=False)
     if not any(card.healthy for card in large_enough):
         return Refusal(f"{wanted} but every GPU that large is unhealthy", resolvable=False)

@@ -10,7 +10,7 @@ from gpuwright.sharing.requests import ASSIGNED, GRANTED_CONDITION, card_annotat
 
 def node_patch(node: dict[str, Any], cards: Collection[SharedCard]) -> dict[str, Any] | None:
     """The patch to a Node's status that publishes its cards, or None if they are published."""
-    annotation, count = to_annotation(cards), str(len(cards))
+    annotation, count = to_annotation(cards), str(sum(not card.withheld for card in cards))
     published = (
         (node["metadata"].get("annotations") or {}).get(CARDS_ANNOTATION),
         node.get("status", {}).get("capacity", {}).get(names.GPU_COUNT),

@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuwright import names
 from gpuwright.sharing.cards import UNIT_MIB, unit_of
+from gpuwright.sharing.closed import why_closed
 from gpuwright.sharing.ledger import CardAccount, Ledger
 from gpuwright.sharing.requests import Share
 
@@ -27,6 +28,10 @@ class CardUsage:
     free: int
     healthy: bool
     pods: list[PodUsage]
+    # What a pod could book here if it may run on the node, such as one that tolerates its taints.
+    room: int = 0
+    # Why the card is not healthy.
+    problem: str = ""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class NodeUsage:
     # Pods on the node whose card is not known yet.
     unplaced: list[PodUsage]
     unit_mib: int = UNIT_MIB
+    # Why the node takes no new pod, if it does not.
+    closed: str = ""
 
     @property
     def total(self) -> int:
@@ -51,14 +58,17 @@ def cluster_usage(nodes: list[dict[str, Any]], pods: list[dict[str, Any]]) -> li
     """The usage of every node that shares cards, by name, from the API's Node and Pod objects."""
     nodes = [node for node in nodes if names.PARKED not in (node["metadata"].get("labels") or {})]
     ledger = Ledger.of(nodes, pods)
-    addresses = {node["metadata"]["name"]: _address(node) for node in nodes}
-    return [node_usage(ledger, name, addresses[name]) for name in ledger.nodes()]
+    by_name = {node["metadata"]["name"]: node for node in nodes}
+    return [
+        node_usage(ledger, name, _address(by_name[name]), why_closed(by_name[name]))
+        for name in ledger.nodes()
+    ]
 
 
-def node_usage(ledger: Ledger, name: str, address: str = "") -> NodeUsage:
+def node_usage(ledger: Ledger, name: str, address: str = "", closed: str = "") -> NodeUsage:
     account = ledger.account(name)
     cards, unit = list(map(_card_usage, account.cards)), unit_of(one.card for one in account.cards)
-    return NodeUsage(name, address, cards, _pods(account.unplaced), unit)
+    return NodeUsage(name, address, cards, _pods(account.unplaced), unit, closed)
 
 
 def usage_json(usages: Sequence[NodeUsage]) -> dict[str, Any]:
@@ -75,7 +85,18 @@ def _card_usage(account: CardAccount) -> CardUsage:
     card, booked = account.card, account.booked
     free = max(card.units - booked, 0)
     pods = _pods(account.shares)
-    return CardUsage(card.index, card.uuid, card.model, card.units, booked, free, card.healthy, pods)
+    return CardUsage(
+        card.index,
+        card.uuid,
+        card.model,
+        card.units,
+        booked,
+        free,
+        card.healthy,
+        pods,
+        account.room,
+        card.problem,
+    )
 
 
 def _pods(shares: Iterable[Share]) -> list[PodUsage]:

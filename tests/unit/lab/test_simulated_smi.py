@@ -12,7 +12,7 @@ from gpuwright.lab import CardSpec, HostSpec
 from gpuwright.lab.nvidia.cards import STATE, write_cards
 from gpuwright.lab.system import DATA, write
 
-HOST = HostSpec("gpu1", cards=(CardSpec(), CardSpec("NVIDIA H100 80GB HBM3", 81559)))
+HOST = HostSpec("gpu1", cards=(CardSpec("Tesla T4", 15360), CardSpec("NVIDIA H100 80GB HBM3", 81559)))
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_csv_has_a_header_and_units(root):
     assert ask(root, f"--query-gpu={fields}", "--format=csv") == (
         0,
         "index, name, memory.total [MiB], utilization.gpu [%], compute_cap, pci.bus_id, mig.mode.current\n"
-        "0, Tesla T4, 15109 MiB, 0 %, 7.5, 00000000:3B:00.0, [N/A]\n"
+        "0, Tesla T4, 15360 MiB, 0 %, 7.5, 00000000:3B:00.0, [N/A]\n"
         "1, NVIDIA H100 80GB HBM3, 81559 MiB, 0 %, 9.0, 00000000:3C:00.0, Disabled\n",
     )
 
@@ -53,7 +53,7 @@ def test_csv_has_a_header_and_units(root):
 def test_a_card_is_chosen_by_index_uuid_or_bus(root):
     for name in ("1", uuids(root)[1], "00000000:3C:00.0"):
         answer = ask(root, "-i", name, "--query-gpu=index,memory.free", "--format=csv,noheader,nounits")
-        assert answer == (0, "1, 81559\n")
+        assert answer == (0, "1, 81109\n")
 
 
 def test_no_process_uses_a_card(root):
@@ -72,7 +72,7 @@ def test_processes_are_listed_with_their_card_and_counted_in_its_use(root):
         f"{first}, 9, [N/A]\n{second}, 7, 3000 MiB\n{second}, 8, 500 MiB\n",
     )
     memory = ask(root, "--query-gpu=memory.used,memory.free", "--format=csv,noheader,nounits")
-    assert memory == (0, "0, 15109\n3500, 78059\n")
+    assert memory == (0, "0, 14910\n3500, 77609\n")
     assert "|    1   N/A  N/A         7      C   use-card" + " " * 37 + "3000MiB |" in ask(root)[1]
 
 

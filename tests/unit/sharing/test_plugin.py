@@ -73,7 +73,7 @@ def test_each_card_is_offered_at_its_own_size_and_unknown_memory_is_not(host, ap
             f"GPU-n-{i}-_-{n}" for i, size in ((0, 7), (2, 48)) for n in range(size)
         ]
         assert [(card.index, card.units) for card in host.cards()] == [(0, 7), (2, 48)]
-        assert "card 1 (Tesla T4) is not shared: the driver does not report its memory" in caplog.text
+        assert "card 1 (Tesla T4, GPU-n-1) does not report its memory, so it is not shared" in caplog.text
         capacity = api.objects["nodes"]["n"]["status"]["capacity"]
         assert capacity == {names.GPU_COUNT: "2"}
         capacity[names.GPU_COUNT] = "0"

@@ -22,13 +22,16 @@ _CHIPS = {
 
 
 class DriverFault(StrEnum):
-    """Ways to break a host's driver. The card that gets lost is the host's last."""
+    """Ways to break a host's driver. The card that gets lost, or needs a reset, is the host's last."""
 
     NO_DRIVER = "no-driver"
     NO_LIBRARY = "no-library"
     MISMATCH = "mismatch"
     LOST_CARD = "lost-card"
     HANG = "hang"
+    # Each answer takes 30 seconds, as on a large host without persistence mode.
+    SLOW = "slow"
+    NEEDS_RESET = "needs-reset"
 
 
 def write_cards(root: Path, host: HostSpec) -> None:
@@ -43,3 +46,5 @@ def write_cards(root: Path, host: HostSpec) -> None:
         lines.append(f"{minor}\tGPU-{identity}\t{card.model}\t{card.memory_mib}\t{capability}\t{bus}\n")
     write(root / STATE / "cards", "".join(lines))
     write(root / STATE / "fault", "")
+    # What `nvidia-smi -c`, `-mig` and `-pm` have set.
+    write(root / STATE / "modes", "")

@@ -1,6 +1,9 @@
 # Prints nvidia-smi's answers. Each input line is a card: minor, UUID, model, MiB, capability, bus id.
 
-BEGIN { DRIVER = "550.163.01"; CUDA = "12.4"; count = 0 }
+# The reserve is that of a real T4. Drivers before 510 have no field for it, and leave it out of the total.
+BEGIN { DRIVER = "550.163.01"; CUDA = "12.4"; RESERVED = 450; count = 0 }
+
+{ last = $1 }
 
 index(nodes, "," $1 ",") {
   minor[count] = $1; uuid[count] = $2; model[count] = $3; mib[count] = $4; cap[count] = $5; bus[count] = $6
@@ -9,6 +12,7 @@ index(nodes, "," $1 ",") {
 
 END {
   read_processes()
+  while ((getline < (state "/modes")) > 0) modes[$1, $2] = $3
   if (mode == "gpu" || mode == "apps") read_fields()
   choose()
   if (mode == "table") table()
@@ -18,8 +22,11 @@ END {
     if (!(i in shown)) continue
     if (mode == "list") printf "GPU %d: %s (UUID: %s)\n", i, model[i], uuid[i]
     if (mode == "gpu") row(i)
+    if (mode == "set") set_mode(i)
+    if (mode == "reset") reset(i)
     for (p = 1; mode == "apps" && p <= processes; p++) if (on[p] == uuid[i]) row(i, p)
   }
+  if (mode == "set" || mode == "reset") print "All done."
   if (lost != "") {
     print "Unable to determine the device handle for GPU" substr(lost, 5) ": Unknown Error"
     exit 15
@@ -45,7 +52,28 @@ function choose(   wanted, n, w, i, found) {
   }
   if (count == 0 || found < n) { print "No devices were found"; exit 6 }
   i = count - 1
-  if (fault == "lost-card" && minor[i] == NR - 1 && (i in shown)) { lost = bus[i]; delete shown[i] }
+  if (fault == "lost-card" && minor[i] == last && (i in shown)) { lost = bus[i]; delete shown[i] }
+}
+
+function set_mode(i,   word, wanted) {
+  word["-c", "0"] = word["-c", "DEFAULT"] = "Default"
+  word["-c", "2"] = word["-c", "PROHIBITED"] = "Prohibited"
+  word["-c", "3"] = word["-c", "EXCLUSIVE_PROCESS"] = "Exclusive_Process"
+  word["-mig", "0"] = word["-pm", "0"] = "Disabled"
+  word["-mig", "1"] = word["-pm", "1"] = "Enabled"
+  wanted = word[fields, toupper(choice)]
+  if (wanted == "") { print "Invalid combination of input arguments."; exit 2 }
+  if (fields == "-mig" && mig(i) == "N/A") { print "Unable to enable MIG Mode for GPU " bus[i] ": Not Supported"; exit 3 }
+  print uuid[i] "\t" fields "\t" wanted >> (state "/modes")
+}
+
+function mode_of(i, option, otherwise) { return (uuid[i], option) in modes ? modes[uuid[i], option] : otherwise }
+
+function needs_reset(i) { return fault == "needs-reset" && minor[i] == last }
+
+function reset(i) {
+  if (needs_reset(i)) print "" > (state "/fault")
+  print "GPU " bus[i] " was successfully reset."
 }
 
 function read_fields(   f, name) {
@@ -72,7 +100,7 @@ function unit(name) {
   return name ~ /^utilization/ ? "%" : name ~ /memory/ ? "MiB" : name ~ /^power/ ? "W" : ""
 }
 
-function mig(i) { return cap[i] == "8.0" || cap[i] == "9.0" ? "Disabled" : "N/A" }
+function mig(i) { return cap[i] == "8.0" || cap[i] == "9.0" ? mode_of(i, "-mig", "Disabled") : "N/A" }
 
 function value(i, name, p) {
   if (name == "pid") return p ? pid[p] : "?"
@@ -83,16 +111,20 @@ function value(i, name, p) {
   if (name == "count") return count
   if (name == "uuid") return uuid[i]
   if (name == "name") return model[i]
-  if (name == "memory.total") return mib[i]
+  if (name == "memory.reserved" && DRIVER + 0 < 510) return "?"
+  if (name ~ /^memory\.(total|reserved|used|free)$/ && contained && mig(i) == "Enabled") return "[Insufficient Permissions]"
+  if (name ~ /^(pstate|temperature\.gpu)$/ && needs_reset(i)) return "[GPU requires reset]"
+  if (name == "memory.total") return mib[i] - (DRIVER + 0 < 510 ? RESERVED : 0)
+  if (name == "memory.reserved") return RESERVED
   if (name == "memory.used") return used[uuid[i]] + 0
-  if (name == "memory.free") return mib[i] - used[uuid[i]]
-  if (name ~ /^(memory\.reserved|utilization\.(gpu|memory))$/) return 0
+  if (name == "memory.free") return mib[i] - RESERVED - used[uuid[i]]
+  if (name ~ /^utilization\.(gpu|memory)$/) return 0
   if (name == "driver_version") return DRIVER
   if (name == "compute_cap") return cap[i]
   if (name == "pci.bus_id") return bus[i]
   if (name ~ /^mig\.mode\.(current|pending)$/) return mig(i) == "N/A" ? "[N/A]" : mig(i)
-  if (name == "compute_mode") return "Default"
-  if (name == "persistence_mode") return "Enabled"
+  if (name == "compute_mode") return mode_of(i, "-c", "Default")
+  if (name == "persistence_mode") return mode_of(i, "-pm", "Enabled")
   if (name == "temperature.gpu") return 30
   if (name == "pstate") return "P0"
   if (name == "power.draw") return "12.00"
