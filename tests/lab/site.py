@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from gpuwright import names
+from gpuwright.settings import Settings
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
@@ -62,6 +63,10 @@ class Site:
         (self.hosts[host] if host else self.variables).update(
             {f"gpuwright_{k}": v for k, v in settings.items()}
         )
+
+    def image(self, kind):
+        """The name under which nodes pull the image of the setting gpuwright_KIND_image."""
+        return getattr(Settings.from_variables("all", self.variables).located(), f"{kind}_image")
 
     @property
     def inventory(self):

@@ -9,6 +9,7 @@ import pytest
 
 from gpuwright.lab import HostSpec, LabSpec
 from gpuwright.lab.state import BARE_REPOSITORY_PORT
+from gpuwright.settings import Settings
 from tests.bundle.proxy import Proxy
 from tests.lab.site import Site, changed
 
@@ -35,7 +36,9 @@ def collect(site):
     outside.variables.update(site.variables)
     # The hosts' sources have the lab's own names, which only this proxy makes sense of.
     with Proxy(repository, by_port={BARE_REPOSITORY_PORT: site.lab.bare_repository_address}) as proxy:
-        mirrors = dict.fromkeys((site.lab.registry, "registry.k8s.io"), registry)
+        mirrors = dict.fromkeys(
+            (*site.variables["gpuwright_image_mirrors"], site.lab.registry, "registry.k8s.io"), registry
+        )
         outside.set(package_proxy=proxy.url, image_mirrors=mirrors)
         items = outside.json("bundle", str(folder), "--needs", str(needs))["items"]
     site.lab.set_downloads(False)
@@ -131,7 +134,8 @@ def test_an_untouched_cluster_passes_verify_from_a_bundle_alone(fresh):
     site.set("gpu2", mode="exclusive")
     folder, items = collect(site)
     kinds = ("cuda", "tensorflow", "gateway", "kernel", "nvidia_plugin")
-    assert {site.variables[f"gpuwright_{kind}_image"] for kind in kinds} < {one["name"] for one in items}
+    given = Settings.from_variables("all", site.variables)
+    assert {getattr(given, f"{kind}_image") for kind in kinds} < {one["name"] for one in items}
 
     before, cache = pulls(site), {"XDG_CACHE_HOME": str(site.folder / "cache")}
     result = site.json("apply", "--yes", "--bundle", str(folder), env=cache)
@@ -140,7 +144,7 @@ def test_an_untouched_cluster_passes_verify_from_a_bundle_alone(fresh):
     site.gpuwright("plan", "--exit-code", "--bundle", str(folder))
     assert pulls(site) == before
     listing = site.sh("gpu1", "ctr --namespace k8s.io images ls").splitlines()
-    [row] = [row for row in listing if row.startswith(site.variables["gpuwright_tensorflow_image"])]
+    [row] = [row for row in listing if row.startswith(given.tensorflow_image)]
     assert "pinned=pinned" in row
 
 

@@ -15,7 +15,6 @@ from tests.unit.released.outputs import shape
 pytestmark = pytest.mark.full
 
 RELEASE = ROOT / "tests/unit/released/0.1.0"
-REGISTRY = "registry.lab.test:5000"
 
 
 class Release:
@@ -35,7 +34,9 @@ class Release:
             for name, value in self.site.variables.items()
             if name in known or not name.startswith("gpuwright_")
         }
-        variables["gpuwright_kernel_image"] = f"{REGISTRY}/elyra/kernel-tf-gpu-py:3.3.0"
+        # The lab has no stand-in for that release's TensorFlow image.
+        variables["gpuwright_tensorflow_image"] = self.site.image("tensorflow")
+        variables["gpuwright_workspace_image"] = self.site.image("cuda")
         inventory = self.folder / "hosts.yml"
         inventory.write_text(yaml.safe_dump({"all": {**self.site.document["all"], "vars": variables}}))
         command = (sys.executable, "-m", "gpuwright", *arguments, "-i", str(inventory))

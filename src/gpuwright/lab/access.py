@@ -47,14 +47,9 @@ def write_inventory(state: State) -> None:
         "gpuwright_toolkit_key_fingerprint": (state.repository / "fingerprint").read_text(),
         "gpuwright_base_image": f"127.0.0.1:{state.registry_port}/{name_of(pins.BASE_IMAGE)}",
         "gpuwright_wheelhouse": str(state.wheelhouse),
-        "gpuwright_nvidia_plugin_image": f"{REGISTRY}/{name_of(pins.NVIDIA_PLUGIN_IMAGE)}",
+        "gpuwright_image_mirrors": dict.fromkeys(("docker.io", "nvcr.io", "quay.io"), REGISTRY),
+        # The same as the mirror gives. It is spelt out for playbooks that start pods of their own.
         "gpuwright_cuda_image": f"{REGISTRY}/{name_of(pins.CUDA_IMAGE)}",
-        "gpuwright_tensorflow_image": f"{REGISTRY}/{name_of(pins.TENSORFLOW_IMAGE)}",
-        "gpuwright_gateway_image": f"{REGISTRY}/{name_of(pins.GATEWAY_IMAGE)}",
-        "gpuwright_workspace_image": f"{REGISTRY}/{name_of(pins.TENSORFLOW_IMAGE)}",
-        "gpuwright_jupyter_image": f"{REGISTRY}/{name_of(pins.JUPYTER_IMAGE)}",
-        "gpuwright_code_server_image": f"{REGISTRY}/{name_of(pins.CODE_SERVER_IMAGE)}",
-        "gpuwright_kernel_image": f"{REGISTRY}/{name_of(pins.KERNEL_IMAGE)}",
     }
     hosts: dict[str, dict[str, object]] = {
         host: {"ansible_port": port} for host, port in state.ssh_ports.items()
