@@ -28,7 +28,7 @@ def workspace_objects(plan: Blueprint, image: str, pull_policy: str) -> list[Kub
     account = {"kind": "ServiceAccount", "name": name, "namespace": plan.settings.namespace}
     return [
         plan.item("ServiceAccount"),
-        plan.item("Role", f"{_RBAC}/v1", rules=[own_scale, *([gateway.POD_RIGHTS] if own_gateway else [])]),
+        plan.item("Role", f"{_RBAC}/v1", rules=[own_scale, *(gateway.RIGHTS if own_gateway else [])]),
         plan.item(
             "RoleBinding",
             f"{_RBAC}/v1",

@@ -77,7 +77,7 @@ def test_the_users_container_has_no_api_token_and_its_account_reaches_no_other_d
     assert "shareProcessNamespace" not in pod
     assert "api" not in [mount["name"] for mount in pod["containers"][0]["volumeMounts"]]
     assert role["rules"][0]["resourceNames"] == ["workspace-dev"]
-    assert role["rules"][1:] == [gateway_objects.POD_RIGHTS] * (keys["kind"] == "jupyter")
+    assert role["rules"][1:] == gateway_objects.RIGHTS * (keys["kind"] == "jupyter")
 
 
 def test_a_new_key_needs_no_restart_and_is_seen_to_arrive():
