@@ -11,6 +11,7 @@ gpuwright_package_proxy: null  # noqa: var-naming[no-role-prefix]
 gpuwright_image_mirrors: {}  # noqa: var-naming[no-role-prefix]
 gpuwright_registry_proxy: null  # noqa: var-naming[no-role-prefix]
 gpuwright_bundle: null  # noqa: var-naming[no-role-prefix]
+gpuwright_smi_timeout: 120  # noqa: var-naming[no-role-prefix]
 gpuwright_node_selector: null  # noqa: var-naming[no-role-prefix]
 common_preflight: false
 common_may_end: false

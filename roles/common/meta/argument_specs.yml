@@ -45,6 +45,10 @@ argument_specs:
       gpuwright_bundle:
         description: A folder from `gpuwright bundle`. Packages and images then come from it alone.
         type: str
+      gpuwright_smi_timeout:
+        description: How many seconds nvidia-smi may take to answer.
+        type: int
+        default: 120
       gpuwright_node_selector:
         description: Labels, as key=value,key=value. The entry then stands for the Nodes that have them,
           with no SSH.

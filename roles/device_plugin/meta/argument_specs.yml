@@ -35,6 +35,12 @@ argument_specs:
         description: 'The MiB that one aliyun.com/gpu-mem stands for: 1024, 512, 256 or 128.'
         type: int
         default: 1024
+      gpuwright_excluded_cards:
+        description: 'Cards that are not shared, such as one for a screen: each a UUID or a model, as
+          in `nvidia-smi -L`.'
+        type: list
+        elements: str
+        default: []
       gpuwright_kubelet_dir:
         description: The kubelet's root folder on GPU nodes.
         type: str

@@ -33,6 +33,10 @@ argument_specs:
         description: The image of a kernel that names none.
         type: str
         default: docker.io/elyra/kernel-tf-gpu-py:3.3.0
+      gpuwright_pytorch_image:
+        description: The image of a kernel or workspace that names `pytorch`.
+        type: str
+        default: quay.io/jupyter/pytorch-notebook:cuda12-2025-08-18
       gpuwright_kernel_gpu_mem:
         description: The share of a kernel that names none, in GiB.
         type: int
@@ -46,3 +50,16 @@ argument_specs:
           none.
         type: int
         default: 20
+      gpuwright_tolerations:
+        description: Taints that kernels, workspaces and the gateway tolerate, such as `sku=gpu:NoSchedule`.
+        type: list
+        elements: str
+        default: []
+      gpuwright_default_cpu_limit:
+        description: The CPU limit of a kernel or workspace that names none. With it, every container
+          has one.
+        type: str
+      gpuwright_default_memory_limit:
+        description: The memory limit of a kernel or workspace that names none. With it, every container
+          has one.
+        type: str

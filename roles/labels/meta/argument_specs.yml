@@ -17,6 +17,12 @@ argument_specs:
         description: How many pods take turns on each card in time_slicing mode.
         type: int
         default: 4
+      gpuwright_excluded_cards:
+        description: 'Cards that are not shared, such as one for a screen: each a UUID or a model, as
+          in `nvidia-smi -L`.'
+        type: list
+        elements: str
+        default: []
       gpuwright_pool:
         description: The pool that the host belongs to. Set it on a group, which becomes that pool.
         type: str

@@ -35,6 +35,11 @@ argument_specs:
         description: The share of a kernel that names none, in GiB.
         type: int
         default: 2
+      gpuwright_tolerations:
+        description: Taints that kernels, workspaces and the gateway tolerate, such as `sku=gpu:NoSchedule`.
+        type: list
+        elements: str
+        default: []
       gpuwright_cuda_image:
         description: The image in which nvidia-smi is tried.
         type: str

@@ -49,6 +49,8 @@ def objects(
             pull_policy=policy,
             kubelet_dir=settings.kubelet_dir,
             unit_mib=settings.share_unit_mib,
+            excluded=settings.excluded_cards,
+            smi_timeout=settings.smi_timeout,
         )
         wanted = [verify.priority_class(), *node_agent_objects(settings, image, policy), *plugin]
         entries = inventory.entries.values() if inventory else ()
