@@ -1,4 +1,10 @@
 ---
+- name: Look for parts of the inventory that only another installer understands
+  gpuwright:  # noqa: fqcn[action]
+    do: advise
+  run_once: true  # noqa: run-once[task]
+  tags: [always]
+
 - name: Look for pools
   gpuwright:  # noqa: fqcn[action]
     do: find_pools

@@ -13,9 +13,10 @@ from gpuwright import progress
 from gpuwright.ansible_engine.shell import AnsibleShell
 from gpuwright.ansible_engine.store import Shelf
 from gpuwright.converge import Converger
-from gpuwright.errors import InputError, UnreachableError
+from gpuwright.errors import InputError, UnreachableError, listed
 from gpuwright.fleet import Fleet, new_run_id
 from gpuwright.inventory import model
+from gpuwright.inventory.faults import template_advice
 from gpuwright.inventory.reader import plain
 from gpuwright.membership import Invitation
 from gpuwright.plan import parking, steps, text, undo
@@ -47,18 +48,24 @@ class Context:
 
     def own_variables(self) -> dict[str, Any]:
         """The host's settings with those of the play and the role, which hostvars does not show."""
-        found = {}
+        found, faults = {}, []
         for name in [name for name in self.task_vars if is_setting(name)]:
             try:
                 found[str(name)] = plain(self.action._templar.template(self.task_vars[name]))
             except AnsibleError as error:
-                raise InputError(f"{self.host}: {name}: {error}") from None
+                faults.append(f"{self.host}: {name}: {error}{template_advice(str(error))}")
+        if faults:
+            raise InputError(listed(faults))
         return found
 
     def inventory_variables(self, host: str, settings: bool = True) -> dict[str, Any]:
         variables: Mapping[str, Any] = self.task_vars["hostvars"][host]
         names = [name for name in variables if name == _INTERPRETER or (settings and is_setting(name))]
         return {str(name): plain(variables[name]) for name in names}
+
+    def written_variables(self, host: str) -> Mapping[str, Any]:
+        """Return a host's variables before templating. The task's own host also has those of the play."""
+        return self.task_vars if host == self.host else dict(self.task_vars["hostvars"].raw_get(host))
 
     def keep_variables(self) -> dict[str, Any]:
         """Leave this host's variables for the tasks that run once, which see only their own host's."""

@@ -12,7 +12,8 @@ from gpuwright.ansible_engine.store import Shelf
 from gpuwright.converge import require_consent
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.fleet import Fleet
-from gpuwright.inventory import model
+from gpuwright.inventory import installers, login, model, quoting
+from gpuwright.inventory.reader import plain
 from gpuwright.plan import steps, text, undo
 from gpuwright.plan.model import Plan
 from gpuwright.remote import Remote
@@ -29,6 +30,18 @@ def check_inventory(context: Context) -> Result:
                     raise InputError(f"{source} {model.BYTE_ORDER_MARK}")
     if not context.roles:
         raise InputError(f"{model.NO_HOSTS} Pass it with -i, and see any warning above.")
+    return {}
+
+
+def advise(context: Context) -> Result:
+    """Warn before the survey, which is the first to fail for a missing jump host."""
+
+    def login_of(name: str) -> login.Login:
+        own, wanted = context.task_vars["hostvars"][name], login.variable_names()
+        return login.from_variables(name, {key: plain(own[key]) for key in own if key in wanted})
+
+    for warning in installers.advice(context.groups, context.written_variables, login_of):
+        Display().warning(warning)
     return {}
 
 
@@ -56,6 +69,10 @@ def survey(context: Context) -> Result:
 
 def read_inventory(context: Context) -> Result:
     context.read_inventory()
+    checker = quoting.Checker(context.action._loader)
+    for name, target in context.inventory.entries.items():
+        for warning in checker.warnings(context.written_variables(name), target.settings):
+            Display().warning(warning)
     return {"delegate": context.delegate(), "builds_cluster": context.inventory.builds_cluster}
 
 

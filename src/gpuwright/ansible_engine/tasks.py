@@ -18,6 +18,7 @@ _FOR_EACH_HOST: dict[str, Callable[..., Result]] = {
 }
 _ONCE: dict[str, Callable[..., Result]] = {
     "check_inventory": preparing.check_inventory,
+    "advise": preparing.advise,
     "find_pools": preparing.find_pools,
     "find_sleepers": preparing.find_sleepers,
     "read_inventory": preparing.read_inventory,

@@ -3,27 +3,74 @@
 import json
 import os
 import time
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from gpuwright import textfile
 from gpuwright.autoscale.processes import scrubbed
 from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.redact import redact
 from gpuwright.settings import Settings
 
 KEY_ID, KEY_SECRET = "ALIBABA_CLOUD_ACCESS_KEY_ID", "ALIBABA_CLOUD_ACCESS_KEY_SECRET"
 TOKEN = "ALIBABA_CLOUD_SECURITY_TOKEN"
+_MAX_BYTES = 1 << 20
+_RENEW = "An STS token lasts an hour by default. gpuwright_pool_ecs_credentials takes one that is renewed."
 _PAUSE_SECONDS = 3
 _LOOKS = 200
 _TRIES = 4
+
+
+class Keys(NamedTuple):
+    key_id: str
+    secret: str
+    token: str
+
+
+def _key_source(path: str | None) -> Callable[[], Keys]:
+    """Return a function that gives the credentials of the moment. Without ``path``, they never change."""
+    if path:
+        return _Profile(Path(path).expanduser()).keys
+    keys = Keys(*(os.environ.get(name, "").strip() for name in (KEY_ID, KEY_SECRET, TOKEN)))
+    if not (keys.key_id and keys.secret):
+        raise InputError(
+            f"The provider alibaba_ecs needs {KEY_ID} and {KEY_SECRET} in the environment, "
+            "or gpuwright_pool_ecs_credentials."
+        )
+    return lambda: keys
+
+
+class _Profile:
+    """The file's current profile. The SDK renews a role's token itself, but reads the file only once."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._text = path, textfile.read(path, _MAX_BYTES)
+        self._provider: Any = None
+
+    def keys(self) -> Keys:
+        from alibabacloud_credentials.provider import cli_profile  # type: ignore[import-untyped]
+
+        text = textfile.read(self._path, _MAX_BYTES)
+        if self._provider is None or text != self._text:
+            self._provider = cli_profile.CLIProfileCredentialsProvider(profile_file=str(self._path))
+            self._text = text
+        try:
+            found = self._provider.get_credentials()
+        except Exception as error:  # The SDK's errors have no common base.
+            cause = redact(str(getattr(error, "message", None) or error))[:300]
+            raise GpuwrightError(f"{self._path} gives no credentials for ECS: {cause}") from None
+        return Keys(
+            found.get_access_key_id(), found.get_access_key_secret(), found.get_security_token() or ""
+        )
 
 
 class Instance:
     """The SDK always gets its endpoint and credentials from here, so it never searches for its own."""
 
     def __init__(self, settings: Settings) -> None:
-        key_id, secret, token = (os.environ.get(name, "").strip() for name in (KEY_ID, KEY_SECRET, TOKEN))
-        if not (key_id and secret):
-            raise InputError(f"The provider alibaba_ecs needs {KEY_ID} and {KEY_SECRET} in the environment.")
+        self._keys = _key_source(settings.pool_ecs_credentials)
         try:
             from alibabacloud_ecs20140526 import client, models
             from alibabacloud_tea_openapi.utils_models import Config
@@ -37,15 +84,16 @@ class Instance:
             )
         self._id, self._region, self._models = settings.pool_machine_id, settings.pool_ecs_region, models
         url = urlsplit(settings.pool_ecs_endpoint or f"https://ecs.{self._region}.aliyuncs.com")
-        config = Config(
-            access_key_id=key_id,
-            access_key_secret=secret,
-            security_token=token or None,
-            region_id=self._region,
-            endpoint=url.netloc,
-            protocol=url.scheme,
+        self._client: Callable[[Keys], Any] = lambda keys: client.Client(
+            Config(
+                access_key_id=keys.key_id,
+                access_key_secret=keys.secret,
+                security_token=keys.token or None,
+                region_id=self._region,
+                endpoint=url.netloc,
+                protocol=url.scheme,
+            )
         )
-        self._client = client.Client(config)
 
     def start(self) -> None:
         if self._settled().status != "Running":
@@ -78,8 +126,9 @@ class Instance:
         raise GpuwrightError(f"the instance {self._id} is still {found.status}")
 
     def _call(self, operation: str, request: Any, tries: int = _TRIES) -> Any:
+        keys = self._keys()
         try:
-            return getattr(self._client, operation)(request)
+            return getattr(self._client(keys), operation)(request)
         except Exception as error:  # The SDK's errors have no common base.
             code, status = str(getattr(error, "code", None) or ""), getattr(error, "status_code", None) or 0
             # After no answer, only a read is safe to repeat.
@@ -88,8 +137,7 @@ class Instance:
             )
             if not passing or tries == 1:
                 said = str(getattr(error, "message", None) or error)
-                raise GpuwrightError(
-                    scrubbed(f"ECS {operation} of {self._id}: {code} {said}")[:400]
-                ) from None
+                message = scrubbed(f"ECS {operation} of {self._id}: {code} {said}", *keys)[:400]
+                raise GpuwrightError(message + f" {_RENEW}" * ("SecurityToken" in code)) from None
         time.sleep(_PAUSE_SECONDS)
         return self._call(operation, request, tries - 1)

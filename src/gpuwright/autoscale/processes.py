@@ -17,9 +17,10 @@ _SECRET_NAME = re.compile(r"PASS|SECRET|TOKEN|KEY|CREDENTIAL", re.IGNORECASE)
 _GRACE_SECONDS = 20
 
 
-def scrubbed(text: str) -> str:
+def scrubbed(text: str, *others: str) -> str:
+    """Hide the environment's secrets in ``text``, and the ``others``."""
     secrets = (value.strip() for name, value in os.environ.items() if _SECRET_NAME.search(name))
-    for secret in sorted(secrets, key=len, reverse=True):
+    for secret in sorted([*secrets, *others], key=len, reverse=True):
         if len(secret) > 3:
             text = text.replace(secret, HIDDEN)
     return redact(text)

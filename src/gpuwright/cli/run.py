@@ -81,7 +81,7 @@ class Run(Procedure):
 
 def confirm(question: str, outcome: str) -> bool:
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.readline()
+    answer = sys.stdin.readline(100)
     if not answer:
         raise InputError(f"\nThere is nobody to ask. Pass --yes to go ahead. {outcome}")
     return answer.strip().lower() in ("y", "yes")

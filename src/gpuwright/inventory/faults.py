@@ -42,6 +42,13 @@ def explain(error: BaseException, path: str = "") -> str:
     return f"{place(path, line)}{redact(message)}"
 
 
+def template_advice(cause: str) -> str:
+    """Return what to add to the message of a template that fails."""
+    if "lookup plugin 'file'" not in cause:
+        return ""
+    return " For a file beside the inventory, write lookup('file', inventory_dir ~ '/NAME')."
+
+
 def place(path: str | None, line: int | None) -> str:
     return f"{path}{f' line {line}' * bool(line)}: " if path else ""
 
@@ -50,7 +57,7 @@ def where_set(values: list[object]) -> str:
     """A sentence with the places of these values. Ansible keeps none for a boolean or a null."""
     origins = [Origin.get_tag(value) or Origin.UNKNOWN for value in values]
     places = dict.fromkeys(place(one.path, one.line_num).removesuffix(": ") for one in origins if one.path)
-    return f" See {' and '.join(places)}." if places else ""
+    return f" See {' and '.join(list(places)[:3])}." if places else ""
 
 
 def _ini_line(error: BaseException) -> int | None:

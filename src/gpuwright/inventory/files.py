@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -14,6 +15,7 @@ from ansible.parsing.dataloader import DataLoader
 from gpuwright.errors import InputError
 from gpuwright.inventory.faults import UNLOCK, place
 
+_HARMLESS = (os.devnull, "/dev/stdin", "/dev/tty")
 MAX_DEPTH = 64
 MAX_ALIASED_VALUES = 1_000_000
 # The little-endian mark of UTF-32 starts with that of UTF-16.
@@ -33,10 +35,7 @@ class Loader(DataLoader):  # type: ignore[misc]
 
     def _get_file_contents(self, file_name: str) -> tuple[bytes, bool]:
         self.last_file = path = os.path.abspath(self.path_dwim(file_name))
-        if os.path.isfile(path) and os.path.getsize(path) > self.max_bytes:
-            raise InputError(
-                f"{path} is larger than {self.max_bytes >> 20} MiB, the most that gpuwright reads."
-            )
+        require_size(path, self.max_bytes)
         try:
             content, shown = super()._get_file_contents(file_name)
             encoding = next((name for name, marks in _ENCODINGS.items() if content.startswith(marks)), None)
@@ -58,6 +57,15 @@ class Loader(DataLoader):  # type: ignore[misc]
         with contextlib.suppress(yaml.YAMLError, UnicodeError):  # Ansible explains these better.
             _check_expansion(file_name, "".join(data))
         return super().load(data, file_name, *more, **named)
+
+
+def require_size(path: str, max_bytes: int) -> None:
+    """Refuse a file that is too large, or a device, which may never end."""
+    file = Path(path)
+    if (file.is_char_device() and path not in _HARMLESS) or file.is_block_device():
+        raise InputError(f"{path} is a device. Give a file.")
+    if file.is_file() and file.stat().st_size > max_bytes:
+        raise InputError(f"{path} is larger than {max_bytes >> 20} MiB, the most that gpuwright reads.")
 
 
 def _check_expansion(path: str | None, text: str) -> None:

@@ -33,14 +33,22 @@ class Login:
         """The address, port and user once ~/.ssh/config has had its say. Nothing is dialled."""
         if not self.ssh:
             return {"address": self.address, "port": None, "user": None}
+        options = self._options(name)
+        return {"address": options["hostname"], "port": int(options["port"]), "user": options["user"]}
+
+    def has_jump_host(self, name: str) -> bool:
+        """Return whether the options or ~/.ssh/config send ssh through another host. Nothing is dialled."""
+        return not self._options(name).keys().isdisjoint(("proxyjump", "proxycommand"))
+
+    def _options(self, name: str) -> dict[str, str]:
         try:
             result = subprocess.run([*self.ssh, "-G", "--", self.address], capture_output=True, text=True)
         except FileNotFoundError:
             raise InputError(f"{self.ssh[0]} is not installed. gpuwright needs the OpenSSH client.") from None
         if result.returncode != 0:
-            raise InputError(f"{name}: ssh rejects its options: {result.stderr.strip().splitlines()[0]}")
-        options = dict(line.partition(" ")[::2] for line in result.stdout.splitlines())
-        return {"address": options["hostname"], "port": int(options["port"]), "user": options["user"]}
+            cause = result.stderr.strip().partition("\n")[0].strip()
+            raise InputError(f"{name}: ssh rejects its options: {cause}")
+        return dict(line.partition(" ")[::2] for line in result.stdout.splitlines())
 
 
 def variable_names() -> set[str]:

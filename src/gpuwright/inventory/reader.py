@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,15 +22,17 @@ from ansible.utils.display import Display
 from ansible.vars.manager import VariableManager
 from jinja2 import TemplateError
 
-from gpuwright.errors import InputError, SettingError
-from gpuwright.inventory import login, model
-from gpuwright.inventory.faults import UNLOCK, explain, most_apt, place, where_set
-from gpuwright.inventory.files import Loader
+from gpuwright.errors import InputError, SettingErrors, about_hosts, listed
+from gpuwright.inventory import installers, login, model, quoting, ranges
+from gpuwright.inventory.faults import UNLOCK, explain, most_apt, place, template_advice, where_set
+from gpuwright.inventory.files import Loader, require_size
 from gpuwright.redact import redact
 from gpuwright.settings import is_setting
 
 ENVIRONMENT_VARIABLE = "GPUWRIGHT_INVENTORY"
 MAX_BYTES = 16 * 1024 * 1024
+# Twice the nodes that Kubernetes supports.
+MAX_TARGETS = 10_000
 # Ansible goes on after these warnings, without a part of what the operator wrote.
 _LOSSY_WARNINGS = ("Skipping", "Could not match", "Unable to parse")
 
@@ -61,31 +63,71 @@ def load(sources: Sequence[str] = (), limit: str | None = None, secrets: Secrets
     _forget_variable_files()
     loader = Loader(MAX_BYTES)
     try:
-        with _strict(loader):
+        with _strict(loader), ranges.limited(loader):
             _unlock(loader, secrets)
             hosts = manager.InventoryManager(loader, sources)
         groups = {name: list(members) for name, members in hosts.get_groups_dict().items()}
         variable_manager = VariableManager(loader, hosts)
-        wanted = login.variable_names()
+        names = list(model.roles(groups))
+        if len(names) > MAX_TARGETS:
+            raise InputError(
+                f"The inventory has {len(names):,} control planes and possible GPU hosts, and gpuwright "
+                f"takes at most {MAX_TARGETS:,}. Put only the hosts with cards in the group gpu."
+            )
 
+        @functools.cache
         def written(name: str) -> dict[str, Any]:
             return dict(variable_manager.get_vars(host=hosts.get_host(name)))
 
-        variables = {name: _templated(name, loader, written(name), wanted) for name in model.roles(groups)}
+        variables, logins, faults = _read_hosts(names, written, loader, secrets)
         selected = _limit(hosts, limit, loader) if limit is not None else None
     except AnsibleError as error:
         raise InputError(explain(error, loader.last_file)) from None
-    if secrets.become_password:
-        variables = {
-            name: {"ansible_become_password": secrets.become_password, **own}
-            for name, own in variables.items()
-        }
-    logins = {name: login.from_variables(name, own) for name, own in variables.items()}
+    if len(logins) == len(names):
+        for warning in installers.advice(groups, written, logins.__getitem__):
+            Display().warning(warning)
     try:
-        return Loaded(model.build(groups, variables, selected), logins, groups, variables)
-    except SettingError as error:
-        values = [written(name).get(error.variable) for name in error.hosts]
-        raise InputError(f"{error}{where_set(values)}") from None
+        inventory = model.build(groups, variables, selected)
+    except SettingErrors as found:
+        for one in found.errors:
+            faults.append(f"{one}{where_set([written(name).get(one.variable) for name in one.hosts])}")
+    except InputError:
+        if not faults:  # Or else it may only follow from a variable that could not be read.
+            raise
+    if faults:
+        raise InputError(listed(faults))
+    checker = quoting.Checker(loader)
+    for name, target in inventory.entries.items():
+        for warning in checker.warnings(written(name), target.settings):
+            Display().warning(warning)
+    return Loaded(inventory, logins, groups, variables)
+
+
+def _read_hosts(
+    names: Sequence[str], written: Callable[[str], dict[str, Any]], loader: Loader, secrets: Secrets
+) -> tuple[dict[str, dict[str, Any]], dict[str, login.Login], list[str]]:
+    """Return each host's variables and login, and a line for each fault. Hosts with the same one share it."""
+    wanted, variables, logins = login.variable_names(), {}, {}
+    faults: dict[str, list[str]] = {}
+    for host in names:
+        templar = Templar(loader=loader, variables=written(host))
+        own = {"ansible_become_password": secrets.become_password} if secrets.become_password else {}
+        causes = []
+        for name, value in written(host).items():
+            proper = str(name).strip().lower()
+            if proper in wanted or is_setting(proper):
+                try:
+                    own[proper] = _templated(templar, name, proper, value)
+                except InputError as error:
+                    causes.append(str(error))
+        variables[host] = own
+        try:
+            logins[host] = login.from_variables(host, own)
+        except InputError as error:
+            causes.append(str(error).removeprefix(f"{host}: "))
+        for cause in causes:
+            faults.setdefault(cause, []).append(host)
+    return variables, logins, [about_hosts(hosts, cause) for cause, hosts in faults.items()]
 
 
 def default_sources() -> list[str]:
@@ -126,6 +168,7 @@ def _unlock(loader: DataLoader, secrets: Secrets) -> None:
     paths = [*secrets.vault_password_files, constants.DEFAULT_VAULT_PASSWORD_FILE]
     found = []
     for label, path in [*identities, *(("", path) for path in paths if path)]:
+        require_size(os.path.expanduser(path), MAX_BYTES)
         secret = vault.get_file_vault_secret(filename=str(path), vault_id=label or None, loader=loader)
         secret.load()
         found.append((label or constants.DEFAULT_VAULT_IDENTITY, secret))
@@ -153,37 +196,28 @@ def _strict(loader: Loader) -> Iterator[None]:
         display.warning(warning)
 
 
-def _templated(host: str, loader: DataLoader, variables: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
-    templar = Templar(loader=loader, variables=variables)
-    found = {}
-    for name in variables:
-        proper = str(name).strip().lower()
-        if proper not in wanted and not is_setting(proper):
-            continue
-        if name != proper:
-            raise InputError(
-                f"{host}: Ansible would ignore the variable {str(name)!r}. Write it as {proper}."
-            )
-        secret = "pass" in name or name.endswith("private_key")
-        try:
-            value = plain(templar.template(variables[name]))
-        except (AnsibleError, TemplateError) as error:
-            cause = redact(str(getattr(error, "message", error)))
-            if re.search("undecryptable|vault (secret|exception)", cause):
-                cause = f"it cannot be decrypted. {UNLOCK}"
-            elif secret:
-                cause = "its template fails. If it is meant literally, write !unsafe before it."
-            origin = Origin.get_tag(variables[name]) or Origin.UNKNOWN
-            raise InputError(f"{host}: {name}: {place(origin.path, origin.line_num)}{cause}") from None
-        if secret and isinstance(value, list | dict):
-            raise InputError(f"{host}: {name} is not a string. Put it in quotes.")
-        # A value of several lines is the text of a file, and not a line of an INI inventory.
-        if not secret and isinstance(value, str) and "\n" not in value and re.search(r"\s#\s", value):
-            raise InputError(
-                f"{host}: {name} has a comment in its value. Give the comment a line of its own."
-            )
-        found[str(name)] = value.strip() if isinstance(value, str) and not secret else value
-    return found
+def _templated(templar: Templar, name: str, proper: str, written: Any) -> Any:
+    """Return one variable's value. ``proper`` is its name as it should be spelt."""
+    if name != proper:
+        raise InputError(f"Ansible would ignore the variable {str(name)!r}. Write it as {proper}.")
+    secret = "pass" in name or name.endswith("private_key")
+    try:
+        value = plain(templar.template(written))
+    except (AnsibleError, TemplateError) as error:
+        cause = redact(str(getattr(error, "message", error)))
+        if re.search("undecryptable|vault (secret|exception)", cause):
+            cause = f"it cannot be decrypted. {UNLOCK}"
+        elif secret:
+            cause = "its template fails. If it is meant literally, write !unsafe before it."
+        origin = Origin.get_tag(written) or Origin.UNKNOWN
+        where = place(origin.path, origin.line_num)
+        raise InputError(f"{name}: {where}{cause}{template_advice(cause)}") from None
+    if secret and isinstance(value, list | dict):
+        raise InputError(f"{name} is not a string. Put it in quotes.")
+    # A value of several lines is the text of a file, and not a line of an INI inventory.
+    if not secret and isinstance(value, str) and "\n" not in value and re.search(r"\s#\s", value):
+        raise InputError(f"{name} has a comment in its value. Give the comment a line of its own.")
+    return value.strip() if isinstance(value, str) and not secret else value
 
 
 def plain(value: Any) -> Any:

@@ -134,6 +134,11 @@ class PoolSettings(BaseModel):
     pool_ecs_region: Label | None = setting(
         None, "The region of the pool's ECS instances, such as cn-zhangjiakou.", "autoscale"
     )
+    pool_ecs_credentials: str | None = setting(
+        None,
+        "The config.json of Alibaba Cloud's CLI, for credentials that expire or for a role.",
+        "autoscale",
+    )
     pool_ecs_endpoint: Url | None = setting(
         None, "The ECS API's URL, instead of the region's public one.", "autoscale"
     )

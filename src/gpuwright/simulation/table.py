@@ -6,13 +6,18 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 
 from gpuwright.errors import InputError
 
+MAX_BYTES = 32 << 20
+MAX_LINES = 500_000
+_HEADER_WITHIN_LINES = 1000
 _DELIMITERS = ",;\t|"
-# 1.000 may be one or a thousand, so three zeros are no fraction.
-_WHOLE = re.compile(r"\+?([0-9]{1,15})(?:[.,]00?)?")
+# 1.000 may be one or a thousand, so three zeros are no fraction. With an exponent there is no such doubt.
+_NUMBER = re.compile(r"\+?[0-9]{1,15}([.,]00?)?|\+?[0-9]{1,3}([.,][0-9]{1,20})?[eE][-+]?[0-9]{1,3}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,16 +36,19 @@ class Row:
 
     def number(self, column: str) -> int:
         text = self.text(column)
-        if not (match := _WHOLE.fullmatch(text)):
+        value = Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+        if value is None or value >= 10**15 or value != int(value):
             raise self.error(f"{column} is {text[:40]!r}. Write a whole number from 0 up, in digits alone")
-        return int(match[1])
+        return int(value)
 
 
 def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
     """The rows under the first line that names every ``required`` column."""
     text = _decode(path)
-    lines = io.StringIO(text, newline=None).readlines()
-    start, delimiter, header = _find_header(path, lines, required)
+    lines = list(islice(io.StringIO(text, newline=None), MAX_LINES + 1))
+    if len(lines) > MAX_LINES:
+        raise InputError(f"{path} has more than {MAX_LINES:,} lines, the most that simulate reads.")
+    start, delimiter, header = _find_header(path, lines[:_HEADER_WITHIN_LINES], required)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     rows, line = [], start + 1
     try:
@@ -66,9 +74,12 @@ def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
 
 def _decode(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB, the most that simulate reads.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if wide else "utf-8-sig")

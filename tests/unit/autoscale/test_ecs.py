@@ -33,6 +33,8 @@ class Api(BaseHTTPRequestHandler):
             or self.headers["x-acs-version"] != "2014-05-26"
         ):
             return 404, {"Code": "InvalidAccessKeyId.NotFound", "Message": self.headers["Authorization"]}
+        if (token := self.headers["x-acs-security-token"]) in cloud.expired:
+            return 400, {"Code": "InvalidSecurityToken.Expired", "Message": f"{token} is expired."}
         if cloud.faults.get(action):
             status, code = cloud.faults[action].pop()
             return status, {"Code": code, "Message": "Not now."}
@@ -61,17 +63,17 @@ def cloud(monkeypatch):
     monkeypatch.setattr(ecs, "_PAUSE_SECONDS", 0)
     with HTTPServer(("127.0.0.1", 0), Api) as server:
         vars(server).update(
-            status="Running", mode="Not-applicable", economical=True, calls=[], faults={}, seen=[]
+            status="Running", mode="Not-applicable", economical=True, calls=[], faults={}, seen=[], expired=[]
         )
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         yield server
         server.shutdown()
 
 
-def instance(cloud, name="i-1"):
+def instance(cloud, name="i-1", **more):
     endpoint = f"http://127.0.0.1:{cloud.server_port}"
     return ecs.Instance(
-        Settings(pool_machine_id=name, pool_ecs_region="cn-zhangjiakou", pool_ecs_endpoint=endpoint)
+        Settings(pool_machine_id=name, pool_ecs_region="cn-zhangjiakou", pool_ecs_endpoint=endpoint, **more)
     )
 
 
@@ -118,3 +120,32 @@ def test_without_credentials_no_client_is_made(cloud, monkeypatch):
     monkeypatch.setenv(ecs.KEY_SECRET, " ")
     with pytest.raises(InputError, match=ecs.KEY_SECRET):
         instance(cloud)
+
+
+def test_a_token_that_is_renewed_in_its_file_is_used_without_a_restart(cloud, monkeypatch, tmp_path):
+    def renew(token):
+        keys = {"access_key_id": KEY_ID, "access_key_secret": SECRET, "sts_token": token}
+        profiles = [{"name": "pools", "mode": "StsToken", **keys}]
+        (tmp_path / "config.json").write_text(json.dumps({"current": "pools", "profiles": profiles}))
+
+    monkeypatch.delenv(ecs.KEY_ID)
+    renew("first-hour")
+    machine = instance(cloud, pool_ecs_credentials=str(tmp_path / "config.json"))
+    machine.stop()
+    cloud.expired.append("first-hour")
+    with pytest.raises(GpuwrightError, match=r"InvalidSecurityToken\.Expired") as refusal:
+        machine.start()
+    assert "first-hour" not in str(refusal.value)
+    renew("second-hour")
+    machine.start()
+    assert cloud.status == "Starting"
+    (tmp_path / "config.json").write_text("{")
+    with pytest.raises(GpuwrightError, match=r"config\.json gives no credentials"):
+        machine.stop()
+
+
+def test_an_expired_token_from_the_environment_names_the_setting_that_helps(cloud, monkeypatch):
+    monkeypatch.setenv(ecs.TOKEN, "first-hour")
+    cloud.expired.append("first-hour")
+    with pytest.raises(GpuwrightError, match="gpuwright_pool_ecs_credentials"):
+        instance(cloud).stop()

@@ -129,3 +129,29 @@ def test_the_command_never_overwrites_an_input(run, tmp_path):
 def test_the_benchmark_reports_each_rule(run):
     lines = run(Path(__file__).parents[3] / "benchmarks/packing.py", "--seeds=1").stdout.splitlines()
     assert [line.partition(":")[0] for line in lines] == ["pack", "pack-sampled", "gpushare"]
+
+
+def pod_with_cpu(tmp_path, cpu):
+    (tmp_path / "f.csv").write_text(f"name;cpu_milli;memory_mib;gpu_milli\np;{cpu};1;0\n")
+    return read_pods(tmp_path / "f.csv")
+
+
+@pytest.mark.parametrize("cpu", ["2.0000E+04", "2,00E+04", "2e4", "20000.0"])
+def test_numbers_as_a_spreadsheet_saves_them(tmp_path, cpu):
+    assert pod_with_cpu(tmp_path, cpu) == [Pod("p", Size(0, 20000, 1))]
+
+
+@pytest.mark.parametrize("cpu", ["2.5E+00", "1E+999", "1E-3", "-2E+04", "20.000"])
+def test_a_fraction_or_a_doubtful_number_is_refused(tmp_path, cpu):
+    with pytest.raises(InputError, match="line 2: cpu_milli"):
+        pod_with_cpu(tmp_path, cpu)
+
+
+def test_a_file_past_a_limit_is_refused_with_the_limit(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(3 << 30)
+    with pytest.raises(InputError, match="larger than 32 MiB"):
+        read_pods(tmp_path / "huge.csv")
+    (tmp_path / "long.csv").write_text(PODS + "\n" * 500_000)
+    with pytest.raises(InputError, match="more than 500,000 lines"):
+        read_pods(tmp_path / "long.csv")
