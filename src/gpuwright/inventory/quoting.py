@@ -28,7 +28,7 @@ class Checker:
 
     def _walk(self, keys: list[Any], value: Any, used: Any) -> Iterator[str]:
         if isinstance(value, Mapping) and isinstance(used, Mapping | BaseModel):
-            parts = dict(used)
+            parts = used if isinstance(used, Mapping) else vars(used)
             for key, item in value.items():
                 yield from self._walk([*keys, key], item, parts.get(str(key)))
         elif isinstance(value, list) and isinstance(used, list | tuple):
