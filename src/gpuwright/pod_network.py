@@ -56,13 +56,25 @@ def _parse(content: bytes, settings: Settings) -> list[KubeObject]:
     if len(content) > MAX_BYTES:
         raise InputError(f"{where} is larger than {MAX_BYTES >> 20} MiB.")
     expected = settings.pod_network_sha256 or (pins.POD_NETWORK_SHA256 if ours else None)
-    if expected and (found := hashlib.sha256(content).hexdigest()) != expected:
+    found = hashlib.sha256(content).hexdigest()
+    if expected and found != expected:
         raise InputError(f"{where} has the SHA-256 {found}, and {expected} is expected.")
-    if ours:
-        if ":" in settings.pod_subnet:
-            raise InputError("The default pod network is for IPv4 alone. Set gpuwright_pod_network.")
-        content = content.replace(pins.POD_SUBNET.encode(), settings.pod_subnet.encode())
-    return _objects(content, where)
+    if not ours and found != pins.POD_NETWORK_SHA256:  # A saved copy of the default counts as the default.
+        return _objects(content, where)
+    if ":" in settings.pod_subnet:
+        raise InputError("The default pod network is for IPv4 alone. Set gpuwright_pod_network.")
+    objects = _objects(content.replace(pins.POD_SUBNET.encode(), settings.pod_subnet.encode()), where)
+    for container in _containers(objects):
+        if container.get("name") == "kube-flannel":
+            _use_node_address(container)
+    return objects
+
+
+def _use_node_address(flannel: KubeObject) -> None:
+    """Send traffic between pods through the address that the node joined with, not the default route."""
+    address = {"name": "NODE_ADDRESS", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}
+    flannel.setdefault("env", []).append(address)
+    flannel.setdefault("args", []).append("--iface=$(NODE_ADDRESS)")
 
 
 def _containers(objects: list[KubeObject]) -> Iterator[KubeObject]:
