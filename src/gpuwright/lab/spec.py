@@ -25,7 +25,7 @@ class CardSpec:
     """One simulated card."""
 
     model: str = "Tesla T4"
-    memory_mib: int = 15109
+    memory_mib: int = 15360
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", self.model):
