@@ -5,9 +5,10 @@ They are made here and travel only on standard input, so no engine's log of comm
 
 import contextlib
 import json
+import re
 import secrets
 import string
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 import yaml
@@ -28,6 +29,7 @@ from gpuwright.survey import KUBEADM_CONFIG
 TOKEN_LIFETIME = timedelta(minutes=15)
 _SYSTEM = ("--namespace", "kube-system")
 _CERTIFICATES = "kubeadm-certs"
+_KUBEADMS_OWN = r"/etc/kubernetes/?((admin|controller-manager|scheduler)\.conf)?"
 
 
 def invite(fleet: Fleet, plans: Mapping[str, Plan]) -> None:
@@ -47,11 +49,14 @@ def invite(fleet: Fleet, plans: Mapping[str, Plan]) -> None:
     if not public:
         raise InputError("The cluster has no ConfigMap kube-public/cluster-info, so kubeadm cannot join it.")
     key = secrets.token_hex(32) if any(join.control_plane for join in joins.values()) else None
-    invitation = fleet.invitation = Invitation(_word(6), _word(16), public[0]["data"]["kubeconfig"], key)
+    recorded = _recorded(cluster) if key else ""
+    invitation = fleet.invitation = Invitation(
+        _word(6), _word(16), public[0]["data"]["kubeconfig"], key, _mounted(recorded)
+    )
     try:
         cluster.create(_token(invitation))
         if key:
-            _share_certificates(fleet, key)
+            _share_certificates(fleet, recorded, key)
     except GpuwrightError as error:
         with contextlib.suppress(GpuwrightError):
             revoke(fleet)
@@ -75,6 +80,7 @@ def enter(fleet: Fleet, name: str, action: EnterCluster) -> None:
     """Run kubeadm on a host."""
     settings, documents = fleet.inventory.targets[name].settings, list(action.documents)
     arguments, discovery = ["init", "--skip-token-print"], None
+    mounted: Sequence[str] = ()
     if not action.founds:
         if (invitation := fleet.invitation) is None:
             raise GpuwrightError(f"{name}: its plan has changed since its turn began. Run gpuwright again.")
@@ -85,6 +91,7 @@ def enter(fleet: Fleet, name: str, action: EnterCluster) -> None:
         }
         if action.control_plane:
             private["controlPlane"] = {"certificateKey": invitation.certificate_key}
+            mounted = invitation.mounted
         documents = [merged(documents[0], private)]
     request = {
         "arguments": arguments
@@ -92,6 +99,7 @@ def enter(fleet: Fleet, name: str, action: EnterCluster) -> None:
         "config": yaml.safe_dump_all(documents),
         "discovery": discovery,
         "node": action.node,
+        "mounted": mounted,
         "timeout": settings.pod_timeout,
     }
     fleet.remote(name).call("hold", {"names": KUBERNETES_PACKAGES, "held": True})
@@ -153,11 +161,28 @@ def _token(invitation: Invitation) -> KubeObject:
     }
 
 
-def _share_certificates(fleet: Fleet, key: str) -> None:
-    """With the cluster's own configuration, which says where its certificates are."""
-    recorded = fleet.required_cluster().must(
+def _recorded(cluster: Cluster) -> str:
+    return cluster.must(
         "get", "configmap", KUBEADM_CONFIG, *_SYSTEM, "-o", "jsonpath={.data.ClusterConfiguration}"
     )
+
+
+def _mounted(recorded: str) -> list[str]:
+    """List the host paths that a control plane's pods need, apart from the files that kubeadm creates."""
+    config = yaml.safe_load(recorded) or {}
+    certificates = config.get("certificatesDir", "/etc/kubernetes/pki")
+    return [
+        volume["hostPath"]
+        for component in ("apiServer", "controllerManager", "scheduler")
+        for volume in (config.get(component) or {}).get("extraVolumes") or ()
+        if volume.get("pathType") in ("File", "Directory")
+        and not volume["hostPath"].startswith(certificates)
+        and not re.fullmatch(_KUBEADMS_OWN, volume["hostPath"])
+    ]
+
+
+def _share_certificates(fleet: Fleet, recorded: str, key: str) -> None:
+    """Upload them with the cluster's own configuration, which says where its certificates are."""
     init = {"apiVersion": yaml.safe_load(recorded)["apiVersion"], "kind": "InitConfiguration"}
     config = f"{recorded}\n---\n{json.dumps({**init, 'certificateKey': key})}\n"
     fleet.remote(fleet.ways_in[0]).call("share_certificates", {"config": config, "timeout": 120})

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
+from gpuwright.host.kubeadm import SCHEDULER_CONFIG
+
 KUBERNETES_PACKAGES = ("kubelet", "kubeadm", "kubectl")
 FSTAB = "/etc/fstab"
 MODULES_FILE = "/etc/modules-load.d/gpuwright-kubernetes.conf"
@@ -14,7 +16,15 @@ KUBERNETES_SOURCE = "/etc/apt/sources.list.d/gpuwright-kubernetes.list"
 KUBERNETES_KEYRING = "/usr/share/keyrings/gpuwright-kubernetes.gpg"
 KUBERNETES_RPM_KEY = "/etc/pki/rpm-gpg/RPM-GPG-KEY-gpuwright-kubernetes"
 # Surveyed only on a host that is yet to join.
-JOINING_FILES = (FSTAB, MODULES_FILE, SYSCTL_FILE, KUBERNETES_SOURCE, KUBERNETES_KEYRING, KUBERNETES_RPM_KEY)
+JOINING_FILES = (
+    FSTAB,
+    MODULES_FILE,
+    SYSCTL_FILE,
+    KUBERNETES_SOURCE,
+    KUBERNETES_KEYRING,
+    KUBERNETES_RPM_KEY,
+    SCHEDULER_CONFIG,
+)
 
 
 class Membership(BaseModel, frozen=True):
@@ -28,6 +38,8 @@ class Membership(BaseModel, frozen=True):
     authorities: list[str] = []
     api_version: str | None = None
     image_repository: str | None = None
+    # The text of the configuration that gpuwright gave its scheduler.
+    scheduler_config: str = ""
 
     @property
     def complete(self) -> bool:
@@ -46,6 +58,12 @@ class Groundwork(BaseModel, frozen=True):
     # The installed program, running or not, and whether its configuration is as the package shipped it.
     containerd: str | None = None
     stock_config: bool = False
+    # What that program says of its version, and of where it looks for network plugins.
+    containerd_version: str | None = None
+    cni_folders: list[str] = []
+    cgroup_v1: bool = False
+    # firewalld or ufw, if one is on.
+    firewall: str | None = None
 
 
 @dataclass(frozen=True)
@@ -81,3 +99,5 @@ class Invitation:
     kubeconfig: str
     # What the certificates for a new control plane are encrypted with.
     certificate_key: str | None
+    # The files and folders that kubeadm's record mounts into a control plane's pods, and does not create.
+    mounted: Sequence[str] = ()

@@ -3,9 +3,14 @@
 import base64
 import codecs
 import hashlib
+import time
 from collections.abc import Iterator
 
-_PUBLIC_KEY = 6
+_SIGNATURE, _PUBLIC_KEY = 2, 6
+# The kinds of signature that say how long a primary key lasts: certifications of its name, and a direct one.
+_SELF_SIGNATURES = (0x10, 0x11, 0x12, 0x13, 0x1F)
+# A signature's subpackets.
+_CREATED, _KEY_LIFETIME, _ISSUER, _ISSUER_FINGERPRINT = 2, 9, 16, 33
 _BEGIN = b"-----BEGIN PGP PUBLIC KEY BLOCK-----"
 _END = b"-----END PGP PUBLIC KEY BLOCK-----"
 
@@ -26,9 +31,56 @@ def fingerprints(content: bytes) -> list[str]:
     """The fingerprint of each primary key in a key file; none where it is not one."""
     try:
         keys = [body for tag, body in _packets(dearmour(content)) if tag == _PUBLIC_KEY]
-        return [hashlib.sha1(b"\x99" + len(key).to_bytes(2) + key).hexdigest().upper() for key in keys]
+        return [_fingerprint(key).hex().upper() for key in keys]
     except (ValueError, IndexError, OverflowError):
         return []
+
+
+def has_expired(content: bytes) -> bool:
+    """Tell whether a file's primary key has expired, by the newest signature that it made on itself.
+
+    No signature is verified: the package manager does that. What is not a key has not expired.
+    """
+    try:
+        packets = list(_packets(dearmour(content)))
+        key = next(body for tag, body in packets if tag == _PUBLIC_KEY)
+        signatures = [
+            _subpackets(body)
+            for tag, body in packets
+            if tag == _SIGNATURE and body[0] == 4 and body[1] in _SELF_SIGNATURES
+        ]
+        key_id = _fingerprint(key)[-8:]
+        own = [
+            one for one in signatures if one.get(_ISSUER, one.get(_ISSUER_FINGERPRINT, b""))[-8:] == key_id
+        ]
+        lifetime = int.from_bytes(max(own, key=lambda one: one.get(_CREATED, b"")).get(_KEY_LIFETIME, b""))
+    except (ValueError, IndexError, OverflowError, StopIteration):
+        return False
+    return lifetime > 0 and int.from_bytes(key[1:5]) + lifetime <= time.time()
+
+
+def _fingerprint(key: bytes) -> bytes:
+    return hashlib.sha1(b"\x99" + len(key).to_bytes(2) + key).digest()
+
+
+def _subpackets(signature: bytes) -> dict[int, bytes]:
+    """Read both lists of a version 4 signature. The first is the signed one, and wins."""
+    found: dict[int, bytes] = {}
+    position = 4
+    for _ in range(2):
+        end = position + 2 + int.from_bytes(signature[position : position + 2])
+        position += 2
+        while position < end:
+            first = signature[position]
+            if first < 192:
+                start, length = position + 1, first
+            elif first < 255:
+                start, length = position + 2, ((first - 192) << 8) + signature[position + 1] + 192
+            else:
+                start, length = position + 5, int.from_bytes(signature[position + 1 : position + 5])
+            position = start + length
+            found.setdefault(signature[start] & 0x7F, signature[start + 1 : position])
+    return found
 
 
 def _packets(data: bytes) -> Iterator[tuple[int, bytes]]:

@@ -19,13 +19,13 @@ from gpuwright.bundle.orders import InstallBundled, LoadBundled
 from gpuwright.errors import InputError
 from gpuwright.images.store import Store
 from gpuwright.plan import bundled, model, steps
-from gpuwright.plan.bootstrap import configuration, groundwork, preload
+from gpuwright.plan.bootstrap import configuration, containerd, preload
 from gpuwright.settings import Settings
 from tests.unit.builders import CONFIG_TOML, actions_of
 from tests.unit.core.test_plan_cluster import LEADER, bare, fleet_of
 
 LISTED = [f"registry.k8s.io/{name}" for name in ("kube-apiserver:v1.34.3", "kube-proxy:v1.34.3", "etcd:3")]
-PAUSE, CNI = f"registry.k8s.io/{pins.PAUSE}", "docker.io/team/cni:latest"
+PAUSE, CNI = "registry.k8s.io/pause:3.10.1", "docker.io/team/cni:latest"
 POD = {"initContainers": [{"image": "team/cni"}], "containers": [{"image": CNI}]}
 NETWORK = {"apiVersion": "v1", "kind": "DaemonSet", "metadata": {"name": "net"}}
 PINS = ["containerd", *(f"{name}=1.34.3-1.1" for name in ("kubelet", "kubeadm", "kubectl"))]
@@ -96,12 +96,18 @@ def test_an_image_that_any_stage_lacks_stops_the_first(kit, without):
         ({"pod_network_sha256": "0" * 64}, "has the SHA-256"),
         ({"kubernetes_image_repository": "other.test"}, "lacks the images of Kubernetes 1.34.3"),
         ({"kubeadm_config": {"ClusterConfiguration": {"dns": {"imageTag": "v2"}}}}, "lacks the images of"),
-        ({"kubernetes_version": "1.34.1"}, "lacks containerd, kubelet=1.34.1-1.1"),
+        ({"kubernetes_version": "1.34.1"}, "lacks containerd, kubelet=1.34.1-"),
     ],
 )
 def test_a_bundle_for_other_settings_is_refused(kit, change, message):
     with pytest.raises(InputError, match=message):
-        plan(kit() | change)
+        plan(kit() | {"kubernetes_version": "1.34.3"} | change)
+
+
+def test_a_bundle_of_the_former_default_still_makes_its_cluster_with_the_packages_that_it_holds(kit):
+    changes = plan(kit())
+    assert actions_of(changes, model.EnterCluster)[0].documents[1]["kubernetesVersion"] == "v1.34.3"
+    assert [one.pins for one in actions_of(changes, InstallBundled)] == [PINS, PINS]
 
 
 def test_a_setting_that_names_no_image_leaves_the_bundle_good(kit):
@@ -134,4 +140,4 @@ def test_what_a_node_joins_with_is_not_sought_in_the_operators_registry(kit):
 )
 def test_the_pause_image_is_that_of_the_file_which_containerd_will_read(text, stock, image):
     host = bare(files={CONFIG_TOML: text}, groundwork={"stock_config": stock})
-    assert groundwork.sandbox_images(host) == [image]
+    assert containerd.sandbox_images(host, "1.34.3") == [image]

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuwright import openpgp
+from gpuwright import signing_keys
 from gpuwright.bundle.manifest import File, PackageSet, Repository, Signer
 from gpuwright.bundle.needs import PackageNeed, Source
 from gpuwright.driver_actions import resolve_with
@@ -20,7 +20,8 @@ from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.host import apt
 from gpuwright.host.system import Failure, environment, tail
 from gpuwright.plan import bundled, toolkit
-from gpuwright.plan.bootstrap import packages as kubernetes_packages
+from gpuwright.plan.bootstrap import configuration, signing
+from gpuwright.plan.model import SigningKey
 from gpuwright.redact import redact
 from gpuwright.settings import Settings
 
@@ -179,19 +180,24 @@ class Resolver:
 
     def _vendor(self) -> Source:
         """NVIDIA's repository or Kubernetes', with its key fetched and checked."""
+        settings = self._settings
         if version := self._need.kubernetes:
-            source = f"{kubernetes_packages.repository(self._settings, version)}/deb/"
-            key = f"{source}Release.key"
+            minor = configuration.minor(version)
+            source, key = f"{signing.repository(settings, minor)}/deb/", signing.key(settings, minor, "apt")
         else:
-            source, key = toolkit.apt_url(self._settings), f"{self._settings.toolkit_repository}/gpgkey"
-        path = self._key(_VENDOR_KEY)
-        url, login = apt.without_login(key, str(self._root))
+            source = toolkit.apt_url(settings)
+            key = SigningKey(f"{settings.toolkit_repository}/gpgkey", settings.toolkit_key_fingerprint)
+        self._key(_VENDOR_KEY).write_bytes(signing_keys.fetch(key, self._download, self._need.hosts[0]))
+        return Source(url=source, suite="/", components=[], signed_by=[_VENDOR_KEY])
+
+    def _download(self, address: str) -> bytes:
+        path = self._root / "download"
+        path.unlink(missing_ok=True)
+        url, login = apt.without_login(address, str(self._root))
         done = self._run(apt.HELPER, *login, "download-file", url, str(path))
         if done.returncode:
             raise GpuwrightError(f"cannot download {url}: {tail(done.stderr, 3)}")
-        bundled.check_key(path.read_bytes(), url, self._settings, self._signer)
-        path.write_bytes(openpgp.dearmour(path.read_bytes()))
-        return Source(url=source, suite="/", components=[], signed_by=[_VENDOR_KEY])
+        return path.read_bytes()
 
     def _update(self, sources: list[Source]) -> None:
         """A source that fails is only trouble, since the packages may all lie in others."""

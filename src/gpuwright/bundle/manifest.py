@@ -25,7 +25,7 @@ ABSOLUTE = rf"^(/{_PART})+$"
 Relative = Annotated[str, StringConstraints(pattern=rf"^{_PART}(/{_PART})*$")]
 Absolute = Annotated[str, StringConstraints(pattern=ABSOLUTE)]
 Suite = Annotated[str, StringConstraints(pattern=rf"^(\.?/|{_PART}(/{_PART})*/?)$")]
-Pin = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][\w.+:-]*(=[\w.+~:-]+)?$")]
+Pin = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][\w.+:-]*(=[\w.+~:*-]+)?$")]
 # Whose key the inventory pins, as in gpuwright_toolkit_key_fingerprint.
 Signer = Literal["toolkit", "kubernetes"]
 

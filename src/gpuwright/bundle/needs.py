@@ -12,7 +12,7 @@ from gpuwright.bundle.manifest import ABSOLUTE, FORMAT, Absolute, Pin, Record, R
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.plan import apt_sources, bundled, images, support, toolkit
-from gpuwright.plan.bootstrap import groundwork, preload
+from gpuwright.plan.bootstrap import containerd, preload
 from gpuwright.plan.bootstrap import hosts as bootstrap
 from gpuwright.plan.bootstrap import packages as kubernetes_packages
 from gpuwright.plan.driver import sources as driver_sources
@@ -118,7 +118,7 @@ def _images(machine: Machine, version: str | None) -> Iterator[str]:
         yield from names
     if bundled.must_join(machine):
         yield from bundled.node_images(machine.settings, machine.is_gpu, version)
-        yield from groundwork.sandbox_images(machine)
+        yield from containerd.sandbox_images(machine, bootstrap.version_for(machine))
 
 
 def _join(machine: Machine) -> JoinNeed | None:

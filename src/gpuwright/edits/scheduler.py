@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from gpuwright import names
 from gpuwright.edits.document import Document
 from gpuwright.edits.scheduler_config import carry_flags, carry_kubeconfig, set_version
 from gpuwright.edits.scheduler_extenders import from_policy, merge_extender, other_extenders, to_policy
 from gpuwright.edits.scheduler_pod import SchedulerPod
+from gpuwright.host import kubeadm
 
-SCHEDULER_CONFIG = "/etc/kubernetes/gpuwright-scheduler.yaml"
+SCHEDULER_CONFIG = kubeadm.SCHEDULER_CONFIG
 SCHEDULER_POLICY = "/etc/kubernetes/gpuwright-scheduler-policy.json"
 STAMP_ANNOTATION = "gpuwright.io/scheduler-config"
 
@@ -89,6 +91,16 @@ def edit_scheduler(
         pod.document.set(keys, stamp)
     notes += config.notes() + pod.document.notes()
     return SchedulerEdit(pod.document.render(), config.source.path, content, version, stamp, tuple(notes))
+
+
+def without_extender(content: bytes) -> bytes:
+    """Take our extender out of our configuration file, and keep all else."""
+    config = Document.yaml(SCHEDULER_CONFIG, content)
+    extenders = config.get(["extenders"], list)
+    extenders[:] = [one for one in extenders if names.EXTENDER_PATH not in one.get("urlPrefix", "")]
+    if not extenders:
+        config.data.pop("extenders", None)
+    return config.render()
 
 
 def _named_file(pod: SchedulerPod, flag: str) -> str | None:

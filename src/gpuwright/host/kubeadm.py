@@ -15,6 +15,7 @@ ADMIN = "/etc/kubernetes/admin.conf"
 KUBELET = "/etc/kubernetes/kubelet.conf"
 AUTHORITY = "/etc/kubernetes/pki/ca.crt"
 API_SERVER = "/etc/kubernetes/manifests/kube-apiserver.yaml"
+SCHEDULER_CONFIG = "/etc/kubernetes/gpuwright-scheduler.yaml"
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 # There from kubeadm's start until it has succeeded.
 STARTED = f"{journal.ROOT}/kubeadm-started"
@@ -39,6 +40,8 @@ def membership() -> Json:
     traces = sorted({*credentials, *(path for pattern in TRACES for path in glob.glob(pattern))})
     authorities = re.findall(r"BEGIN CERTIFICATE-+([^-]+)", read_text(AUTHORITY))
     version = re.search(r"image:.*:v(\d+\.\d+\.\d+)", read_text(API_SERVER))
+    if not version and os.path.isfile(ADMIN):  # The image is named by a digest, or has a tag of its own.
+        version = re.search(r"v(\d+\.\d+\.\d+)", run(["kubelet", "--version"]).out)
     repository = re.search(r"""image:\s*["']?(\S+)/kube-apiserver:""", read_text(API_SERVER))
     return {
         "traces": traces,
@@ -48,16 +51,37 @@ def membership() -> Json:
         "authorities": [files.digest("".join(one.split()).encode()) for one in authorities],
         "api_version": version.group(1) if version else None,
         "image_repository": repository.group(1) if repository else None,
+        "scheduler_config": read_text(SCHEDULER_CONFIG),
     }
 
 
 def groundwork() -> Json:
     """What matters on a host that is yet to join."""
+    containerd = shutil.which("containerd")
+    version = re.search(r"\d+\.\d+\.\d+", run([containerd, "--version"]).out) if containerd else None
     return {
         "swap": [line.split()[0] for line in read_text("/proc/swaps").splitlines()[1:]],
-        "containerd": shutil.which("containerd"),
+        "containerd": containerd,
         "stock_config": os.path.isfile(CONTAINERD_CONFIG) and _is_as_shipped(CONTAINERD_CONFIG),
+        "containerd_version": version.group() if version else None,
+        "cni_folders": cni_folders(run([containerd, "config", "dump"]).out) if containerd else [],
+        "cgroup_v1": os.path.isdir("/sys/fs/cgroup/memory"),
+        "firewall": _firewall(),
     }
+
+
+def cni_folders(config: str) -> list[str]:
+    """List the folders for network plugins that a containerd configuration names."""
+    values = re.findall(r"""\bbin_dirs?["']?\s*=\s*(\[[^\]]*\]|\S+)""", re.sub(r"#.*", "", config))
+    folders = [name.rstrip("/") for value in values for name in re.findall(r"""["'](/[^"']*)["']""", value)]
+    return [name for name in folders if "image-verifier" not in name]  # That plugin has a bin_dir too.
+
+
+def _firewall() -> str | None:
+    if run(["systemctl", "is-active", "--quiet", "firewalld"]).code == 0:
+        return "firewalld"
+    # ufw's unit is active on every Ubuntu, also while the firewall is off.
+    return "ufw" if "Status: active" in run(["ufw", "status"]).out else None
 
 
 def _is_as_shipped(path: str) -> bool:
@@ -93,6 +117,12 @@ def enter_here(request: Json) -> Json:
         traces = membership()["traces"]
         if traces:
             raise Failure(f"{traces[0]} has appeared since the survey, so kubeadm was not run.")
+        missing = [path for path in request.get("mounted", ()) if not os.path.exists(path)]
+        if missing:  # kubeadm would notice only after it has added the host to etcd.
+            raise Failure(
+                f"the cluster's kubeadm-config mounts {', '.join(missing)} into the control plane's pods, "
+                "and this host lacks that, so kubeadm was not run. Copy it from another control plane."
+            )
         must(["systemctl", "enable", "containerd", "kubelet"])
         must(["systemctl", "start", "containerd"])
         files.replace(STARTED, b"", files.ownership(STARTED))
@@ -126,7 +156,11 @@ def _kubeadm(request: Json) -> None:
         result = run(["kubeadm", *request["arguments"], "--config", config], timeout=request["timeout"])
     if result.code != 0:
         said = _SECRET.sub("<hidden>", result.err or result.out)
-        raise Failure(f"kubeadm {request['arguments'][0]} failed:\n{tail(said, 20)}")
+        checks = ", ".join(dict.fromkeys(re.findall(r"\[ERROR ([^\]]+)\]", said)))
+        advice = f"\nMend that, or add what does not apply to gpuwright_ignore_preflight_errors: {checks}."
+        raise Failure(
+            f"kubeadm {request['arguments'][0]} failed:\n{tail(said, 20)}{advice if checks else ''}"
+        )
 
 
 def _kubectl(kubeconfig: str, *arguments: str) -> None:

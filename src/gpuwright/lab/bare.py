@@ -5,11 +5,23 @@ from typing import Any
 
 import yaml
 
+from gpuwright.edits.containerd_config import CRI_V2
+from gpuwright.edits.toml_document import TomlDocument
 from gpuwright.lab import cluster
 from gpuwright.lab.build.images import BUSYBOX
-from gpuwright.lab.install import containerd_config
-from gpuwright.lab.state import API_PORT, BARE_REPOSITORY, POD_NETWORK, REGISTRY, State
+from gpuwright.lab.state import API_PORT, BARE_REPOSITORY, REGISTRY, State
 from gpuwright.lab.system import render, write
+from gpuwright.plan.bootstrap import containerd
+from gpuwright.settings import Settings
+
+# The checks of kubeadm's that judge this machine's kernel and swap.
+_IGNORED = ("SystemVerification", "Swap")
+# What bare hosts take from the lab's own kubeadm configuration. All else is gpuwright's default.
+_KEPT = {
+    "ClusterConfiguration": ("apiServer", "dns", "etcd"),
+    "KubeletConfiguration": ("featureGates", "imageGCHighThresholdPercent", "evictionHard"),
+    "KubeProxyConfiguration": ("conntrack",),
+}
 
 
 def settings(state: State) -> dict[str, Any]:
@@ -19,29 +31,39 @@ def settings(state: State) -> dict[str, Any]:
     network = render("pod-network.yaml", conflist=json.dumps(conflist), image=f"{REGISTRY}/{BUSYBOX}")
     manifest = state.run / "pod-network.yaml"
     write(manifest, f"{render('coredns.yaml')}---\n{network}")
-    return {
+    spec = state.spec
+    variables = {
         "gpuwright_cluster": True,
-        "gpuwright_kubernetes_version": state.spec.kubernetes_version,
+        "gpuwright_kubernetes_version": spec.kubernetes_version,
         "gpuwright_kubernetes_repository": BARE_REPOSITORY,
         "gpuwright_kubernetes_key_fingerprint": (state.bare_repository / "fingerprint").read_text(),
-        "gpuwright_control_plane_endpoint": f"{state.address(state.spec.control_planes[0].name)}:{API_PORT}",
-        "gpuwright_pod_subnet": POD_NETWORK,
         "gpuwright_pod_network": str(manifest),
-        "gpuwright_containerd_config": containerd_config("/opt/cni/bin"),
+        "gpuwright_containerd_config": _containerd_config(spec.kubernetes_version),
         "gpuwright_kubeadm_config": _extras(state),
+        # An older kubeadm asks for a pause image that the registry lacks, and that containerd does not use.
+        "gpuwright_ignore_preflight_errors": [*_IGNORED, *["ImagePull"] * (spec.kubernetes_minor < 34)],
         # The kernel, its swap and its modules are the real machine's. Forwarding belongs to a namespace.
-        "gpuwright_ignore_preflight_errors": ["all"],
         "gpuwright_disable_swap": False,
         "gpuwright_kernel_modules": [],
         "gpuwright_sysctls": {"net.ipv4.ip_forward": 1},
     }
+    if len(spec.control_planes) > 1:
+        variables["gpuwright_control_plane_endpoint"] = (
+            f"{state.address(spec.control_planes[0].name)}:{API_PORT}"
+        )
+    return variables
+
+
+def _containerd_config(version: str) -> str:
+    """Add two keys to gpuwright's file: a container cannot lower OOM scores or load AppArmor profiles."""
+    document = TomlDocument("config.toml", containerd.config(Settings(), version))
+    document.set(("plugins", CRI_V2), {"restrict_oom_score_adj": True, "disable_apparmor": True})
+    return document.render().decode()
 
 
 def _extras(state: State) -> dict[str, Any]:
-    """What the lab's own kubeadm configuration says, apart from what gpuwright has settings for."""
-    own = {"kind", "apiVersion", "kubernetesVersion", "controlPlaneEndpoint", "imageRepository", "networking"}
     return {
-        document["kind"]: {key: value for key, value in document.items() if key not in own}
+        document["kind"]: {key: document[key] for key in _KEPT[document["kind"]]}
         for document in yaml.safe_load_all(cluster.configuration(state, ""))
-        if document["kind"] != "InitConfiguration"
+        if document["kind"] in _KEPT
     }

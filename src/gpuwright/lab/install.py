@@ -49,10 +49,6 @@ def install(machine: Machine) -> None:
     machine.execute(render("host/first-boot.sh", **users))
 
 
-def containerd_config(cni_plugins: str) -> str:
-    return render("host/containerd.toml", pause=PAUSE, plugins=cni_plugins)
-
-
 def _files(machine: Machine) -> dict[str, str]:
     state, host = machine.state, machine.spec
     names = {"127.0.0.1": "localhost", ROUTER: f"{REGISTRY_HOST} {REPOSITORY_HOST}"}
@@ -85,7 +81,7 @@ def _files(machine: Machine) -> dict[str, str]:
             key: (state.bare_repository / kubernetes.KEY).read_text(),
             "etc/apt/sources.list.d/distribution.list": f"deb [signed-by=/{key}] {source} /\n",
         }
-    files["etc/containerd/config.toml"] = containerd_config("/usr/lib/cni")
+    files["etc/containerd/config.toml"] = render("host/containerd.toml", pause=PAUSE)
     # One host has Docker settings of its own to keep, and the others have no file at all.
     if host == next((other for other in state.spec.hosts if other.cards), None):
         files["etc/docker/daemon.json"] = render("host/daemon.json")

@@ -1,6 +1,7 @@
 """Planning from a bundle: which images go where, and what takes the place of each download."""
 
 import contextlib
+import fnmatch
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -182,8 +183,9 @@ def _instead(machine: Machine, action: Action) -> Iterator[Action]:
             pass
         case model.InstallPackages():
             wanted = pins(action.packages, "apt")
-            fitting = [one for one in _sets(machine) if set(wanted) <= set(one.pins)]
-            yield InstallBundled(_choose(machine, fitting, ", ".join(wanted)), wanted)
+            fitting = [one for one in _sets(machine) if all(fnmatch.filter(one.pins, pin) for pin in wanted)]
+            chosen = _choose(machine, fitting, ", ".join(wanted))
+            yield InstallBundled(chosen, [fnmatch.filter(chosen.pins, pin)[0] for pin in wanted])
         case InstallDriver():
             fitting = [one for one in _sets(machine) if one.order == order_key(action.order)]
             chosen = _choose(machine, fitting, f"NVIDIA's driver {order_key(action.order)}")

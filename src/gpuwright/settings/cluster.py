@@ -91,8 +91,9 @@ class ClusterSettings(BaseModel):
     kubernetes_version: Release = _shared(
         pins.KUBERNETES_VERSION, "A new cluster's version. At the default, a new node gets the cluster's own."
     )
-    kubernetes_package_revision: PackageVersion = _shared(
-        pins.KUBERNETES_PACKAGE_REVISION, "The revision of Kubernetes' packages, as in 1.34.3-1.1."
+    kubernetes_package_revision: PackageVersion | None = _shared(
+        None,
+        "The revision of Kubernetes' packages, such as 1.1 in 1.34.3-1.1. Without one, the newest on offer.",
     )
     kubernetes_repository: Url = _shared(
         pins.KUBERNETES_REPOSITORY, "Kubernetes' package repository, or a mirror with the same layout."

@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from gpuwright import names, remote
+from gpuwright import names, pins, remote
 from gpuwright.edits.containerd import ContainerdWanted, edit_containerd
 from gpuwright.errors import GpuwrightError, InputError, UnreachableError
 from gpuwright.fleet import Fleet
@@ -54,6 +54,13 @@ def plan(*hosts, **options):
     return fleet_of(*hosts, **options).plan(steps.select(["cluster", "toolkit"]))
 
 
+def on_member(leader, **facts):
+    """What the step plans on a worker that has joined."""
+    fleet = fleet_of(leader, bare(membership=MEMBER, **facts))
+    planned = fleet.plan_host(steps.STEPS["cluster"], "gpu1")
+    return [*planned.changes, *planned.notes]
+
+
 def joining(**facts):
     """What is planned for one new worker."""
     planned = plan(bare("cp1", membership=LEADER), bare(**facts), limit=["gpu1"])
@@ -76,7 +83,8 @@ def test_the_first_control_plane_initialises_before_any_other_host_joins():
 
 def test_a_join_is_shown_the_same_before_and_after_the_cluster_exists():
     before = [one for one in plan(bare("cp1"), bare()).changes if one.host == "gpu1"]
-    assert before == joining()
+    leader = bare("cp1", membership={**LEADER, "api_version": pins.KUBERNETES_VERSION})
+    assert before == plan(leader, bare(), limit=["gpu1"]).changes
 
 
 def test_a_host_that_has_not_opted_in_is_not_joined_and_no_cluster_is_asked():
@@ -135,7 +143,7 @@ def test_there_is_no_way_into_a_cluster_until_it_is_made():
 def test_a_new_node_gets_the_clusters_version_unless_another_minor_is_asked_for():
     older = bare("cp1", membership={**LEADER, "api_version": "1.30.9"})
     changes = plan(older, bare(settings={"node_address": "192.0.2.7"}), limit=["gpu1"]).changes
-    assert actions_of(changes, model.InstallPackages)[0].packages["kubelet"] == "1.30.9-1.1"
+    assert actions_of(changes, model.InstallPackages)[0].packages["kubelet"] == "1.30.9-*"
     assert b"/core:/stable:/v1.30/deb/ /" in written(changes)[KUBERNETES_SOURCE]
     (join,) = actions_of(changes, model.EnterCluster)[0].documents
     assert join["apiVersion"] == "kubeadm.k8s.io/v1beta3"
@@ -163,7 +171,7 @@ def test_the_key_is_checked_and_a_source_that_the_host_has_is_used_as_it_is():
 
 
 def test_the_rhel_family_gets_the_rpm_repository_and_its_spelling_of_the_version():
-    planned = joining(os={"ID": "rocky", "ID_LIKE": "rhel"})
+    planned = joining(os={"ID": "rocky", "ID_LIKE": "rhel"}, settings={"kubernetes_package_revision": "1.1"})
     source = written(planned)["/etc/yum.repos.d/gpuwright-kubernetes.repo"]
     assert b"baseurl=https://pkgs.k8s.io/core:/stable:/v1.34/rpm/\n" in source
     assert b"gpgcheck=1" in source

@@ -36,20 +36,35 @@ def simple_package(
             (tree / path).write_bytes(data)
 
 
-def publish(folders: list[Path], key: Path) -> str:
-    """Index and sign each folder. The public key goes to ``key``, and its fingerprint is returned."""
+def publish(folders: list[Path], key: Path, expired_key: Path | None = None) -> str:
+    """Index and sign each folder. The public key goes to ``key``, and its fingerprint is returned.
+
+    The key expired in 2021 and was then extended. ``expired_key`` gets the copy from before that.
+    """
     with tempfile.TemporaryDirectory() as home:
         gpg = ("gpg", "--homedir", home, "--batch", "--pinentry-mode=loopback", "--passphrase=")
         try:
-            run(*gpg, "--quick-generate-key", _OWNER, "rsa3072", "sign", "never")
+            run(
+                *gpg,
+                "--faked-system-time=20200101T000000",
+                "--quick-generate-key",
+                _OWNER,
+                "rsa3072",
+                "sign",
+                "1y",
+            )
+            listing = run(*gpg, "--with-colons", "--list-keys").stdout.splitlines()
+            fingerprint = next(line.split(":")[9] for line in listing if line.startswith("fpr:"))
+            if expired_key:
+                run(*gpg, "--armor", "--output", expired_key, "--export")
+            run(*gpg, "--faked-system-time=20210601T000000", "--quick-set-expire", fingerprint, "never")
             run(*gpg, "--armor", "--output", key, "--export")
             for folder in folders:
                 signed = ("--digest-algo=SHA512", "--output", folder / "InRelease", "--clearsign")
                 run(*gpg, *signed, stdin=_index(folder).encode())
-            listing = run(*gpg, "--with-colons", "--list-keys").stdout.splitlines()
         finally:
             run("gpgconf", "--homedir", home, "--kill", "gpg-agent", check=False)
-    return next(line.split(":")[9] for line in listing if line.startswith("fpr:"))
+    return fingerprint
 
 
 def _index(folder: Path) -> str:

@@ -10,30 +10,40 @@ from gpuwright.lab.system import render, run, write
 
 DISTRIBUTION = "debian"
 KEY = "Release.key"
+# Most releases have 1.1, and some a later one.
+_REVISION = "2.1"
 
 
 def repository(cache: Cache, version: str) -> Path:
     """The directory to serve. Its file ``fingerprint`` names the key of both repositories."""
     root, programs = debian.rootfs(cache), conda.kubernetes(cache, version)
     architecture, unit = debian.architecture(root), render("host/kubelet.service")
-    package_version = f"{version}-{pins.KUBERNETES_PACKAGE_REVISION}"
+    package_version = f"{version}-{_REVISION}"
 
     def build(target: Path) -> None:
-        flat = target / f"core:/stable:/v{version.rpartition('.')[0]}/deb"
+        flat = target / _folder(version)
         for name, depends in (("kubeadm", ""), ("kubectl", ""), ("kubelet", "iptables, kubernetes-cni")):
             with apt.package(flat, name, package_version, architecture, depends) as tree:
                 (tree / "usr/bin").mkdir(parents=True)
                 shutil.copy(programs / name, tree / "usr/bin")
                 if name == "kubelet":
                     write(tree / "usr/lib/systemd/system/kubelet.service", unit)
+                    for folder in ("etc/kubernetes/manifests", "var/lib/kubelet"):
+                        write(tree / folder / ".kubelet-keep", "")
         with apt.package(flat, "kubernetes-cni", "1.1.1-1.1", architecture) as tree:
             shutil.copytree(root / "usr/lib/cni", tree / "opt/cni/bin")
         for name in ("containerd", "runc"):
             _repack(root, name, target / DISTRIBUTION)
-        write(target / "fingerprint", apt.publish([flat, target / DISTRIBUTION], target / KEY))
-        shutil.copy(target / KEY, flat)
+        # As at pkgs.k8s.io, a release that has ended keeps an expired key, and a current one has it extended.
+        write(target / "fingerprint", apt.publish([flat, target / DISTRIBUTION], target / KEY, flat / KEY))
+        write(target / current / KEY, (target / KEY).read_text())
 
-    return cache.get(f"packages-{version}", (root.name, programs, package_version, unit), build)
+    current = _folder(pins.KUBERNETES_VERSION)
+    return cache.get(f"packages-{version}", (root.name, programs, package_version, unit, current), build)
+
+
+def _folder(version: str) -> str:
+    return f"core:/stable:/v{version.rpartition('.')[0]}/deb"
 
 
 def _repack(root: Path, name: str, folder: Path) -> None:

@@ -2,12 +2,14 @@
 
 import ipaddress
 
+from gpuwright import pins
+from gpuwright.edits.scheduler import SCHEDULER_CONFIG, without_extender
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.host.kubeadm import STARTED
 from gpuwright.membership import Membership
 from gpuwright.plan import drift
-from gpuwright.plan.bootstrap import configuration, groundwork, preload
-from gpuwright.plan.model import Change, EnterCluster, Planned, diff
+from gpuwright.plan.bootstrap import configuration, groundwork, preload, requirements, signing
+from gpuwright.plan.model import Change, EnterCluster, FileEdit, GuardedEdit, Planned, diff
 from gpuwright.survey import Machine
 
 _NO_RESET = "gpuwright never resets a host: if nothing there is needed, run `kubeadm reset` on it yourself."
@@ -20,16 +22,20 @@ def plan(machine: Machine) -> Planned:
     leader = planes.leading
     if own.traces:
         _check_member(machine, own, leader)
+        yield from signing.plan_renewal(machine)
         return
     if leader is None:
         _check_founding(machine)
     founds = leader is None and machine.name == next(iter(planes.found))
     version = version_for(machine)
-    yield from groundwork.plan(machine, version)
-    yield from preload.plan(machine, version)
     documents = (
         configuration.for_init(machine, version) if founds else configuration.for_join(machine, version)
     )
+    cautions = requirements.check(machine, version, documents)
+    yield from groundwork.plan(machine, version)
+    yield from preload.plan(machine, version)
+    if machine.target.control_plane and leader and leader.scheduler_config:
+        yield from _scheduler_config(machine, leader.scheduler_config)
     role = "a control plane" if machine.target.control_plane else "a worker"
     ignored = ", ".join(machine.settings.ignore_preflight_errors)
     yield Change(
@@ -39,12 +45,25 @@ def plan(machine: Machine) -> Planned:
         warnings=[
             "Neither rollback nor remove takes this back.",
             *[f"kubeadm goes on if these checks fail: {ignored}."] * bool(ignored),
+            *cautions,
         ],
         # etcd admits one new member at a time.
         alone=machine.target.control_plane,
         first=founds,
         ends_stage=True,
     )
+
+
+def _scheduler_config(machine: Machine, leaders: str) -> Planned:
+    """Write the file that kubeadm's record mounts into a new scheduler, which cannot start without it.
+
+    The scheduler step adds the extender once that answers on this host, and can then undo it.
+    """
+    edit = FileEdit(SCHEDULER_CONFIG, machine.file(SCHEDULER_CONFIG), without_extender(leaders.encode()))
+    if edit.before != edit.after:
+        yield Change(
+            "write kube-scheduler's configuration", edit.diff, [GuardedEdit([edit], {"kind": "none"})]
+        )
 
 
 def _check_member(machine: Machine, own: Membership, leader: Membership | None) -> None:
@@ -116,12 +135,17 @@ def _check_subnets(machine: Machine) -> None:
 
 
 def version_for(machine: Machine) -> str:
-    """kubeadm joins only a cluster of its own minor version."""
-    leader = machine.control_planes.leading
-    wanted, running = machine.settings.kubernetes_version, leader.api_version if leader else None
-    if running is None or wanted == running:
+    """Choose the Kubernetes version of a new node. kubeadm joins only a cluster of its own minor version."""
+    settings, leader = machine.settings, machine.control_planes.leading
+    wanted, running = settings.kubernetes_version, leader.api_version if leader else None
+    defaults = (pins.KUBERNETES_VERSION, *pins.FORMER_KUBERNETES_VERSIONS)
+    if running is None:
+        if settings.bundle and settings.is_default(
+            "kubernetes_version"
+        ):  # An earlier release may have made it.
+            return next((one for one in defaults if preload.listed_images(settings, one)), wanted)
         return wanted
-    if machine.settings.is_default("kubernetes_version"):
+    if wanted in defaults:
         if configuration.minor(running) < 24:
             raise InputError(f"the cluster runs {running}, and pkgs.k8s.io has nothing before 1.24.")
         return running

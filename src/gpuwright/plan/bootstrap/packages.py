@@ -1,8 +1,8 @@
 """Kubernetes' repository and packages, and containerd's."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
-from gpuwright import openpgp
 from gpuwright.errors import InputError
 from gpuwright.host.packages import family
 from gpuwright.membership import (
@@ -12,7 +12,7 @@ from gpuwright.membership import (
     KUBERNETES_SOURCE,
 )
 from gpuwright.plan import apt_sources, dnf_sources, support
-from gpuwright.plan.bootstrap import configuration
+from gpuwright.plan.bootstrap import configuration, signing
 from gpuwright.plan.model import (
     Change,
     FileEdit,
@@ -20,7 +20,6 @@ from gpuwright.plan.model import (
     InstallPackages,
     RefreshSource,
     RefreshSources,
-    SigningKey,
     diff,
 )
 from gpuwright.plan.toolkit import UNHOLD
@@ -28,7 +27,6 @@ from gpuwright.settings import Settings
 from gpuwright.survey import Machine
 
 DNF_SOURCE = "/etc/yum.repos.d/gpuwright-kubernetes.repo"
-_KEY_SETTING = "kubernetes_key_fingerprint"
 
 
 @dataclass(frozen=True)
@@ -47,17 +45,25 @@ _PACKAGING = {
         "containerd.io",
         "150500.",
         ("python3-dnf-plugin-versionlock",),
-        ("SELinux and firewalld stay as they are. kubeadm wants SELinux permissive, and its ports open.",),
+        ("SELinux stays as it is. kubeadm wants it permissive.",),
     ),
 }
 
 
-def repository(settings: Settings, version: str) -> str:
-    return f"{settings.kubernetes_repository}/core:/stable:/v1.{configuration.minor(version)}"
-
-
 def package_version(settings: Settings, version: str, manager: str) -> str:
-    return f"{version}-{_PACKAGING[manager].release}{settings.kubernetes_package_revision}"
+    """Give the version of Kubernetes' packages. For a star, apt and dnf take the newest revision on offer."""
+    revision = settings.kubernetes_package_revision
+    return f"{version}-{_PACKAGING[manager].release}{revision}" if revision else f"{version}-*"
+
+
+def debian_with_own_containerd(machine: Machine) -> str:
+    """Give Debian's release if the host runs Debian and takes its package containerd, or else nothing."""
+    release, package = machine.survey.os, machine.settings.containerd_package
+    return (
+        release.get("VERSION_ID", "")
+        if release.get("ID") == "debian" and package in (None, "containerd")
+        else ""
+    )
 
 
 def plan(machine: Machine, version: str) -> tuple[list[Change], list[Change]]:
@@ -69,8 +75,8 @@ def plan(machine: Machine, version: str) -> tuple[list[Change], list[Change]]:
         )
     settings, packaging, installed = machine.settings, _PACKAGING[machine.manager], machine.survey.packages
     kubernetes = _wanted(machine, package_version(settings, version, machine.manager))
-    base = repository(settings, version)
-    source, edits = (_dnf_repository if machine.manager == "dnf" else _apt_repository)(machine, base)
+    repository = _dnf_repository if machine.manager == "dnf" else _apt_repository
+    source, edits = repository(machine, configuration.minor(version))
     daemon = {"kind": "apt", "source": source, "packages": kubernetes}
     adding = Change(
         f"add Kubernetes' {machine.manager} repository",
@@ -102,7 +108,9 @@ def plan(machine: Machine, version: str) -> tuple[list[Change], list[Change]]:
 def _wanted(machine: Machine, version: str) -> dict[str, str]:
     installed = machine.survey.packages
     wanted = [
-        name for name in KUBERNETES_PACKAGES if name not in installed or installed[name].version != version
+        name
+        for name in KUBERNETES_PACKAGES
+        if name not in installed or not fnmatchcase(installed[name].version, version)
     ]
     for name in (name for name in wanted if name in installed and installed[name].held):
         raise InputError(
@@ -112,26 +120,27 @@ def _wanted(machine: Machine, version: str) -> dict[str, str]:
     return dict.fromkeys(wanted, version)
 
 
-def _apt_repository(machine: Machine, base: str) -> tuple[str, list[FileEdit]]:
+def _apt_repository(machine: Machine, minor: int) -> tuple[str, list[FileEdit]]:
     """An entry that the host has already is used as it is: a second one with another key would stop apt."""
-    url, fingerprint = f"{base}/deb/", machine.settings.kubernetes_key_fingerprint
+    url = f"{signing.repository(machine.settings, minor)}/deb/"
     architecture = support.architecture(machine)
     for source in apt_sources.sources(machine):
         if source.path != KUBERNETES_SOURCE and apt_sources.same_repository(source.url, url, architecture):
             return source.path, []
-    edits, keyring = [], machine.file(KUBERNETES_KEYRING)
-    if fingerprint not in openpgp.fingerprints(keyring or b""):
-        key = SigningKey(f"{url}Release.key", fingerprint, _KEY_SETTING)
-        edits.append(FileEdit(KUBERNETES_KEYRING, keyring, key))
+    edits = signing.edit(machine, KUBERNETES_KEYRING, signing.key(machine.settings, minor, "apt"))
     line, before = f"deb [signed-by={KUBERNETES_KEYRING}] {url} /\n".encode(), machine.file(KUBERNETES_SOURCE)
     if before != line:
         edits.append(FileEdit(KUBERNETES_SOURCE, before, line, 0o600 if "@" in url else 0o644))
     return KUBERNETES_SOURCE, edits
 
 
-def _dnf_repository(machine: Machine, base: str) -> tuple[str, list[FileEdit]]:
-    url, fingerprint = f"{base}/rpm/", machine.settings.kubernetes_key_fingerprint
+def _dnf_repository(machine: Machine, minor: int) -> tuple[str, list[FileEdit]]:
+    url, key = (
+        f"{signing.repository(machine.settings, minor)}/rpm/",
+        signing.key(machine.settings, minor, "dnf"),
+    )
     if (listed := dnf_sources.find(machine, url)) and listed != DNF_SOURCE:
         return listed, []
-    key = SigningKey(f"{url}repodata/repomd.xml.key", fingerprint, _KEY_SETTING, armoured=True)
-    return DNF_SOURCE, dnf_sources.edits(machine, DNF_SOURCE, url, KUBERNETES_RPM_KEY, key, {"gpgcheck": "1"})
+    edits = dnf_sources.edits(machine, DNF_SOURCE, url, KUBERNETES_RPM_KEY, key, {"gpgcheck": "1"})
+    others = [one for one in edits if one.path != KUBERNETES_RPM_KEY]
+    return DNF_SOURCE, [*signing.edit(machine, KUBERNETES_RPM_KEY, key), *others]

@@ -10,7 +10,7 @@ from gpuwright.errors import InputError
 from gpuwright.host.survey import CONTAINERD_SOCKET
 from gpuwright.images.route import canonical
 from gpuwright.plan import bundled, support
-from gpuwright.plan.bootstrap import configuration, groundwork
+from gpuwright.plan.bootstrap import configuration, containerd
 from gpuwright.plan.model import Change, Planned, diff
 from gpuwright.redact import redact
 from gpuwright.settings import Settings
@@ -24,6 +24,12 @@ _CONTROL_PLANE_ONLY = ("etcd", "kube-apiserver", "kube-controller-manager", "kub
 def listing_key(settings: Settings, version: str) -> str:
     document = configuration.for_listing(settings, version)
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
+
+
+def listed_images(settings: Settings, version: str) -> list[str] | None:
+    """List Kubernetes' own images of that version, if the bundle holds them."""
+    held, key = bundled.bundle_of(settings).manifest.kubeadm, listing_key(settings, version)
+    return next((one.images for one in held if one.configuration == key), None)
 
 
 def for_role(listed: Iterable[str], control_plane: bool) -> list[str]:
@@ -50,14 +56,13 @@ def plan(machine: Machine, version: str) -> Planned:
     if not settings.bundle:
         return
     check_repository(machine)
-    bundle, key = bundled.bundle_of(settings), listing_key(settings, version)
-    listed = next((one.images for one in bundle.manifest.kubeadm if one.configuration == key), None)
+    bundle, listed = bundled.bundle_of(settings), listed_images(settings, version)
     if listed is None:
         raise InputError(
             f"the bundle {bundle.folder} lacks the images of Kubernetes {version}, as the inventory "
             f"configures it. {AGAIN}"
         )
-    own = [*for_role(listed, machine.target.control_plane), *groundwork.sandbox_images(machine)]
+    own = [*for_role(listed, machine.target.control_plane), *containerd.sandbox_images(machine, version)]
     names = {image: image for image in own}
     if settings.pod_network != NO_NETWORK:
         network = bundle.network(redact(settings.pod_network)).images
