@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from gpuwright.errors import InputError
-from gpuwright.settings import Settings, share_cluster_settings
+from gpuwright.settings import Settings, for_hosts
 
 GPU_GROUP = "gpu"
 # Ours, then kubespray's new and old names.
@@ -128,9 +128,7 @@ def build(
     by_host = roles(groups)
     if not by_host:
         raise InputError(NO_HOSTS)
-    settings = share_cluster_settings(
-        {name: Settings.from_variables(name, variables[name]) for name in by_host}, role_defaults
-    )
+    settings = for_hosts({name: variables[name] for name in by_host}, role_defaults)
     targets = {
         name: Target(name, control_plane, gpu, settings[name], python_of(variables[name]))
         for name, (control_plane, gpu) in by_host.items()
