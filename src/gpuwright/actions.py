@@ -7,7 +7,7 @@ import re
 import secrets
 from pathlib import Path
 
-from gpuwright import driver_actions, images, joining, names, openpgp, rollout
+from gpuwright import driver_actions, images, joining, names, rollout, signing_keys
 from gpuwright.bundle import deliver, orders
 from gpuwright.cluster import Cluster, poll
 from gpuwright.errors import GpuwrightError
@@ -17,7 +17,6 @@ from gpuwright.objects.common import COMPONENT_LABEL, KubeObject
 from gpuwright.plan import drift, model, modes
 from gpuwright.plan.driver.order import DriverAction
 from gpuwright.plan.model import Change, FileEdit, SigningKey
-from gpuwright.redact import redact
 from gpuwright.remote import Json, Remote, pins
 from gpuwright.settings import Settings
 from gpuwright.workspaces import homes, waiting
@@ -120,7 +119,7 @@ def build(settings: Settings, architecture: str) -> images.BuiltImage:
 
 
 def _file(remote: Remote, edit: FileEdit) -> Json:
-    content = _signing_key(remote, edit.after) if isinstance(edit.after, SigningKey) else edit.after
+    content = signing_keys.for_host(remote, edit.after) if isinstance(edit.after, SigningKey) else edit.after
     return {
         "path": edit.path,
         "expect": files.digest(edit.before),
@@ -128,18 +127,6 @@ def _file(remote: Remote, edit: FileEdit) -> Json:
         "mode": edit.mode,
         "prune": edit.prune,
     }
-
-
-def _signing_key(remote: Remote, key: SigningKey) -> bytes:
-    """apt would trust every key in the file, so it must hold the expected one and no other."""
-    content = files.decode(remote.call("download", {"url": key.url})["content"]) or b""
-    found = openpgp.fingerprints(content)
-    if set(found) != {key.fingerprint}:
-        raise GpuwrightError(
-            f"{remote.name}: {redact(key.url)} holds {' and '.join(found) or 'no key'}, where "
-            f"gpuwright_{key.setting} expects {key.fingerprint}. Nothing was changed."
-        )
-    return content if key.armoured else openpgp.dearmour(content)
 
 
 def _ensure_secret(cluster: Cluster, action: model.EnsureSecret) -> None:

@@ -13,14 +13,12 @@ DRIVER_KEY_FINGERPRINT = "610C7B14E068A878070DA4E99CD0A493D42D0685"
 
 KUBERNETES_REPOSITORY = "https://pkgs.k8s.io"
 KUBERNETES_KEY_FINGERPRINT = "DE15B14486CD377B9E876E1A234654DA9A296436"
-KUBERNETES_VERSION = "1.34.3"
+KUBERNETES_VERSION = "1.37.4"
 # The defaults of earlier gpuwright releases. An inventory that spells one out still follows its cluster.
 FORMER_KUBERNETES_VERSIONS = ("1.34.3",)
 # Each pause image, by the first minor version of Kubernetes that gets it.
 PAUSE_FROM = {24: "pause:3.10.1", 36: "pause:3.10.2"}
-KUBERNETES_PACKAGE_REVISION = "1.1"
 KUBERNETES_IMAGE_REPOSITORY = "registry.k8s.io"
-PAUSE = "pause:3.10.1"
 POD_NETWORK = "https://raw.githubusercontent.com/flannel-io/flannel/v0.28.9/Documentation/kube-flannel.yml"
 POD_NETWORK_SHA256 = "e875824be2f552b45711dbda91af81b17eb961d00025d914d9fef18fad8f09c0"
 # The one that this manifest names.
@@ -39,7 +37,7 @@ GATEWAY_IMAGE = f"docker.io/elyra/enterprise-gateway:{GATEWAY_VERSION}"
 KERNEL_IMAGE = f"docker.io/elyra/kernel-tf-gpu-py:{GATEWAY_VERSION}"
 JUPYTER_IMAGE = "quay.io/jupyter/base-notebook:2025-12-31"
 JUPYTERLAB_VERSION = "4.5.1"
-CODE_SERVER_VERSION = "4.114.0"
+CODE_SERVER_VERSION = "4.138.0"
 CODE_SERVER_IMAGE = f"docker.io/codercom/code-server:{CODE_SERVER_VERSION}"
 NVIDIA_PLUGIN_IMAGE = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
 # Its tag is the cluster's version.

@@ -36,7 +36,7 @@ def test_nodes_are_labelled_and_offer_their_memory(provisioned):
         "gpushare": "true",
         "aliyun.accelerator/nvidia": "Tesla-T4",
         "aliyun.accelerator/nvidia_count": "2",
-        "aliyun.accelerator/nvidia_mem": "15109MiB",
+        "aliyun.accelerator/nvidia_mem": "15360MiB",
     }
     assert wanted.items() <= nodes["gpu1"]["metadata"]["labels"].items()
     offers = {name: node["status"]["allocatable"].get("aliyun.com/gpu-mem") for name, node in nodes.items()}

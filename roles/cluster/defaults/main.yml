@@ -13,8 +13,8 @@ gpuwright_sysctls:  # noqa: var-naming[no-role-prefix]
   net.ipv4.ip_forward: '1'
   net.bridge.bridge-nf-call-iptables: '1'
 gpuwright_ignore_preflight_errors: []  # noqa: var-naming[no-role-prefix]
-gpuwright_kubernetes_version: 1.34.3  # noqa: var-naming[no-role-prefix]
-gpuwright_kubernetes_package_revision: '1.1'  # noqa: var-naming[no-role-prefix]
+gpuwright_kubernetes_version: 1.37.4  # noqa: var-naming[no-role-prefix]
+gpuwright_kubernetes_package_revision: null  # noqa: var-naming[no-role-prefix]
 gpuwright_kubernetes_repository: https://pkgs.k8s.io  # noqa: var-naming[no-role-prefix]
 gpuwright_kubernetes_key_fingerprint: DE15B14486CD377B9E876E1A234654DA9A296436  # noqa: var-naming[no-role-prefix]
 gpuwright_kubernetes_image_repository: registry.k8s.io  # noqa: var-naming[no-role-prefix]

@@ -46,11 +46,11 @@ argument_specs:
       gpuwright_kubernetes_version:
         description: A new cluster's version. At the default, a new node gets the cluster's own.
         type: str
-        default: 1.34.3
+        default: 1.37.4
       gpuwright_kubernetes_package_revision:
-        description: The revision of Kubernetes' packages, as in 1.34.3-1.1.
+        description: The revision of Kubernetes' packages, such as 1.1 in 1.34.3-1.1. Without one, the
+          newest on offer.
         type: str
-        default: '1.1'
       gpuwright_kubernetes_repository:
         description: Kubernetes' package repository, or a mirror with the same layout.
         type: str

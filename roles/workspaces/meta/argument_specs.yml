@@ -79,7 +79,7 @@ argument_specs:
       gpuwright_code_server_image:
         description: The image whose /usr/lib/code-server is copied into a code-server workspace.
         type: str
-        default: docker.io/codercom/code-server:4.114.0
+        default: docker.io/codercom/code-server:4.138.0
       gpuwright_home_storage_class:
         description: The storage class of new homes, instead of the cluster's default.
         type: str

@@ -4,12 +4,10 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-import yaml
-
 from gpuwright import names
 from gpuwright.edits.docker import needs_restart, spell_out_defaults
 from gpuwright.edits.nvidia import BINARY
-from gpuwright.edits.scheduler import SCHEDULER_CONFIG
+from gpuwright.edits.scheduler import SCHEDULER_CONFIG, without_extender
 from gpuwright.errors import GpuwrightError
 from gpuwright.objects import gateway, nvidia_plugin, sharing, workspace
 from gpuwright.plan import bundled, harm
@@ -69,11 +67,7 @@ def scheduler(scope: Scope, machine: Machine) -> Planned:
 
 def _without_extender(edit: FileEdit) -> FileEdit:
     """kubeadm wrote this manifest from its record, so the file that it names has to stay."""
-    config = yaml.safe_load(edit.before or b"")
-    config["extenders"] = [
-        one for one in config.get("extenders", ()) if names.EXTENDER_PATH not in one["urlPrefix"]
-    ]
-    return replace(edit, after=yaml.safe_dump(config, sort_keys=False).encode())
+    return replace(edit, after=without_extender(edit.before or b""))
 
 
 def images(scope: Scope, machine: Machine) -> Planned:
