@@ -1,6 +1,7 @@
 """Making a cluster of bare hosts, and joining more to it."""
 
 import ipaddress
+import itertools
 import json
 import tomllib
 from typing import Annotated, Any, Literal
@@ -13,6 +14,7 @@ from gpuwright.settings.field import setting
 from gpuwright.values import Fingerprint, Registry, Url, as_list, as_text_mapping, matching
 
 NO_NETWORK = "none"
+_MAX_PARTS = 100_000
 Kind = Literal[
     "InitConfiguration",
     "JoinConfiguration",
@@ -35,9 +37,12 @@ def _toml(value: str) -> str:
 def _documents(value: Any) -> Any:
     """An INI inventory gives the mapping as text."""
     try:
-        return json.loads(json.dumps(yaml.safe_load(value) if isinstance(value, str) else value))
+        parts = json.JSONEncoder().iterencode(yaml.safe_load(value) if isinstance(value, str) else value)
+        # A few YAML aliases can stand for gigabytes. Text that is cut short here does not parse.
+        return json.loads("".join(itertools.islice(parts, _MAX_PARTS)))
     except (yaml.YAMLError, TypeError, ValueError, RecursionError):
-        raise ValueError('expected a mapping, such as {"KubeletConfiguration": {"maxPods": 64}}') from None
+        example = '{"KubeletConfiguration": {"maxPods": 64}}'
+        raise ValueError(f"expected a mapping of at most a few thousand fields, such as {example}") from None
 
 
 Subnets = Annotated[str, AfterValidator(_subnets)]

@@ -30,6 +30,9 @@ from tests.unit.builders import (
 KUBELET_CONF = "/etc/kubernetes/kubelet.conf"
 MEMBER = {"traces": [KUBELET_CONF], "joined": True, "authorities": ["ours"]}
 LEADER = {**MEMBER, "admin": True, "api_version": "1.34.3"}
+ALIASES = "KubeletConfiguration:\n  a0: &a0 [x]\n" + "".join(
+    f"  a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)
+)
 NO_NETWORK = {"type": "Ready", "status": "False", "message": "runtime network not ready: NetworkReady=false"}
 
 
@@ -257,6 +260,7 @@ def test_undoing_leaves_the_cluster_and_says_so(run):
         {"containerd_config": "[plugins"},
         {"kubeadm_config": {"Kubelet": {}}},
         {"kubeadm_config": "{"},
+        pytest.param({"kubeadm_config": ALIASES}, id="aliases"),
     ],
     ids=str,
 )
