@@ -13,6 +13,7 @@ from gpuwright.objects.common import KubeObject
 from gpuwright.plan import labels as label_plan
 from gpuwright.plan import modes
 from gpuwright.plan.parking import pool_labels
+from gpuwright.sharing import offer
 from gpuwright.sharing.cards import CARDS_ANNOTATION, SharedCard, published_cards, to_annotation
 from gpuwright.smi import Card, Reading
 from gpuwright.survey import HostSurvey, Machine
@@ -88,9 +89,16 @@ def _shared_cards(target: Target, own: KubeObject | None, twin: KubeObject | Non
     unit = target.settings.share_unit_mib
     for seen in (published_cards(node) for node in (own, twin) if node):
         if seen and seen[0].unit_mib == unit:
-            return [SharedCard(one.index, one.uuid, one.model, one.units, True, unit) for one in seen]
+            return [
+                SharedCard(one.index, one.uuid, one.model, one.units, True, unit)
+                for one in seen
+                if not one.withheld
+            ]
     sizes = enumerate(target.settings.pool_cards)
-    return [SharedCard(index, f"expected-{index}", "", mib // unit, True, unit) for index, mib in sizes]
+    return [
+        SharedCard(index, f"expected-{index}", "", offer.expected_units(mib, unit), True, unit)
+        for index, mib in sizes
+    ]
 
 
 def _daemons(name: str, twin: KubeObject | None, snapshot: Snapshot) -> list[KubeObject]:

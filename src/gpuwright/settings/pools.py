@@ -27,7 +27,7 @@ def _sizes(value: Any) -> list[int]:
         if text := str(item).strip().strip("'\""):
             size = _SIZE.fullmatch(" ".join(text.split()))
             if not size or float(size[2]) < 1 or not int(size[1] or 1):
-                raise ValueError(f"expected a size in MiB or GiB, such as 15109MiB, and not {text[:40]!r}")
+                raise ValueError(f"expected a size in MiB or GiB, such as 15360MiB, and not {text[:40]!r}")
             found += [int(float(size[2]) * (1024 if size[3] in "gG" else 1))] * int(size[1] or 1)
         if len(found) > MAX_CARDS:
             raise ValueError(f"a machine has at most {MAX_CARDS} cards")
@@ -104,7 +104,7 @@ class PoolSettings(BaseModel):
         None, "How many of the pool's machines may run at once. Without it, all may.", "autoscale", ge=0
     )
     pool_cards: Annotated[tuple[int, ...], BeforeValidator(_sizes)] = setting(
-        (), "The memory of each card of a pool's machine, as nvidia-smi gives it: 2x15109MiB.", "autoscale"
+        (), "The memory of each card of a pool's machine, as nvidia-smi gives it: 2x15360MiB.", "autoscale"
     )
     pool_card_model: str | None = setting(
         None, "The cards' model, for pods that select it while the pool has no Node yet.", "autoscale"

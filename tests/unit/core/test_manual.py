@@ -11,6 +11,7 @@ from gpuwright.cli.main import app
 from gpuwright.inventory import reader
 from gpuwright.settings import PREFIX, Settings
 from tests.manual import PAGES, ROOT, blocks
+from tests.unit.inputs.engines import read_with_ansible
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA ann"
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -71,12 +72,11 @@ def examples(language):
     ]
 
 
-@pytest.mark.parametrize("text", examples("yaml") + examples("ini"))
-def test_every_example_of_settings_is_accepted(text, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "keys").mkdir()
-    (tmp_path / "keys/ann.pub").write_text(KEY)
-    (tmp_path / "group_vars").mkdir()
+def write_site(text, folder):
+    """Put an example into an inventory, with the files that the manual has beside it."""
+    (folder / "keys").mkdir(parents=True)
+    (folder / "keys/ann.pub").write_text(KEY)
+    (folder / "group_vars").mkdir()
     source, hosts = "hosts.ini", "[control_plane]\ncp1\n[gpu]\ngpu1\n[training]\ngpu1\n[inference]\n"
     if text.startswith("["):
         hosts += text
@@ -84,8 +84,21 @@ def test_every_example_of_settings_is_accepted(text, tmp_path, monkeypatch):
         source, hosts = "hosts.yml", text
     else:
         variables = yaml.safe_load(text)
-        given = variables[0]["roles"][1] if isinstance(variables, list) else variables
-        (tmp_path / "group_vars/all.yml").write_text(yaml.safe_dump(given))
-    (tmp_path / source).write_text(hosts)
-    entries = reader.load([source]).inventory.entries.values()
+        given = yaml.safe_dump(variables[0]["roles"][1]) if isinstance(variables, list) else text
+        (folder / "group_vars/all.yml").write_text(given)
+    (folder / source).write_text(hosts)
+    return str(folder / source)
+
+
+@pytest.mark.parametrize("text", examples("yaml") + examples("ini"))
+def test_every_example_of_settings_is_accepted_from_another_folder(text, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    entries = reader.load([write_site(text, tmp_path / "site")]).inventory.entries.values()
     assert any(one.settings.model_fields_set for one in entries)
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("text", [one for one in examples("yaml") + examples("ini") if "{{" in one.values[0]])
+def test_ansible_too_accepts_the_examples_with_templates_from_another_folder(text, tmp_path):
+    result = read_with_ansible(write_site(text, tmp_path / "site"), tmp_path)
+    assert result.returncode == 0, result.stdout

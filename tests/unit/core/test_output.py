@@ -41,8 +41,14 @@ def test_a_new_object_is_one_line_and_its_whole_diff_stays_for_json_and_for_diff
         ),
         (
             diff("/etc/a", NUMBERS, NUMBERS.replace("line 2\n", "two\n").replace("line 18\n", "")),
-            ["+++ /etc/a", "@@ after line 1: line 1", "-line 2", "+two"]
-            + ["@@ after line 17: line 17", "-line 18"],
+            [
+                "+++ /etc/a",
+                "@@ after line 1: line 1",
+                "-line 2",
+                "+two",
+                "@@ after line 17: line 17",
+                "-line 18",
+            ],
         ),
         (
             diff("/etc/a", "-- /dev/null\n", "++ b\n") + diff("Secret/b", None, "x\ny"),
