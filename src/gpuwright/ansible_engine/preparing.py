@@ -12,11 +12,12 @@ from gpuwright.ansible_engine.store import Shelf
 from gpuwright.converge import require_consent
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.fleet import Fleet
-from gpuwright.inventory import installers, login, model, quoting
+from gpuwright.inventory import installers, login, model, quoting, unread
 from gpuwright.inventory.reader import plain
 from gpuwright.plan import steps, text, undo
 from gpuwright.plan.model import Plan
 from gpuwright.remote import Remote
+from gpuwright.settings import Settings
 from gpuwright.survey import HOST_REQUEST
 from gpuwright.verify import run as verification
 
@@ -40,7 +41,11 @@ def advise(context: Context) -> Result:
         own, wanted = context.task_vars["hostvars"][name], login.variable_names()
         return login.from_variables(name, {key: plain(own[key]) for key in own if key in wanted})
 
-    for warning in installers.advice(context.groups, context.written_variables, login_of):
+    sources = plain(context.task_vars["ansible_inventory_sources"])
+    for warning in (
+        *unread.warnings(sources, context.groups, context.action._loader),
+        *installers.advice(context.groups, context.written_variables, login_of),
+    ):
         Display().warning(warning)
     return {}
 
@@ -62,7 +67,12 @@ def find_sleepers(context: Context) -> Result:
 def survey(context: Context) -> Result:
     variables = context.keep_variables()
     remote = Remote(context.host, context.shell_for(context.host), model.python_of(variables))
-    request = {**HOST_REQUEST, "stock": bool(variables.get("gpuwright_bundle"))}
+    timeout = {"gpuwright_smi_timeout": variables.get("gpuwright_smi_timeout")}
+    request = {
+        **HOST_REQUEST,
+        "stock": bool(variables.get("gpuwright_bundle")),
+        "smi_timeout": Settings.from_variables(context.host, timeout).smi_timeout,
+    }
     Shelf("surveys").put(context.host, remote.call("survey", request))
     return {}
 

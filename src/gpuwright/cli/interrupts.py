@@ -1,6 +1,5 @@
 """Ctrl-C and SIGTERM: clean up, and say in one line where things stand."""
 
-import math
 import signal
 import sys
 import time
@@ -14,23 +13,26 @@ EXIT_CODE = 130
 _REPEAT_SECONDS = 2
 
 
+_times: list[float] = []
+
+
+def has_come() -> bool:
+    """Return whether the command has been interrupted."""
+    return bool(_times)
+
+
 def install() -> None:
     """Make both signals raise KeyboardInterrupt in the command's own flow."""
-    last = -math.inf
-
-    def handle(*_: object) -> None:
-        nonlocal last
-        if time.monotonic() - last > _REPEAT_SECONDS:
-            last = time.monotonic()
-            _interrupt()
-
-    signal.signal(signal.SIGTERM, handle)
+    signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # A background job ignores it.
-        signal.signal(signal.SIGINT, handle)
+        signal.signal(signal.SIGINT, _interrupt)
 
 
-def _interrupt() -> None:
+def _interrupt(*_: object) -> None:
     """Raise in the main greenlet. In any other, gevent would print the exception, or a worker swallow it."""
+    if _times and time.monotonic() - _times[-1] < _REPEAT_SECONDS:
+        return
+    _times.append(time.monotonic())
     import gevent
 
     if gevent.getcurrent().parent is None:

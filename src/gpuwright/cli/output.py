@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gpuwright import errors, progress
+from gpuwright.cli import interrupts
 from gpuwright.plan import text
 from gpuwright.plan.model import Change, Plan
 from gpuwright.verify.model import Check, Report
@@ -83,7 +84,6 @@ class Activity:
             *columns, console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False
         )
         self._whole, self._tracker, self._showing = whole, progress.Tracker(), ExitStack()
-        self._ended = False
 
     def __enter__(self) -> Self:
         self._showing.enter_context(
@@ -92,7 +92,6 @@ class Activity:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ended = True  # After Ctrl-C, the work that was in hand fails. That is no news.
         self._showing.close()
 
     @contextmanager
@@ -101,7 +100,7 @@ class Activity:
         start = time.monotonic()
 
         def end(outcome: str, style: str) -> None:
-            if not self._ended:
+            if not interrupts.has_come():  # The work in hand then fails, which is no news.
                 say(err, f"{description}: {outcome} ({time.monotonic() - start:.0f} s)", style)
 
         with self._tracker.task(description) as task:

@@ -23,7 +23,7 @@ from ansible.vars.manager import VariableManager
 from jinja2 import TemplateError
 
 from gpuwright.errors import InputError, SettingErrors, about_hosts, listed
-from gpuwright.inventory import installers, login, model, quoting, ranges
+from gpuwright.inventory import installers, login, model, quoting, ranges, unread
 from gpuwright.inventory.faults import UNLOCK, explain, most_apt, place, template_advice, where_set
 from gpuwright.inventory.files import Loader, require_size
 from gpuwright.redact import redact
@@ -83,6 +83,8 @@ def load(sources: Sequence[str] = (), limit: str | None = None, secrets: Secrets
         selected = _limit(hosts, limit, loader) if limit is not None else None
     except AnsibleError as error:
         raise InputError(explain(error, loader.last_file)) from None
+    for warning in unread.warnings(sources, groups, loader):
+        Display().warning(warning)
     if len(logins) == len(names):
         for warning in installers.advice(groups, written, logins.__getitem__):
             Display().warning(warning)

@@ -84,9 +84,28 @@ def test_so_are_those_of_an_ini_file(warnings):
     assert "line 6: gpuwright_docker_log_options.tag is read as a number" in said
 
 
+@pytest.mark.parametrize(
+    ("read", "unread", "remedy"),
+    [
+        ("group_vars/all/all.yml", "group_vars/all.yml", "Move it to all/gpuwright.yml."),
+        ("group_vars/all.yml", "group_vars/gpu.YML", "named gpu.yml."),
+        ("group_vars/all.yml", "group_vars/all.yaml", "named all.yml."),
+        ("group_vars/all.yml", "host_vars/g1.yml.txt", "named g1.yml."),
+    ],
+)
+def test_settings_in_a_file_that_ansible_passes_over(warnings, load, read, unread, remedy):
+    files = {"hosts.ini": OURS, read: "gpuwright_batch_size: 3", unread: "gpuwright_simulated: true"}
+    assert not load(files).inventory.targets["g1"].settings.simulated
+    (said,) = warnings(files | {"group_vars/all.yml.bak": "gpuwright_batch_size: 2"})
+    assert unread in said
+    assert said.endswith(remedy)
+
+
 def test_the_playbooks_give_the_same_warnings(write, tmp_path):
     inventory = write({"hosts.ini": KUBESPRAY + BASTION, "group_vars/all.yml": UNQUOTED})
+    write({"host_vars/g1.YML": "gpuwright_simulated: true"})
     result = read_with_ansible(inventory, tmp_path)
+    assert "g1.YML, so its settings have no effect" in result.stdout
     assert result.returncode == 0, result.stdout
     assert "ProxyJump=jump@192.0.2.5:2222" in result.stdout
     assert result.stdout.count("Put the value in quotes") == 4
