@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from ansible.errors import AnsibleError
 from ansible.utils.display import Display
 
 from gpuwright.ansible_engine.context import Context, Result
@@ -39,7 +40,10 @@ def advise(context: Context) -> Result:
 
     def login_of(name: str) -> login.Login:
         own, wanted = context.task_vars["hostvars"][name], login.variable_names()
-        return login.from_variables(name, {key: plain(own[key]) for key in own if key in wanted})
+        try:
+            return login.from_variables(name, {key: plain(own[key]) for key in own if key in wanted})
+        except AnsibleError as error:
+            raise InputError(f"{name}: {error}") from None
 
     sources = plain(context.task_vars["ansible_inventory_sources"])
     for warning in (
