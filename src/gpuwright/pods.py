@@ -81,6 +81,12 @@ class PullWatch:
         self._was_failing = failing
         self.given_up |= self._failures >= _PULL_TRIES or any(map(pull_is_hopeless, states))
 
+    def is_starting(self, pod: KubeObject) -> bool:
+        """See the pod, and tell whether it is being set up, or its pull is still worth waiting for."""
+        self.see(pod)
+        reasons = {state.get("reason") for state in waiting_states(pod)}
+        return "ContainerCreating" in reasons or bool(reasons & {*PULL_FAILURES} and not self.given_up)
+
 
 def waiting_states(pod: KubeObject) -> list[KubeObject]:
     """The ``waiting`` state of each container that has one, with the init containers first."""

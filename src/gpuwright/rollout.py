@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 
-from gpuwright import pods
+from gpuwright import pods, progress
 from gpuwright.cluster import Cluster, poll
 from gpuwright.errors import GpuwrightError
 from gpuwright.objects.common import KubeObject
@@ -30,13 +30,6 @@ def wait(cluster: Cluster, wanted: AwaitPods, timeout: float) -> None:
     stuck: list[KubeObject] = []
     pulls: defaultdict[str, pods.PullWatch] = defaultdict(pods.PullWatch)
 
-    def is_starting(pod: KubeObject) -> bool:
-        """Tell whether its image is being pulled, for the first time or after a download that broke."""
-        watch = pulls[pod["metadata"]["name"]]
-        watch.see(pod)
-        reasons = {state.get("reason") for state in pods.waiting_states(pod)}
-        return "ContainerCreating" in reasons or bool(reasons & {*pods.PULL_FAILURES} and not watch.given_up)
-
     def done() -> bool | None:
         nonlocal problem, last_progress, fewest
         current = [pod for pod in workload_pods(cluster, wanted.workload) if drift.stamp_of(pod) == stamp]
@@ -45,13 +38,14 @@ def wait(cluster: Cluster, wanted: AwaitPods, timeout: float) -> None:
         late = {place: by_place.get(place) for place in places if not _is_ready(by_place.get(place))}
         if not late:
             return True
-        starting = [pod for pod in late.values() if pod and is_starting(pod)]
+        starting = [pod for pod in late.values() if pod and pulls[pod["metadata"]["name"]].is_starting(pod)]
         if len(late) < fewest or starting:
             last_progress, fewest = time.monotonic(), len(late)
         problem = "\n".join(
             f"  {place or 'its pod'}: {pods.why_not_running(pod) if pod else 'no pod was created'}"
             for place, pod in list(late.items())[:5]
         )
+        progress.waiting_for(problem.partition("\n")[0].strip())
         stuck[:] = [pod for pod in late.values() if pod]
         crashing = any(pod and pods.restarts(pod) >= _CRASHES for pod in late.values())
         return False if crashing or time.monotonic() - last_progress > _PATIENCE_SECONDS else None

@@ -15,6 +15,8 @@ import pytest
 from gpuwright import names, smi
 from gpuwright.sharing import discovery
 from gpuwright.sharing.metering.readings import take_sample
+from gpuwright.verify import cuda, scripts
+from gpuwright.verify.model import Failed
 
 pytestmark = [pytest.mark.full, pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a card")]
 
@@ -80,6 +82,20 @@ def test_discovery_finds_the_card_and_its_device_node():
     from_xml = discovery._minors_from_xml(subprocess.check_output(["nvidia-smi", "-q", "-x"], text=True))
     assert discovery._minors_from_proc()[card.uuid] == from_xml[card.uuid]
     assert found.device_nodes(card.uuid)[:2] == [f"/dev/nvidia{from_xml[card.uuid]}", "/dev/nvidiactl"]
+
+
+def test_the_cuda_trial_passes_on_the_card_and_fails_without_it():
+    def trial(visible):
+        env = {**os.environ, "CUDA_VISIBLE_DEVICES": visible}
+        done = subprocess.run(
+            [sys.executable, "-c", scripts.source("cuda")], env=env, capture_output=True, text=True
+        )
+        return cuda.judge(done.returncode, done.stdout + done.stderr, card.uuid)
+
+    card = first_card()
+    assert trial(card.uuid).name == card.name
+    with pytest.raises(Failed, match="CUDA_ERROR_NO_DEVICE"):
+        trial("")
 
 
 def test_an_allocation_shows_in_its_processs_reading():

@@ -79,7 +79,7 @@ def test_one_apply_makes_a_verified_cluster_and_a_second_changes_nothing(made):
 
     checks = site.json("verify")["checks"]
     passed = {check["name"] for check in checks if check["status"] == "passed"}
-    assert {"driver", "runtime", "shared_pod", "ordinary_pod", "tensorflow", "gateway"} <= passed
+    assert {"driver", "runtime", "shared_pod", "ordinary_pod", "cuda", "tensorflow", "gateway"} <= passed
 
 
 def test_a_new_node_stays_tainted_until_it_passes_and_the_control_plane_runs_on(made):
@@ -87,18 +87,34 @@ def test_a_new_node_stays_tainted_until_it_passes_and_the_control_plane_runs_on(
     before = control_plane_processes(site)
     made.add_gpu2()
     site.lab.power_off("gpu1")
-    site.set("gpu2", tensorflow_device="GPU")  # The lab's TensorFlow finds none.
+    site.lab.set_driver_fault("gpu2", "cuda-not-ready")
     failed = whole(site, engine, "--limit", "gpu2", code=1)
-    assert "tensorflow did not pass" in failed.text
+    assert "cuda did not pass" in failed.text
     assert taints(site, "gpu2") == [names.UNVERIFIED_TAINT]
     assert_no_credentials_are_left(site, ["cp1", "gpu2"], failed.text)
 
-    site.set("gpu2", tensorflow_device="CPU")
+    site.lab.set_driver_fault("gpu2", None)
     assert "is lifted" in whole(site, engine, "--limit", "gpu2").text
     assert taints(site, "gpu2") == []
     site.start(site.pod("newcomer", share=2, node="gpu2"))
     assert len(site.cards_in("newcomer")) == 1
     assert control_plane_processes(site) == before
+
+
+@pytest.mark.full
+def test_a_single_machine_gets_its_dns_once_it_has_passed(labs, tmp_path):
+    site = Site(labs.get(LabSpec((HostSpec.parse("one:control-plane:1"),), bare=True), fresh=True), tmp_path)
+    site.apply("pyinfra", "driver")
+    site.lab.set_driver_fault("one", "cuda-wrong-result")
+    checks = {check["name"]: check for check in site.json("apply", "--yes", code=1)["checks"]}
+    assert (checks["cuda"]["status"], checks["gateway"]["status"]) == ("failed", "skipped")
+    dns = site.get("pods", "--namespace=kube-system", "--selector=k8s-app=kube-dns")
+    assert {pod["spec"].get("nodeName") for pod in dns} == {None}
+
+    site.lab.set_driver_fault("one", None)
+    site.set(tensorflow_check=False)  # So that the gateway's check follows the lifting at once.
+    checks = {check["name"]: check for check in site.json("apply", "--yes")["checks"]}
+    assert checks["new_node"]["status"] == checks["gateway"]["status"] == "passed"
 
 
 def test_control_planes_join_and_nothing_is_ever_reset(labs, engine, tmp_path):

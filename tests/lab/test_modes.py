@@ -49,7 +49,7 @@ def test_a_node_changes_mode_only_when_idle_and_never_has_two(site):
     site.gpuwright("apply", "--yes", *STEPS)
     checks = {(one["host"], one["name"]): one["status"] for one in site.json("verify")["checks"]}
     for node in ("gpu1", "gpu2"):
-        assert (checks[node, "gpu_pod"], checks[node, "tensorflow"]) == ("passed", "passed")
+        assert {checks[node, name] for name in ("gpu_pod", "cuda", "tensorflow")} == {"passed"}
         assert offered(site, node) == {names.WHOLE_GPU: "2"}
     site.gpuwright("plan", "--exit-code")
 

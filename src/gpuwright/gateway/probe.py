@@ -10,10 +10,11 @@ import asyncio
 import json
 import os
 import sys
+import time
 import uuid
 from typing import Any
 
-from tornado.httpclient import AsyncHTTPClient, HTTPRequest
+from tornado.httpclient import AsyncHTTPClient, HTTPClientError, HTTPRequest
 from tornado.websocket import websocket_connect
 
 
@@ -43,12 +44,24 @@ async def execute(url: str, headers: dict[str, str], code: str) -> str:
     raise RuntimeError("the gateway closed the kernel's connection")
 
 
+async def status_without_token(http: AsyncHTTPClient, url: str) -> int:
+    """Ask until the name resolves and the Service answers, since both lag behind a pod that is ready."""
+    deadline = time.monotonic() + 30
+    while True:
+        try:
+            return int((await http.fetch(url, raise_error=False)).code)
+        except (OSError, HTTPClientError) as error:
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"{url} cannot be reached from the gateway's pod: {error}") from None
+            await asyncio.sleep(1)
+
+
 async def probe(report: dict[str, Any], address: str, kernel: str, code: str, seconds: str) -> None:
     http, url = AsyncHTTPClient(), f"http://{address}/api/kernels"
     headers = {"Authorization": f"token {os.environ['EG_AUTH_TOKEN']}"}
-    anonymous = await http.fetch(url, raise_error=False)
-    if anonymous.code != 401:
-        raise RuntimeError(f"a request without the token got status {anonymous.code}, not 401")
+    anonymous = await status_without_token(http, url)
+    if anonymous != 401:
+        raise RuntimeError(f"a request without the token got status {anonymous}, not 401")
     env = {"KERNEL_USERNAME": "verify"}
     body = json.dumps({"name": kernel, "env": env})
     started = await http.fetch(

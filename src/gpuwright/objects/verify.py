@@ -32,6 +32,8 @@ def trial_pod(
     deadline: int,
     has_class: bool,
     scheduler: str | None = None,
+    pull_secrets: KubeObject | None = None,
+    container_fields: KubeObject | None = None,
 ) -> KubeObject:
     """A pod for one node. It gets there by affinity, since nodeName would bypass the scheduler."""
     container = {
@@ -42,6 +44,7 @@ def trial_pod(
         **({"resources": {"limits": {key: str(value) for key, value in limits.items()}}} if limits else {}),
         **({} if limits else {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]}),
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        **(container_fields or {}),
     }
     on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     return {
@@ -57,6 +60,7 @@ def trial_pod(
             "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
             **({"priorityClassName": NAME} if has_class else {}),
             **({"schedulerName": scheduler} if scheduler and names.GPU_MEM in limits else {}),
+            **(pull_secrets or {}),
             "restartPolicy": "Never",
             # The share comes back by itself if the controller is killed.
             "activeDeadlineSeconds": deadline,

@@ -16,6 +16,9 @@ class VerifySettings(BaseModel):
     tensorflow_image: Image = setting(
         pins.TENSORFLOW_IMAGE, "The image in which TensorFlow is tried.", "verify"
     )
+    tensorflow_check: bool = setting(
+        True, "Try TensorFlow on each node. Turn it off where nobody uses TensorFlow.", "verify"
+    )
     tensorflow_device: Annotated[Literal["GPU", "CPU"], BeforeValidator(lambda value: str(value).upper())] = (
         setting("GPU", "Where TensorFlow must compute. With CPU the check is marked simulated.", "verify")
     )

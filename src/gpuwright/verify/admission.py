@@ -6,12 +6,15 @@ from functools import partial
 from gpuwright import names
 from gpuwright.errors import InputError
 from gpuwright.fleet import Fleet
+from gpuwright.plan import offers
 from gpuwright.plan.bootstrap.nodes import is_unverified
 from gpuwright.plan.nodes import name_of
 from gpuwright.verify.model import NEW_NODE, Report, Skipped
 
 # A node that is cordoned, or that a run with only some steps has touched, fails nothing and proves nothing.
 _PROOFS = ("driver", "ordinary_pod")
+# It fails for the faults of an image, on a node that is sound.
+_NO_VERDICT = "tensorflow"
 
 
 def waiting(fleet: Fleet, hosts: Iterable[str]) -> dict[str, str]:
@@ -34,8 +37,11 @@ def admit(fleet: Fleet, hosts: Iterable[str], report: Report) -> None:
 
 def _lift(fleet: Fleet, host: str, node: str, report: Report) -> str:
     outcomes = {check.name: check.status for check in report.checks if check.host == host}
-    lacking = [name for name, status in outcomes.items() if status == "failed"]
-    lacking += [name for name in _PROOFS if outcomes.get(name) != "passed"]
+    lacking = [name for name, status in outcomes.items() if status == "failed" and name != _NO_VERDICT]
+    machine = fleet.machine(host)
+    offers_a_card = machine.settings.mode != "share" or offers.usable(machine)
+    proofs = (*_PROOFS, "cuda") if offers_a_card else _PROOFS
+    lacking += [name for name in proofs if outcomes.get(name) != "passed"]
     if lacking:
         raise Skipped(f"the Node keeps the taint {names.UNVERIFIED_TAINT}, as {lacking[0]} did not pass")
     fleet.required_cluster().must("taint", "node", node, f"{names.UNVERIFIED_TAINT}-")

@@ -7,12 +7,15 @@ from gpuwright import smi
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.fleet import Fleet
 from gpuwright.host.system import tail
-from gpuwright.plan import runtime
+from gpuwright.plan import offers, runtime
 from gpuwright.survey import Docker, Machine
 from gpuwright.verify.model import Failed, Report
 
 # Through a shell, so that a missing nvidia-smi is an exit status and not a container that cannot start.
-SMI_COMMAND = ("sh", "-c", shlex.join(smi.QUERY))
+SMI_COMMAND = ("sh", "-c", shlex.join(smi.BASIC_QUERY))
+# NVIDIA's runtime can refuse a CUDA image that is newer than the driver, such as 12.8 on a GeForce card with
+# Debian 13's driver. nvidia-smi comes from the host and needs nothing of the image's CUDA.
+ANY_DRIVER = {"name": "NVIDIA_DISABLE_REQUIRE", "value": "true"}
 _DOCKER_FAILED = 125
 
 
@@ -39,7 +42,9 @@ def _driver(machine: Machine) -> str:
         raise Failed("driver", machine.reading.problem)
     cards = machine.reading.cards
     models = ", ".join(sorted({card.name for card in cards}))
-    return f"nvidia-smi lists {len(cards)} x {models}, driver {cards[0].driver_version}"
+    listed = f"nvidia-smi lists {len(cards)} x {models}, driver {cards[0].driver_version}"
+    remarks = " ".join(offers.remarks(machine))
+    return f"{listed}. {remarks}" if remarks else listed
 
 
 def _runtime(machine: Machine) -> str:
@@ -59,7 +64,7 @@ def _runtime(machine: Machine) -> str:
 
 def _docker(fleet: Fleet, machine: Machine, docker: Docker) -> str:
     """Ask for the last card alone: a runtime that ignores the request shows more, or another."""
-    card, settings = machine.reading.cards[-1], machine.settings
+    card, settings = (offers.usable(machine) or machine.reading.cards)[-1], machine.settings
     options = [
         "--runtime",
         runtime.NVIDIA,
@@ -67,6 +72,8 @@ def _docker(fleet: Fleet, machine: Machine, docker: Docker) -> str:
         "none",
         "--env",
         f"NVIDIA_VISIBLE_DEVICES={card.uuid}",
+        "--env",
+        "{name}={value}".format(**ANY_DRIVER),
     ]
     request = {
         "runtime": docker.model_dump(include={"kind", "address"}),

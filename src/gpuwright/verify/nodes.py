@@ -1,9 +1,7 @@
 """The checks that run pods on one GPU node."""
 
-import json
-from dataclasses import dataclass
-from functools import cached_property
-from importlib import resources
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 from gpuwright import names, pods, smi
 from gpuwright.cluster import poll
@@ -12,19 +10,19 @@ from gpuwright.host.system import tail
 from gpuwright.objects import sharing, verify
 from gpuwright.objects.asking import GpuWish
 from gpuwright.objects.common import NAME_LABEL, KubeObject
-from gpuwright.plan import labels
+from gpuwright.plan import images, offers
 from gpuwright.plan.nodes import GpuNode, name_of
 from gpuwright.settings import Settings
 from gpuwright.sharing.cards import gib
+from gpuwright.sharing.offer import Cause
 from gpuwright.sharing.usage import NodeUsage, cluster_usage
 from gpuwright.survey import ClusterSurvey, Machine
-from gpuwright.verify import whole_cards
-from gpuwright.verify.hosts import SMI_COMMAND, expect_only
+from gpuwright.verify import cuda, scripts, taints, tensorflow, whole_cards
+from gpuwright.verify.hosts import ANY_DRIVER, SMI_COMMAND, expect_only
 from gpuwright.verify.model import Failed, Report, Skipped
-from gpuwright.verify.trials import SCHEDULING_SECONDS, Trials, layer_of_refusal, require_booking
+from gpuwright.verify.trials import SCHEDULING_SECONDS, Finished, Trials, layer_of_refusal, require_booking
 
 _PLUGIN_SECONDS = 90
-_REPORT = "gpuwright-report:"
 
 
 @dataclass
@@ -34,12 +32,15 @@ class NodeChecks:
     subject: Machine | GpuNode
     cluster: ClusterSurvey
     trials: Trials
+    # The card on which the CUDA trial passed.
+    card: cuda.Card | None = field(default=None, init=False)
 
     @property
     def settings(self) -> Settings:
         return self.subject.target.settings
 
     def run(self, report: Report) -> None:
+        """Make the checks that decide whether the node is sound."""
         host, settings = self.subject.name, self.settings
         first, trial = (
             ("shared_pod", self.shared_pod) if settings.mode == "share" else ("gpu_pod", self.gpu_pod)
@@ -49,6 +50,15 @@ class NodeChecks:
         if settings.mode == "share":
             report.run("oversized_pod", host, settings.simulated, self.oversized_pod, after=blocker)
         report.run("ordinary_pod", host, False, self.ordinary_pod)
+        report.run("cuda", host, settings.simulated, self.cuda, after=blocker)
+        if barring := self._barring_taints():
+            report.run("user_pods", host, False, partial(_closed_to_users, barring))
+
+    def run_tensorflow(self, report: Report) -> None:
+        """Try TensorFlow. That tells about its image, and does not decide whether the node is sound."""
+        host, settings = self.subject.name, self.settings
+        needed = ("driver", "shared_pod", "gpu_pod", "cuda")
+        blocker = next((name for name in needed if report.failed(name, host)), "")
         simulated = settings.simulated or settings.tensorflow_device != "GPU"
         report.run("tensorflow", host, simulated, self.tensorflow, after=blocker)
 
@@ -63,7 +73,7 @@ class NodeChecks:
 
     def gpu_pod(self) -> str:
         self._require_room()
-        done = self.trials.run(self.node, self.settings.cuda_image, SMI_COMMAND, 1, names.WHOLE_GPU)
+        done = self._run_smi()
         reading = smi.parse(done.code, done.log)
         if reading.fault:
             raise Failed("runtime", f"in a pod with {names.WHOLE_GPU}, {reading.problem}")
@@ -73,7 +83,7 @@ class NodeChecks:
 
     def shared_pod(self) -> str:
         self._require_room()
-        done = self.trials.run(self.node, self.settings.cuda_image, SMI_COMMAND, self._one_gib)
+        done = self._run_smi()
         booked = done.pod["metadata"]["annotations"][names.BOOKED_CARD]
         expect_only(booked, smi.parse(done.code, done.log), "device_plugin")
         index = done.pod["metadata"]["annotations"][names.CARD_INDEX]
@@ -109,15 +119,60 @@ class NodeChecks:
             )
         return "a pod without a share is placed and runs"
 
-    def tensorflow(self) -> str:
+    def cuda(self) -> str:
         self._require_room()
-        settings = self.settings
-        kind = settings.tensorflow_device
-        script = (resources.files("gpuwright.verify") / "tensorflow_trial.py").read_text("utf-8")
+        fields = {
+            "imagePullPolicy": images.pull_policy(self.settings),
+            "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
+        }
+        done = self._run_on_card(self._our_image(), ["python3", "-c", scripts.source("cuda")], fields)
+        booked = done.pod["metadata"].get("annotations", {}).get(names.BOOKED_CARD)
+        self.card = cuda.judge(done.code, done.log, booked)
+        return f"a pod runs a CUDA kernel on its {self.card.name}, and the results are right"
+
+    def tensorflow(self) -> str:
+        settings, kind = self.settings, self.settings.tensorflow_device
+        if not settings.tensorflow_check:
+            raise Skipped("gpuwright_tensorflow_check is off")
+        architecture = self._surveyed_node()["status"]["nodeInfo"]["architecture"]
+        unfit = tensorflow.why_unfit(settings.tensorflow_image, architecture, self.card)
+        if unfit and kind == "GPU":
+            raise Skipped(f"{unfit}. To try another image, set gpuwright_tensorflow_image.")
+        self._require_room()
+        command = ["python3", "-c", scripts.source("tensorflow"), kind]
+        done = self._run_on_card(settings.tensorflow_image, command)
+        return tensorflow.judge(kind, done.code, done.log)
+
+    def _run_smi(self) -> Finished:
+        return self._run_on_card(self.settings.cuda_image, list(SMI_COMMAND), {"env": [ANY_DRIVER]})
+
+    def _run_on_card(self, image: str, command: list[str], fields: KubeObject | None = None) -> Finished:
         # CUDA's context alone takes some hundreds of MiB, so a finer unit must not shrink the share.
-        amount = (self._one_gib, names.GPU_MEM) if settings.mode == "share" else (1, names.WHOLE_GPU)
-        done = self.trials.run(self.node, settings.tensorflow_image, ["python3", "-c", script, kind], *amount)
-        return judge_tensorflow(kind, done.code, done.log)
+        amount = (self._one_gib, names.GPU_MEM) if self.settings.mode == "share" else (1, names.WHOLE_GPU)
+        return self.trials.run(self.node, image, command, *amount, fields)
+
+    def _our_image(self) -> str:
+        """This release's image. Between an upgrade and the next apply, the one that the cluster runs."""
+        wanted = images.reference(self.settings)
+        runtime = self.subject.kubelet_runtime if isinstance(self.subject, Machine) else None
+        if self.cluster.image_pushed or (runtime and wanted in runtime.images):
+            return wanted
+        running = (
+            item["spec"]["template"]["spec"]["containers"][0]["image"]
+            for item in self.cluster.objects
+            if item["metadata"]["name"] in (sharing.DEVICE_PLUGIN, sharing.EXTENDER)
+            and item["kind"] in ("DaemonSet", "Deployment")
+        )
+        return next(running, wanted)
+
+    def _surveyed_node(self) -> KubeObject:
+        return next(node for node in self.cluster.nodes if node["metadata"]["name"] == self.node)
+
+    def _barring_taints(self) -> list[str]:
+        try:
+            return taints.untolerated(self._surveyed_node(), GpuWish().placing(self.settings))
+        except Failed:
+            return []  # The host is no Node, as its other checks say.
 
     def _require_schedulable(self, node: KubeObject) -> None:
         if not pods.is_ready(node):
@@ -134,21 +189,23 @@ class NodeChecks:
 
     def _require_room(self) -> None:
         if self.settings.mode != "share":
-            cards = len(self.subject.reading.cards) if isinstance(self.subject, Machine) else None
+            cards = offers.whole_card_count(self.subject) if isinstance(self.subject, Machine) else None
             whole_cards.require_offer(self.trials, self.node, self.settings, cards, self._require_schedulable)
             return
         usage = self._usage()
         if not any(card.healthy for card in usage.cards):
             raise Failed("device_plugin", "the device plugin reports every card as unhealthy")
-        if not any(card.healthy and card.free >= self._one_gib for card in usage.cards):
+        if not any(card.room >= self._one_gib for card in usage.cards):
             raise Skipped(
                 f"the node is full: {self._gib(usage.booked)} of {self._gib(usage.total)} GiB are booked"
             )
 
     def _usage(self) -> NodeUsage:
         """Who holds the node's cards, once a device plugin that has just started offers them."""
-        if isinstance(self.subject, Machine) and not labels.shareable(self.subject):
-            raise Skipped("no card of this host reports its memory, so none is shared")
+        if isinstance(self.subject, Machine) and not offers.usable(self.subject):
+            why = " ".join(["no card is shared.", *offers.remarks(self.subject)])
+            causes = {one.cause for one in offers.obstacles(self.subject).values()}
+            raise Failed("driver", why) if Cause.NEEDS_RESET in causes else Skipped(why)
         cluster, on_node = self.trials.cluster, f"--field-selector=spec.nodeName={self.node}"
 
         def offered() -> NodeUsage | None:
@@ -176,22 +233,9 @@ class NodeChecks:
         return usage
 
 
-def judge_tensorflow(kind: str, code: int, log: str) -> str:
-    """Read the outcome of :mod:`gpuwright.verify.tensorflow_trial`."""
-    lines = [line.removeprefix(_REPORT) for line in log.splitlines() if line.startswith(_REPORT)]
-    if code != 0 or not lines:
-        raise Failed("tensorflow", f"TensorFlow ended with status {code}:\n{tail(log, 6)}")
-    report = json.loads(lines[-1])
-    devices = ", ".join(name.rpartition("device:")[2] for name in report["devices"])
-    if "ran_on" not in report:
-        said = [line for line in log.splitlines() if "cuda" in line.lower()][-2:]
-        raise Failed(
-            "tensorflow",
-            f"TensorFlow {report['version']} finds no {kind}; its devices are: {devices}. The image may lack "
-            "CUDA libraries, or need a newer driver." + "".join(f"\n{line[:300]}" for line in said),
-        )
-    if f"device:{kind}:" not in report["ran_on"]:
-        raise Failed("tensorflow", f"the product was computed on {report['ran_on']}, not on the {kind}")
-    if report["wrong"]:
-        raise Failed("tensorflow", f"{report['wrong']} elements of a matrix product on the {kind} are wrong")
-    return f"TensorFlow {report['version']} lists {devices}, and multiplies matrices right on the {kind}"
+def _closed_to_users(barring: list[str]) -> str:
+    """A site may mean to keep a node for other work, so this is no failure."""
+    raise Skipped(
+        f"no kernel or workspace can run here, as the Node has the taint {', '.join(barring)}. "
+        "To let them, add it to gpuwright_tolerations."
+    )

@@ -76,23 +76,26 @@ def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
         nodes |= {one.name: one for one in members(inventory.node_groups[name], survey.nodes)}
     scheduler = names.SECOND_SCHEDULER if inventory.settings.second_scheduler else None
     has_class = any(drift.title(item) == drift.title(objects.priority_class()) for item in survey.objects)
-    with Trials(fleet.cluster, inventory.settings.pod_timeout, has_class, scheduler) as trials:
-        parallel.all_of(
-            nodes, lambda name: NodeChecks(nodes[name], survey, trials).run(report), _NODES_AT_ONCE
-        )
+    timeout, pull_secrets = inventory.settings.pod_timeout, inventory.settings.pull_secrets()
+    with Trials(fleet.cluster, timeout, has_class, scheduler, pull_secrets) as trials:
+        checks = {name: NodeChecks(subject, survey, trials) for name, subject in nodes.items()}
+        parallel.all_of(checks, lambda name: checks[name].run(report), _NODES_AT_ONCE)
+        # A sound node opens before TensorFlow's image, of several GB, is pulled.
         admission.admit(fleet, [one.name for one in machines if one.is_gpu_node], report)
+        parallel.all_of(checks, lambda name: checks[name].run_tensorflow(report), _NODES_AT_ONCE)
 
         def try_gateway() -> str:
             if parking.all_gpus_sleep(inventory):
                 raise Skipped("every GPU machine is asleep, so a kernel would have no card")
             for check in report.checks:  # A kernel could land on that node, and fail for the same cause.
-                if check.status == "failed" and check.name in ("driver", "shared_pod"):
+                if check.status == "failed" and check.name in ("driver", "shared_pod", "cuda"):
                     raise Skipped(f"{check.name} failed on {check.host}")
             if all(
                 one.settings.mode != "share" for one in inventory.entries.values() if one.gpu is not False
             ):
                 raise Skipped("no node is in the mode share, which the kernel asks for")
-            return gateway.check(inventory.settings, survey, trials)
+            on_gpu = all(one.settings.tensorflow_device == "GPU" for one in inventory.entries.values())
+            return gateway.check(inventory.settings, survey, trials, ask_frameworks=on_gpu)
 
         if inventory.settings.gateway and inventory.covers_cluster:
             simulated = any(target.settings.simulated for target in inventory.entries.values())

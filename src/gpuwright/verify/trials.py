@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from gpuwright import names, pods
+from gpuwright import names, pods, progress
 from gpuwright.cluster import Cluster, poll
 from gpuwright.errors import GpuwrightError
 from gpuwright.objects import verify
@@ -32,8 +32,15 @@ class Finished:
 class Trials:
     """The test pods of one run. Leaving the ``with`` block deletes any that an interruption left."""
 
-    def __init__(self, cluster: Cluster, timeout: int, has_class: bool, scheduler: str | None = None) -> None:
-        self.scheduler = scheduler
+    def __init__(
+        self,
+        cluster: Cluster,
+        timeout: int,
+        has_class: bool,
+        scheduler: str | None = None,
+        pull_secrets: KubeObject | None = None,
+    ) -> None:
+        self.scheduler, self.pull_secrets = scheduler, pull_secrets
         self.cluster, self.timeout, self.has_class = cluster, timeout, has_class
         self.alive: dict[str, KubeObject] = {}
 
@@ -63,7 +70,13 @@ class Trials:
 
     @contextlib.contextmanager
     def pod(
-        self, node: str, image: str, command: Sequence[str], units: int, resource: str = names.GPU_MEM
+        self,
+        node: str,
+        image: str,
+        command: Sequence[str],
+        units: int,
+        resource: str = names.GPU_MEM,
+        container_fields: KubeObject | None = None,
     ) -> Iterator[str]:
         name = f"{verify.NAME}-{uuid.uuid4().hex[:8]}"
         pod = verify.trial_pod(
@@ -75,6 +88,8 @@ class Trials:
             deadline=self.timeout + 60,
             has_class=self.has_class,
             scheduler=self.scheduler,
+            pull_secrets=self.pull_secrets,
+            container_fields=container_fields,
         )
         with self.owning(pod):
             try:
@@ -89,10 +104,16 @@ class Trials:
         raise Skipped("something deleted the test pod; a pod of higher priority may have needed its room")
 
     def run(
-        self, node: str, image: str, command: Sequence[str], units: int, resource: str = names.GPU_MEM
+        self,
+        node: str,
+        image: str,
+        command: Sequence[str],
+        units: int,
+        resource: str = names.GPU_MEM,
+        container_fields: KubeObject | None = None,
     ) -> Finished:
         """Run a pod to its end."""
-        with self.pod(node, image, command, units, resource) as name:
+        with self.pod(node, image, command, units, resource, container_fields) as name:
             start, pull = time.monotonic(), pods.PullWatch()
             pod = poll(lambda: _ended(self.read(name), time.monotonic() - start, pull), self.timeout)
             if pod is None:
@@ -115,6 +136,7 @@ def _age(pod: KubeObject) -> float:
 def _ended(pod: KubeObject, waited: float, pull: pods.PullWatch) -> KubeObject | None:
     """The pod once its container has run; None while there is hope."""
     why = pods.why_not_running(pod)
+    progress.waiting_for(f"the test pod: {why}")
     if not pod["spec"].get("nodeName"):
         _judge_wait(pod, why, waited)
         return None
@@ -123,7 +145,8 @@ def _ended(pod: KubeObject, waited: float, pull: pods.PullWatch) -> KubeObject |
     waiting, ended = pods.container_state(pod, "waiting"), pods.container_state(pod, "terminated")
     pull.see(pod)
     if pull.given_up:
-        raise Failed("registry", why)
+        unloaded = waiting.get("reason") == "ErrImageNeverPull"
+        raise Failed("registry", why + ". Run gpuwright apply, which loads it." * unloaded)
     if waiting.get("reason") in ("CreateContainerError", "RunContainerError"):
         raise Failed("runtime", why)
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):

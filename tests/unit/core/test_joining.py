@@ -19,7 +19,7 @@ from gpuwright.settings import Settings
 from gpuwright.verify import admission
 from gpuwright.verify import run as verification
 from gpuwright.verify.model import NEW_NODE, Check, Report
-from tests.unit.builders import machine, node, world
+from tests.unit.builders import machine, node, smi_rows, world
 
 MANIFEST = (
     "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: net}\ndata: {since: 2020-01-01, net: 10.244.0.0/16}\n"
@@ -160,6 +160,9 @@ def test_the_default_manifest_is_checked_and_gets_the_pod_subnet(monkeypatch):
     assert pod_network.load(Settings(pod_subnet="172.20.0.0/16"))[0]["data"]["net"] == "172.20.0.0/16"
 
 
+SOUND = dict.fromkeys(("driver", "ordinary_pod", "cuda"), "passed")
+
+
 def taint(fleet):
     fleet.cluster_survey().nodes[1]["spec"]["taints"] = [{"key": names.UNVERIFIED_TAINT}]
 
@@ -167,9 +170,12 @@ def taint(fleet):
 @pytest.mark.parametrize(
     ("outcomes", "lifted"),
     [
-        ({"driver": "passed", "ordinary_pod": "passed", "docker": "skipped"}, True),
-        ({"driver": "passed", "ordinary_pod": "passed", "tensorflow": "failed"}, False),
-        ({"driver": "passed", "ordinary_pod": "skipped"}, False),
+        (SOUND | {"docker": "skipped"}, True),
+        (SOUND | {"tensorflow": "failed"}, True),
+        (SOUND | {"shared_pod": "failed"}, False),
+        (SOUND | {"cuda": "failed"}, False),
+        (SOUND | {"cuda": "skipped"}, False),
+        (SOUND | {"ordinary_pod": "skipped"}, False),
         ({"driver": "passed"}, False),
     ],
 )
@@ -179,6 +185,15 @@ def test_only_passed_checks_lift_the_taint(fleet, outcomes, lifted):
     admission.admit(fleet, ["gpu1"], report)
     assert fleet.commands == [("taint", "node", "gpu1", f"{names.UNVERIFIED_TAINT}-")] * lifted
     assert (report.checks[-1].name, report.checks[-1].status) == (NEW_NODE, "passed" if lifted else "skipped")
+
+
+def test_a_node_that_offers_no_card_opens_without_the_cuda_trial(fleet):
+    taint(fleet)
+    fleet.machine = lambda _: machine(smi=smi_rows(("NVIDIA GB10", "[N/A]")))
+    outcomes = SOUND | {"cuda": "skipped"}
+    report = Report(checks=[Check(name, "gpu1", status, False, "") for name, status in outcomes.items()])
+    admission.admit(fleet, ["gpu1"], report)
+    assert report.checks[-1].status == "passed"
 
 
 def test_apply_verifies_a_tainted_node_though_it_changed_nothing(fleet):

@@ -10,7 +10,7 @@ from gpuwright.remote import Output
 from gpuwright.verify import run, trials
 from gpuwright.verify.hosts import expect_only, verify_host
 from gpuwright.verify.model import HOST_CHECKS, Failed, Report, Skipped
-from gpuwright.verify.nodes import judge_tensorflow
+from gpuwright.verify.tensorflow import judge as judge_tensorflow
 from tests.unit.builders import DOCKER, machine, smi_rows, world, written
 
 CARDS = smi_rows(("Tesla T4", 15109), ("Tesla T4", 15109))["output"].splitlines()
