@@ -11,7 +11,16 @@ from gpuwright.redact import redact
 Status = Literal["passed", "failed", "skipped"]
 
 HOST_CHECKS = ("driver", "runtime", "docker")
-POD_CHECKS = ("shared_pod", "gpu_pod", "oversized_pod", "ordinary_pod", "cuda", "user_pods", "tensorflow")
+POD_CHECKS = (
+    "shared_pod",
+    "gpu_pod",
+    "oversized_pod",
+    "ordinary_pod",
+    "cuda",
+    "pod_network",
+    "user_pods",
+    "tensorflow",
+)
 # Made only on a Node that has just joined: its taint is lifted.
 NEW_NODE = "new_node"
 ALL_CHECKS = (*HOST_CHECKS, *POD_CHECKS, NEW_NODE, "gateway")

@@ -11,13 +11,14 @@ from gpuwright.objects import sharing, verify
 from gpuwright.objects.asking import GpuWish
 from gpuwright.objects.common import NAME_LABEL, KubeObject
 from gpuwright.plan import images, offers
+from gpuwright.plan.bootstrap.nodes import is_unverified
 from gpuwright.plan.nodes import GpuNode, name_of
 from gpuwright.settings import Settings
 from gpuwright.sharing.cards import gib
 from gpuwright.sharing.offer import Cause
 from gpuwright.sharing.usage import NodeUsage, cluster_usage
 from gpuwright.survey import ClusterSurvey, Machine
-from gpuwright.verify import cuda, scripts, taints, tensorflow, whole_cards
+from gpuwright.verify import cuda, network, scripts, taints, tensorflow, whole_cards
 from gpuwright.verify.hosts import ANY_DRIVER, SMI_COMMAND, expect_only
 from gpuwright.verify.model import Failed, Report, Skipped
 from gpuwright.verify.trials import SCHEDULING_SECONDS, Finished, Trials, layer_of_refusal, require_booking
@@ -51,7 +52,13 @@ class NodeChecks:
             report.run("oversized_pod", host, settings.simulated, self.oversized_pod, after=blocker)
         report.run("ordinary_pod", host, False, self.ordinary_pod)
         report.run("cuda", host, settings.simulated, self.cuda, after=blocker)
-        if barring := self._barring_taints():
+        try:
+            node = self._surveyed_node()
+        except Failed:
+            return  # The host is no Node, as its other checks have said.
+        if is_unverified(node):
+            report.run("pod_network", host, False, self.pod_network, after="ordinary_pod")
+        if barring := taints.untolerated(node, GpuWish().placing(settings)):
             report.run("user_pods", host, False, partial(_closed_to_users, barring))
 
     def run_tensorflow(self, report: Report) -> None:
@@ -119,6 +126,10 @@ class NodeChecks:
             )
         return "a pod without a share is placed and runs"
 
+    def pod_network(self) -> str:
+        self._require_schedulable(self.trials.cluster.get("node", self.node)[0])
+        return network.check(self.trials, self.node, self._our_image())
+
     def cuda(self) -> str:
         self._require_room()
         fields = {
@@ -167,12 +178,6 @@ class NodeChecks:
 
     def _surveyed_node(self) -> KubeObject:
         return next(node for node in self.cluster.nodes if node["metadata"]["name"] == self.node)
-
-    def _barring_taints(self) -> list[str]:
-        try:
-            return taints.untolerated(self._surveyed_node(), GpuWish().placing(self.settings))
-        except Failed:
-            return []  # The host is no Node, as its other checks say.
 
     def _require_schedulable(self, node: KubeObject) -> None:
         if not pods.is_ready(node):

@@ -14,7 +14,7 @@ from gpuwright.plan import images
 from gpuwright.plan.nodes import GpuNode
 from gpuwright.settings import Settings
 from gpuwright.sharing.usage import cluster_usage
-from gpuwright.verify import dns, gateway, kernel_trial, scripts
+from gpuwright.verify import dns, gateway, kernel_trial, network, scripts
 from gpuwright.verify.model import Failed, Report, Skipped
 from gpuwright.verify.nodes import NodeChecks
 from gpuwright.verify.trials import Trials
@@ -153,6 +153,13 @@ def test_a_host_that_can_share_no_card_says_why(state, status, words):
     check = run_checks(Cluster(gpu_node()), machine(smi={"code": 0, "output": f"{SMI}, {state}"}))["cuda"]
     assert check.status == status
     assert words in check.detail
+
+
+def test_only_a_new_node_has_its_pod_network_tried(monkeypatch):
+    monkeypatch.setattr(network, "check", lambda trials, node, image: f"tried {node}")
+    new = run_checks(Cluster(gpu_node(taints=[UNVERIFIED])), wanted=("pod_network",))
+    assert new["pod_network"].detail == "tried gpu1"
+    assert run_checks(Cluster(gpu_node()), wanted=("pod_network",)) == {}
 
 
 def test_a_managed_node_pulls_it_with_the_sites_secrets():
