@@ -50,13 +50,15 @@ def workspace(untouched):
 
 
 def running_work(site):
-    """The UID and the containers of each pod in the users' namespace: workspaces, kernels and the gateway."""
+    """The UID and the containers of each workspace, kernel, gateway and user's pod."""
     return {
         pod["metadata"]["name"]: (
             pod["metadata"]["uid"],
             [one["containerID"] for one in pod["status"]["containerStatuses"]],
         )
-        for pod in site.get("pods", "-n", "gpuwright")
+        for pod in site.get(
+            "pods", "-A", "--field-selector=metadata.namespace!=kube-system,status.phase=Running"
+        )
         if "deletionTimestamp" not in pod["metadata"]
     }
 
@@ -74,13 +76,15 @@ def in_workspace(site, name, script):
 def test_an_upgrade_restarts_no_work_and_the_old_journals_still_undo(workspace):
     site, old = workspace.site, Release(workspace.site)
     original, key = site.all_files(), workspace.key("ann")
-    small = {"cpu": "100m", "memory": "128Mi"}
+    small = {"cpu": "100m", "memory": "128Mi", "node": "gpu1"}
     shell = {"kind": "ssh", "gpu_mem": 2, "keys": [key.read_text().strip()], **small}
     site.set(workspaces={"dev": shell, "book": {"kind": "jupyter", **small}})
     old("apply", "--yes")
     before_second_run = site.all_files()
     site.set(registry_mirrors=["http://mirror.lab.test"])
     old("apply", "--yes", "--only", "runtime")
+    # That release offered the driver's reserve too, so this is one unit more than the card has now.
+    site.start(site.pod("full", share=15, node="gpu2"))
     old("workspace", "create", "ann", "--kind=ssh", "--gpu-mem=2", "--cpu=100m", f"--key={key}")
     kernel = ask_gateway(site, "POST", "kernels", {"name": "tensorflow", "env": {"KERNEL_USERNAME": "u"}})
     for name in ("dev", "book", "ann"):
@@ -95,10 +99,17 @@ def test_an_upgrade_restarts_no_work_and_the_old_journals_still_undo(workspace):
     assert running_work(site) == work
     waiting = [note["step"] for note in upgrade["notes"] if "update" in note["text"]]
     assert waiting == ["gateway", "workspaces", "workspaces"]
-    assert {check["status"] for check in upgrade["checks"]} == {"passed"}
+    assert {check["status"] for check in upgrade["checks"] if check["host"] != "gpu2"} == {"passed"}
+    site.sh("gpu2", "systemctl restart kubelet")
     site.gpuwright("plan", "--exit-code")
     assert changed(site.playbook("site")) == []
     assert running_work(site) == work
+    [card] = [
+        card for node in site.json("inspect")["nodes"] if node["name"] == "gpu2" for card in node["cards"]
+    ]
+    assert (card["total"], card["booked"], card["free"]) == (14, 15, 0)
+    assert site.cards_in("full") == [card["uuid"]]
+    site.lab.kubectl("delete", "pod", "full")
     for command, promised in zip(reports, shapes, strict=True):
         assert promised <= set(shape(site.json(*command), ""))
     assert workspace("connect", "ann", command=["cat", "work.txt"]).stdout == "by ann\n"

@@ -10,6 +10,7 @@ gpuwright_kernel_gpu_mem: 2  # noqa: var-naming[no-role-prefix]
 gpuwright_tolerations: []  # noqa: var-naming[no-role-prefix]
 gpuwright_cuda_image: docker.io/nvidia/cuda:12.8.1-base-ubuntu22.04  # noqa: var-naming[no-role-prefix]
 gpuwright_tensorflow_image: docker.io/tensorflow/tensorflow:2.17.0-gpu  # noqa: var-naming[no-role-prefix]
+gpuwright_tensorflow_check: true  # noqa: var-naming[no-role-prefix]
 gpuwright_tensorflow_device: GPU  # noqa: var-naming[no-role-prefix]
 gpuwright_simulated: false  # noqa: var-naming[no-role-prefix]
 verify_only_changes: false

@@ -48,6 +48,10 @@ argument_specs:
         description: The image in which TensorFlow is tried.
         type: str
         default: docker.io/tensorflow/tensorflow:2.17.0-gpu
+      gpuwright_tensorflow_check:
+        description: Try TensorFlow on each node. Turn it off where nobody uses TensorFlow.
+        type: bool
+        default: true
       gpuwright_tensorflow_device:
         description: Where TensorFlow must compute. With CPU the check is marked simulated.
         type: str
