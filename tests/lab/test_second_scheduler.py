@@ -65,7 +65,12 @@ def test_a_kubeconfig_and_a_registry_are_enough(managed, engine):
     else:
         checks = {(one["host"], one["name"]): one["status"] for one in site.json("apply", "--yes")["checks"]}
         assert set(checks.values()) == {"passed"}
-        assert {("gpu1", "shared_pod"), ("gpu2", "oversized_pod"), (None, "gateway")} <= checks.keys()
+        assert {
+            ("gpu1", "shared_pod"),
+            ("gpu2", "oversized_pod"),
+            ("gpu2", "cuda"),
+            (None, "gateway"),
+        } <= checks.keys()
         site.gpuwright("plan", "--exit-code")
     booked_by_second_scheduler(site)
     assert site.files("cp1", MANIFESTS) == before
