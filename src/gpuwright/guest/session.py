@@ -23,8 +23,13 @@ def _environment(session: Session) -> dict[str, str]:
     env = own_environment()
     env.setdefault("SHELL", shutil.which("bash") or "/bin/sh")
     env |= {name: value for name, value in session.env.items() if name == "LANG" or name.startswith("LC_")}
-    ends = (session.get_extra_info(end)[:2] for end in ("peername", "sockname"))
-    env["SSH_CONNECTION"] = " ".join(str(part) for end in ends for part in end)
+    client, server = (session.get_extra_info(end) for end in ("peername", "sockname"))
+    env["SSH_CONNECTION"] = f"{client[0]} {client[1]} {server[0]} {server[1]}"
+    # bash reads ~/.bashrc before a command if it sees SSH_CLIENT, and has no other shell above it.
+    env["SSH_CLIENT"] = f"{client[0]} {client[1]} {server[1]}"
+    env.pop("SHLVL", None)
+    if "USER" in env:
+        env["LOGNAME"] = env["USER"]
     optional = {"TERM": session.term_type, "SSH_AUTH_SOCK": session.channel.get_agent_path()}
     return env | {name: value for name, value in optional.items() if value}
 

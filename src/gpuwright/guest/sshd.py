@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from pathlib import Path
 
 import asyncssh
@@ -59,8 +60,23 @@ class _Server(asyncssh.SSHServer):
     def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> bool:
         return True
 
+    def unix_connection_requested(self, dest_path: str) -> bool:
+        return True
+
     def server_requested(self, listen_host: str, listen_port: int) -> bool:
         return listen_host in _LOOPBACK
+
+
+class _Files(asyncssh.SFTPServer):
+    """Serves SFTP, and the older protocol of `scp -O`."""
+
+    def map_path(self, path: bytes) -> bytes:
+        """Expand ~ in the older protocol, for which OpenSSH's server would have run a shell."""
+        return path if self.channel.get_subsystem() else os.path.expanduser(path)
+
+    def exit(self) -> None:
+        """Send an exit status. Without one, scp reports a failure after a good copy."""
+        self.channel.exit(0)
 
 
 async def listen(address: str, port: int, token: str, door: Door) -> asyncssh.SSHAcceptor:
@@ -70,7 +86,7 @@ async def listen(address: str, port: int, token: str, door: Door) -> asyncssh.SS
         server_factory=lambda: _Server(door),
         server_host_keys=[asyncssh.import_private_key(hostkey.private(token))],
         process_factory=session.serve,
-        sftp_factory=True,
+        sftp_factory=_Files,
         allow_scp=True,
         encoding=None,
         line_editor=False,
