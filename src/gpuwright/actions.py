@@ -5,6 +5,7 @@ import dataclasses
 import json
 import re
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 from gpuwright import driver_actions, images, joining, names, rollout, signing_keys
@@ -74,7 +75,8 @@ def on_host(fleet: Fleet, name: str, change: Change, action: model.Action) -> No
             raise TypeError(f"{action} is not for a host")
 
 
-def on_cluster(fleet: Fleet, action: model.Action) -> None:
+def on_cluster(fleet: Fleet, action: model.Action, tell: Callable[[str], object] = lambda text: None) -> None:
+    """Carry out one action. ``tell`` gets what the operator should know, though it is no failure."""
     settings = fleet.inventory.settings
     cluster, timeout = fleet.required_cluster(), settings.pod_timeout
     match action:
@@ -93,8 +95,9 @@ def on_cluster(fleet: Fleet, action: model.Action) -> None:
             _ensure_secret(cluster, action)
         case model.EnsureHome():
             homes.ensure(cluster, action.workspace)
-        case model.AwaitWorkspace():
-            waiting.until_running(cluster, action.workspace, action.stamp)
+        case model.AwaitWorkspaces():
+            for text in waiting.until_running_or_in_line(cluster, action.workspaces):
+                tell(text)
         case model.AwaitKeys():
             waiting.until_keys_hold(cluster, action.workspace)
         case model.AwaitPods():

@@ -10,8 +10,9 @@ from gpuwright import actions, lock, parallel
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.fleet import Fleet
 from gpuwright.plan import history
-from gpuwright.plan.model import Change, Disruption, Plan, consents
+from gpuwright.plan.model import Change, Disruption, Note, Plan, consents
 from gpuwright.plan.steps import Step
+from gpuwright.workspaces import lease
 
 # Beyond the longest that one change can wait.
 _LEASE_MARGIN_SECONDS = 300
@@ -48,6 +49,8 @@ class Converger:
     done: list[Change] = field(default_factory=list)
     locked: set[str | None] = field(default_factory=set)
     stopped: bool = False
+    # Gets each note that is known only once a change has run.
+    tell: Callable[[Note], object] = lambda note: None
 
     def host(self, step: Step, name: str) -> None:
         self._converge(lambda: self.fleet.plan_host(step, name), name)
@@ -122,12 +125,15 @@ class Converger:
 
     def _carry_out(self, change: Change, host: str | None) -> None:
         try:
-            for action in change.actions:
-                self._require_running()
-                if host is None:
-                    actions.on_cluster(self.fleet, action)
-                else:
-                    actions.on_host(self.fleet, host, change, action)
+            with lease.held_unchanged(self.fleet, change.workspace):
+                for action in change.actions:
+                    self._require_running()
+                    if host is None:
+                        actions.on_cluster(
+                            self.fleet, action, lambda text: self.tell(Note(text, step=change.step))
+                        )
+                    else:
+                        actions.on_host(self.fleet, host, change, action)
         finally:
             self.fleet.forget(host)
 

@@ -22,6 +22,7 @@ from gpuwright.plan.nodes import selected_names
 from gpuwright.remote import Remote, Shell
 from gpuwright.sharing.usage import NodeUsage, cluster_usage
 from gpuwright.survey import HOST_REQUEST, ClusterSurvey, HostSurvey, Machine
+from gpuwright.workspaces import homes
 
 NO_CLUSTER = (
     "There is no way into a cluster: the inventory has no control_plane group and no gpuwright_kubeconfig."
@@ -188,7 +189,8 @@ class Fleet:
 
     def world(self, machines: Sequence[Machine]) -> World:
         pods = cache(lambda: self.required_cluster().nodes_and_pods()[1])
-        return World(self.inventory, machines, self.cluster_survey(), pods)
+        storage = cache(lambda: homes.survey(self.required_cluster(), self.inventory.settings).items)
+        return World(self.inventory, machines, self.cluster_survey(), pods, storage)
 
     def usage(self) -> list[NodeUsage]:
         """Who holds each card now, on the selected nodes."""

@@ -5,6 +5,7 @@ A dead run's lease lapses. On the controller that it ran on, it is taken over at
 
 import json
 import os
+import re
 import socket
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
@@ -17,8 +18,9 @@ from gpuwright.host.system import read_text
 from gpuwright.objects.common import KubeObject, metadata
 from gpuwright.remote import Remote
 
-_NAME, _NAMESPACE = "gpuwright", "kube-system"
-WHERE = ("lease", _NAME, "--namespace", _NAMESPACE)
+
+class BusyError(GpuwrightError):
+    """Another run holds the lock."""
 
 
 def _process_table() -> str:
@@ -53,8 +55,8 @@ class Holder:
             return False
         return read_text(f"/proc/{self.pid}/stat").rpartition(") ")[2].startswith("Z")
 
-    def refusal(self, place: str, seconds: float, remedy: str) -> GpuwrightError:
-        return GpuwrightError(
+    def refusal(self, place: str, seconds: float, remedy: str) -> BusyError:
+        return BusyError(
             f"{place}: another run holds the lock ({self.run}, by {self.operator}, process {self.pid}). "
             f"If it has died, the lock lapses in {seconds / 60:.0f} min; `{remedy}` frees it now."
         )
@@ -81,32 +83,50 @@ def release_host(remote: Remote, holder: Holder) -> None:
     remote.call("release_lease", {"run": holder.run})
 
 
-def take_cluster(cluster: Cluster, holder: Holder, seconds: int) -> None:
-    now = datetime.now(UTC)
-    spec = {
-        "holderIdentity": json.dumps(asdict(holder)),
-        "leaseDurationSeconds": seconds,
-        "renewTime": now.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
-    }
-    own = metadata(_NAME, _NAMESPACE, component="lock")
-    found = cluster.get(*WHERE)
-    if found:
-        other = _holder(found[0])
-        if other.run != holder.run and is_held(found[0]):
-            raise other.refusal("cluster", _seconds_left(found[0]), f"kubectl delete {' '.join(WHERE)}")
-        own["resourceVersion"] = found[0]["metadata"]["resourceVersion"]
-    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": own, "spec": spec}
-    # Either call fails if another run got there since we looked.
-    output = cluster.run("replace" if found else "create", "-f", "-", stdin=json.dumps(lease))
-    if output.code != 0:
-        raise GpuwrightError(
-            f"cluster: cannot take the lock; another run may have: {output.err.strip()[-400:]}"
-        )
+@dataclass(frozen=True)
+class Lease:
+    """A Lease in the cluster. ``place`` names what it protects, for messages."""
+
+    name: str
+    namespace: str
+    place: str
+
+    @property
+    def where(self) -> tuple[str, ...]:
+        return "lease", self.name, "--namespace", self.namespace
+
+    def take(self, cluster: Cluster, holder: Holder, seconds: int) -> None:
+        """Take or renew it. Raise BusyError if another run has it."""
+        spec = {
+            "holderIdentity": json.dumps(asdict(holder)),
+            "leaseDurationSeconds": seconds,
+            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        }
+        own = metadata(self.name, self.namespace, component="lock")
+        found = cluster.get(*self.where)
+        if found:
+            other = _holder(found[0])
+            if other.run != holder.run and is_held(found[0]):
+                remedy = f"kubectl delete {' '.join(self.where)}"
+                raise other.refusal(self.place, _seconds_left(found[0]), remedy)
+            own["resourceVersion"] = found[0]["metadata"]["resourceVersion"]
+        lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": own, "spec": spec}
+        # Either call fails if another run got there since we looked.
+        output = cluster.run("replace" if found else "create", "-f", "-", stdin=json.dumps(lease))
+        if output.code == 0:
+            return
+        if re.search("Conflict|NotFound" if found else "Conflict|AlreadyExists", output.err):
+            raise BusyError(f"{self.place}: cannot take the lock; another run has just taken it.")
+        raise GpuwrightError(f"{self.place}: cannot take the lock: {output.err.strip()[-400:]}")
+
+    def release(self, cluster: Cluster, holder: Holder) -> None:
+        if any(_holder(lease).run == holder.run for lease in cluster.get(*self.where)):
+            cluster.must("delete", "--ignore-not-found", *self.where)
 
 
-def release_cluster(cluster: Cluster, holder: Holder) -> None:
-    if any(_holder(lease).run == holder.run for lease in cluster.get(*WHERE)):
-        cluster.must("delete", "--ignore-not-found", *WHERE)
+_CLUSTER = Lease("gpuwright", "kube-system", "cluster")
+WHERE = _CLUSTER.where
+take_cluster, release_cluster = _CLUSTER.take, _CLUSTER.release
 
 
 def is_held(lease: KubeObject) -> bool:

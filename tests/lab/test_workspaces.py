@@ -43,10 +43,10 @@ def test_ssh_sees_one_card_and_keeps_its_file_and_host_key(workspaces):
         ssh = ("ssh", "-F", config, directions["host"])
         seen = run(*ssh, "env; ls /lib /var/run/secrets; which sshd", code=1).stdout.splitlines()
         assert {f"NOTE={AWKWARD}", "CUDA_VERSION=12.8.1", "ALIYUN_COM_GPU_MEM_CONTAINER=4"} <= set(seen)
-        assert any(line.startswith("PATH=/usr/local/cuda/bin:") for line in seen)
+        assert any(line.startswith("PATH=/home/user/.local/bin:/usr/local/cuda/bin:") for line in seen)
         assert any(line.startswith("ld-musl-") for line in seen)
         assert "kubernetes.io" not in seen
-        run("sftp", "-F", config, "-b", "-", directions["host"], stdin="put sent kept", cwd=site.folder)
+        run("scp", "-F", config, "sent", f"{directions['host']}:kept", cwd=site.folder)
         host_key = run("ssh-keyscan", "-p", str(directions["port"]), "127.0.0.1").stdout.split()[-1]
 
     workspaces("stop", "box")

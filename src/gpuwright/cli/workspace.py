@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -73,12 +73,10 @@ def _command(name: str) -> Callable[[options.Command], None]:
     return register
 
 
-@contextmanager
-def _busy(description: str) -> Iterator[None]:
+def _busy(description: str, if_interrupted: str) -> AbstractContextManager[None]:
     from gpuwright.cli import output
 
-    with output.Activity() as activity, activity.busy(description):
-        yield
+    return output.waiting(description, if_interrupted)
 
 
 @_command("create")
@@ -90,7 +88,7 @@ def _create(
     gpu_mem: Annotated[Text, _option("--gpu-mem", "GIB", "A share: a booking, not a hardware limit.")] = None,
     gpus: Annotated[Text, _option("--gpus", "N", "Whole cards, instead of a share.")] = None,
     gpu_model: Annotated[Text, _option("--gpu-model", "MODEL", "Only this card model.")] = None,
-    image: Annotated[Text, _option("--image", "IMAGE", "Instead of the default for its kind.")] = None,
+    image: Annotated[Text, _option("--image", "IMAGE", "tensorflow, pytorch, or any image.")] = None,
     cpu: Annotated[Text, _option("--cpu", "CORES", "The cores to request.")] = None,
     memory: Annotated[Text, _option("--memory", "SIZE", "The main memory to request.")] = None,
     cpu_limit: Annotated[Text, _option("--cpu-limit", "CORES", "The most cores to use.")] = None,
@@ -105,6 +103,11 @@ def _create(
     orion_mem: Annotated[Text, _option("--orion-mem", "MB", "GPU memory from OrionX.")] = None,
     orion_ratio: Annotated[Text, _option("--orion-ratio", "PERCENT", "Compute from OrionX.")] = None,
     orion_mode: Annotated[Text, _option("--orion-mode", "MODE", "reserved or on-demand.")] = None,
+    entrypoint: Annotated[
+        bool | None,
+        typer.Option("--entrypoint/--no-entrypoint", help="Start through the image's entry point."),
+    ] = None,
+    stopped: Annotated[bool | None, typer.Option("--stopped", help="Do not start it yet.")] = None,
     wait: Wait = True,
 ) -> None:
     """Create a workspace and start it."""
@@ -113,11 +116,12 @@ def _create(
 
     spec = workspace_input.spec(given)
     with call.connect() as (manager, _):
-        with _busy(f"Creating {name}"):
+        with _busy(f"Creating {name}", f"{name} may be partly made. Run the same command again."):
             remarks = manager.create(name, spec, workspace_input.identities(key or ()), wait)
         for remark in remarks:
             print(remark, file=sys.stderr)
-        call.report(manager, name, _started(name, wait))
+        idle = f"{name} is created, and stopped. To start it: gpuwright workspace start {name}"
+        call.report(manager, name, idle if spec.stopped else _started(name, wait))
 
 
 def _started(name: str, waited: bool) -> str:
@@ -176,16 +180,16 @@ def _connect(
 def _stop(call: Call, name: Name) -> None:
     """Free a workspace's GPU. Its home and its host key stay."""
     with call.connect() as (manager, _):
-        with _busy(f"Stopping {name}"):
+        with _busy(f"Stopping {name}", f"{name} may still hold its GPU. Run the same command again."):
             manager.stop(name)
         call.report(manager, name, f"{name} is stopped, and holds no GPU.")
 
 
 @_command("start")
 def _start(call: Call, name: Name, wait: Wait = True) -> None:
-    """Start a stopped workspace."""
+    """Start a stopped workspace, with any update that waits for it."""
     with call.connect() as (manager, _):
-        with _busy(f"Starting {name}"):
+        with _busy(f"Starting {name}", f"{name} may not be started. Run the same command again."):
             manager.start(name, wait)
         call.report(manager, name, _started(name, wait))
 
@@ -199,7 +203,7 @@ def _keys(call: Call, name: Name, key: KeyFiles = None) -> None:
         raise InputError("Give --key for every key that may still log in. `workspace stop` shuts out all.")
     keys = workspace_input.keys(key)
     with call.connect() as (manager, _):
-        with _busy(f"Changing the keys of {name}"):
+        with _busy(f"Changing the keys of {name}", "An old key may still work. Run the same command again."):
             manager.set_keys(name, keys, workspace_input.identities(key))
         call.report(manager, name, f"{name} now takes {len(keys)} key(s), and no other.")
 
@@ -220,7 +224,7 @@ def _delete(
             unchanged = "Nothing was changed."
             if not confirm(f"Delete every file in the home of {name}, for good?", unchanged):
                 raise GpuwrightError(unchanged)
-        with _busy(f"Deleting {name}"):
+        with _busy(f"Deleting {name}", f"{name} may be partly deleted. Run the same command again."):
             manager.delete(name, data)
         kept = f"Its home stays; `gpuwright workspace delete {name} --data` deletes that."
         call.report(manager, name, f"{name} is deleted. {'So is its home.' if data else kept}")

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-import gevent
-
 from gpuwright.engine.runner import Runner
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.workspaces import logins, tunnel
@@ -67,7 +65,6 @@ class Door:
         fields, text = self._directions()
         about = {"name": self._name, "kind": self._blueprint.spec.kind, "port": self._port, **fields}
         announced = False
-        gevent.get_hub().NOT_ERROR += (KeyboardInterrupt,)  # Or gevent would print it.
         with contextlib.suppress(KeyboardInterrupt):
             while True:
                 with tunnel.opened(self._ways, self._port) as until_broken:

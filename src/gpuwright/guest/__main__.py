@@ -12,14 +12,17 @@ def main() -> None:
     parser.add_argument("--notes", type=Path, default=guest.NOTES)
     parser.add_argument("--keys", type=Path, default=guest.KEYS)
     parts = parser.add_subparsers(dest="part", required=True)
-    part = parts.add_parser("install", help="Copy this program, and hand the home to its user.")
-    part.add_argument("--to", type=Path, default=guest.RUNTIME)
+    part = parts.add_parser("hand-over", help="As root, give the home to its user.")
     part.add_argument("--home", type=Path, required=True)
     part.add_argument("--owner", type=int, nargs=2, required=True)
+    part = parts.add_parser("install", help="As the user, check the home and copy this program.")
+    part.add_argument("--to", type=Path, default=guest.RUNTIME)
+    part.add_argument("--home", type=Path, required=True)
     part = parts.add_parser("supervise", help="Run the server, and note when the workspace is idle.")
     part.add_argument("--idle", type=float, required=True)
     part.add_argument("--port", type=int)
     part.add_argument("--gateway", type=int)
+    part.add_argument("--whole-container", action="store_true")
     part.add_argument("command", nargs="+")
     part = parts.add_parser("sshd", help="Serve SSH.")
     part.add_argument("--address", default="")
@@ -31,16 +34,20 @@ def main() -> None:
     given = parser.parse_args()
 
     # Imported late, since two of these stay for the workspace's life and should be small.
-    if given.part == "install":
+    if given.part == "hand-over":
+        from gpuwright.guest import home
+
+        home.hand_over(given.home, *given.owner)
+    elif given.part == "install":
         from gpuwright.guest import home, install
 
+        home.require_writable(given.home)
         install.copy_self(given.to)
-        home.hand_over(given.home, *given.owner)
     elif given.part == "supervise":
         from gpuwright.guest import activity, supervisor
 
         watch = activity.Watch(given.notes, given.idle, given.port, given.gateway)
-        sys.exit(supervisor.run(given.command, watch.look))
+        sys.exit(supervisor.run(given.command, watch.look, given.whole_container))
     elif given.part == "sshd":
         from gpuwright.guest import sshd
 

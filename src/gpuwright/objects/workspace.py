@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 from typing import Self
 
@@ -14,7 +15,7 @@ from gpuwright.objects.common import COMPONENT_LABEL, KubeObject, metadata
 from gpuwright.objects.kernels import Home
 from gpuwright.settings import Settings
 from gpuwright.settings.notebooks import Kernel
-from gpuwright.settings.pods import PodKeys
+from gpuwright.settings.pods import FRAMEWORKS, PodKeys
 from gpuwright.settings.workspaces import Workspace
 
 # The components of declared workspaces, and of those that the command made, which no step prunes.
@@ -35,6 +36,23 @@ def name_of(item: KubeObject) -> str | None:
     return name
 
 
+class HomeAccess(Enum):
+    """How a workspace's user gets to write in the home."""
+
+    HAND_OVER = auto()  # An init container changes its owner, as root.
+    FS_GROUP = auto()  # The kubelet gives it to the user's group.
+    AS_IT_IS = auto()  # It belongs to the user already.
+
+
+@dataclass(frozen=True)
+class Steering:
+    """The best node for a workspace now, and the nodes to avoid: always if ``strict``, or else if it can."""
+
+    best: str
+    avoid: tuple[str, ...]
+    strict: bool
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """``identities`` are where the maker's private keys lay, as a hint to `connect`."""
@@ -44,6 +62,9 @@ class Blueprint:
     settings: Settings
     component: str = DECLARED
     identities: tuple[str, ...] = ()
+    # These two follow from the cluster's state, and are not recorded.
+    home_access: HomeAccess = HomeAccess.HAND_OVER
+    steering: Steering | None = None
 
     @classmethod
     def recorded_in(cls, config_map: KubeObject, settings: Settings) -> Self:
@@ -73,6 +94,14 @@ class Blueprint:
         return PORTS[self.spec.kind]
 
     @property
+    def image(self) -> str:
+        """The image of its main container. For jupyter, a framework's name chooses the kernels instead."""
+        choice, settings = self.spec.image, self.settings
+        if self.spec.kind != "jupyter":
+            return settings.image_for(choice, settings.workspace_image)
+        return choice if choice and choice not in FRAMEWORKS else settings.jupyter_image
+
+    @property
     def idle_timeout(self) -> int:
         own = self.spec.idle_timeout
         return self.settings.workspace_idle_timeout if own is None else own
@@ -89,12 +118,14 @@ class Blueprint:
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
         """Those of the settings, with the GPU, CPU, memory and variables that the workspace names."""
-        spec, known = self.spec, self.settings.all_kernels()
+        spec, known = self.spec, self.settings.all_kernels(self.spec.image)
         for name in (name for name in spec.kernels if name not in known):
             raise InputError(
                 f"The workspace {self.name}: there is no kernel {name}, only {', '.join(known)}."
             )
-        given: set[str] = {key for key in ("gpu_model", "cpu", "memory") if key in spec.model_fields_set}
+        given: set[str] = {
+            key for key in ("gpu_model", "cpu", "memory", "entrypoint") if key in spec.model_fields_set
+        }
         given |= {
             f"{key}_limit" for key in ("cpu", "memory") if key in given or getattr(spec, f"{key}_limit")
         }

@@ -1,17 +1,23 @@
 """The Deployment that runs a workspace, and the objects around it."""
 
+import copy
+
 from gpuwright import guest, names
 from gpuwright.guest.stopper import ACCOUNT
 from gpuwright.objects import gateway, users
 from gpuwright.objects.common import NAME_LABEL, KubeObject, rule
-from gpuwright.objects.workspace import HOME, Blueprint
+from gpuwright.objects.workspace import HOME, Blueprint, HomeAccess, Steering
+from gpuwright.settings import Settings
 from gpuwright.settings.pods import PodKeys
 
 CONTAINER = "workspace"
 _GATEWAY_PORT = 8889
 _CODE_SERVER = "/.gpuwright/code-server"
 _RBAC = "rbac.authorization.k8s.io"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _ROOT = {"runAsNonRoot": False, "runAsUser": 0, "runAsGroup": 0}
+_FS_GROUP = {"fsGroup": users.GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
 _ACCOUNTS = {
     "passwd": f"root:x:0:0::/root:/bin/sh\nuser:x:{users.USER}:{users.GROUP}::{HOME}:/bin/sh\n",
     "group": f"root:x:0:\nusers:x:{users.GROUP}:\n",
@@ -41,13 +47,15 @@ def workspace_objects(plan: Blueprint, image: str, pull_policy: str) -> list[Kub
     ]
 
 
-def helper(name: str, ours: KubeObject, arguments: list[str], mounts: dict[str, str]) -> KubeObject:
+def helper(
+    name: str, settings: Settings, ours: KubeObject, arguments: list[str], mounts: dict[str, str]
+) -> KubeObject:
     """A container of our image that runs one part of :mod:`gpuwright.guest`."""
     return {
         "name": name,
         **ours,
         "command": ["python3", "-m", "gpuwright.guest", *arguments],
-        "resources": {"requests": {"cpu": "5m", "memory": "32Mi"}},
+        "resources": users.helper_resources(settings),
         "securityContext": users.CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": _mounts(mounts),
@@ -66,9 +74,7 @@ def _mounts(paths: dict[str, str]) -> list[KubeObject]:
 
 def _deployment(plan: Blueprint, ours: KubeObject) -> KubeObject:
     name, spec, own_gateway = plan.object_name, plan.spec, plan.gateway
-    owner = ("0", "0") if spec.root else (str(users.USER), str(users.GROUP))
-    installing = ["install", "--home", HOME, "--owner", *owner]
-    first = [as_root(helper("install", ours, installing, {"runtime": guest.RUNTIME, "home": HOME}))]
+    first = _preparation(plan, ours)
     containers = [_main(plan)]
     if spec.kind == "code-server":
         first.append(_copy_code_server(plan))
@@ -76,7 +82,7 @@ def _deployment(plan: Blueprint, ours: KubeObject) -> KubeObject:
         containers.append(_gateway(own_gateway))
     if plan.idle_timeout:
         mounts = {"notes": guest.NOTES, "api": ACCOUNT}
-        containers.append(helper("idle-stop", ours, ["stop-when-idle", name], mounts))
+        containers.append(helper("idle-stop", plan.settings, ours, ["stop-when-idle", name], mounts))
     used = {mount["name"] for container in first + containers for mount in container["volumeMounts"]}
     pod = {
         "serviceAccountName": name,
@@ -86,7 +92,7 @@ def _deployment(plan: Blueprint, ours: KubeObject) -> KubeObject:
         "hostname": plan.name,
         "terminationGracePeriodSeconds": 10,
         **_placing(plan),
-        "securityContext": users.IDENTITY,
+        "securityContext": users.IDENTITY | (_FS_GROUP if plan.home_access == HomeAccess.FS_GROUP else {}),
         "initContainers": first,
         "containers": containers,
         "volumes": [volume for volume in _volumes(plan) if volume["name"] in used],
@@ -97,6 +103,41 @@ def _deployment(plan: Blueprint, ours: KubeObject) -> KubeObject:
     keeping = {"strategy": {"type": "Recreate"}, "revisionHistoryLimit": 1}
     template = {"selector": {"matchLabels": {NAME_LABEL: name}}, "template": {"metadata": about, "spec": pod}}
     return plan.item("Deployment", "apps/v1", spec=keeping | template)
+
+
+def _preparation(plan: Blueprint, ours: KubeObject) -> list[KubeObject]:
+    """Return the init containers that give the home to its user, check it, and copy our programs."""
+    root, settings, mounts = plan.spec.root, plan.settings, {"home": HOME}
+    install = helper(
+        "install", settings, ours, ["install", "--home", HOME], {**mounts, "runtime": guest.RUNTIME}
+    )
+    first = [as_root(install) if root else install]
+    if plan.home_access == HomeAccess.HAND_OVER:
+        owner = ("0", "0") if root else (str(users.USER), str(users.GROUP))
+        arguments = ["hand-over", "--home", HOME, "--owner", *owner]
+        first.insert(0, as_root(helper("hand-over", settings, ours, arguments, mounts)))
+    return first
+
+
+def steered(deployment: KubeObject, steering: Steering) -> KubeObject:
+    """Return a copy whose pod goes where ``steering`` says.
+
+    That changes with the cluster's load, so it is no part of the wanted objects, and never counts as drift.
+    """
+
+    def names_are(operator: str, *nodes: str) -> list[KubeObject]:
+        return [{"key": "metadata.name", "operator": operator, "values": [node]} for node in nodes]
+
+    result, avoid = copy.deepcopy(deployment), names_are("NotIn", *steering.avoid)
+    affinity = result["spec"]["template"]["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    wishes = [names_are("In", steering.best)]
+    if avoid and steering.strict:
+        for term in affinity.setdefault(_REQUIRED, {"nodeSelectorTerms": [{}]})["nodeSelectorTerms"]:
+            term["matchFields"] = avoid
+    elif avoid:
+        wishes.append(avoid)
+    affinity[_PREFERRED] = [{"weight": 100, "preference": {"matchFields": wish}} for wish in wishes]
+    return result
 
 
 def _server_keys(plan: Blueprint) -> PodKeys:
@@ -113,7 +154,7 @@ def _placing(plan: Blueprint) -> KubeObject:
         term["matchExpressions"] = [{"key": names.MODEL_LABEL, "operator": "Exists"}]
     if plan.spec.node:
         term["matchFields"] = [{"key": "metadata.name", "operator": "In", "values": [plan.spec.node]}]
-    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    required = {_REQUIRED: {"nodeSelectorTerms": [term]}}
     return placing | ({"affinity": {"nodeAffinity": required}} if term else {})
 
 
@@ -141,7 +182,7 @@ def _main(plan: Blueprint) -> KubeObject:
     spec, settings, keys = plan.spec, plan.settings, _server_keys(plan)
     home = "/root" if spec.root else HOME
     command, values, tokens = _server(plan)
-    watching = [f"--idle={plan.idle_timeout}"]
+    watching = [f"--idle={plan.idle_timeout}", "--whole-container"]
     mounts = {"runtime": guest.RUNTIME, "notes": guest.NOTES, "home": home, "shm": "/dev/shm"}
     if spec.kind == "ssh":  # Its server reports logins, so that a port scan is no use of the workspace.
         mounts |= {"keys": guest.KEYS.rpartition("/")[0], "secret": guest.TOKEN.rpartition("/")[0]}
@@ -156,8 +197,9 @@ def _main(plan: Blueprint) -> KubeObject:
     taken = {reference["name"] for reference in references}
     return {
         "name": CONTAINER,
-        "image": spec.image or (settings.jupyter_image if plan.gateway else settings.workspace_image),
-        "command": guest.command("supervise", *watching, "--", *command),
+        "image": plan.image,
+        # Arguments alone leave the image's entry point in place, which runs them when it has done its work.
+        "args" if keys.entrypoint else "command": guest.command("supervise", *watching, "--", *command),
         "workingDir": home,
         "env": users.as_env({name: value for name, value in values.items() if name not in taken})
         + references,
@@ -176,6 +218,7 @@ def _copy_code_server(plan: Blueprint) -> KubeObject:
         "name": "code-server",
         "image": plan.settings.code_server_image,
         "command": ["cp", "-Rf", "/usr/lib/code-server/.", _CODE_SERVER],
+        "resources": users.helper_resources(plan.settings),
         "securityContext": users.CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": _mounts({"code-server": _CODE_SERVER}),
@@ -202,7 +245,7 @@ def _volumes(plan: Blueprint) -> list[KubeObject]:
     return [
         {"name": "home", "persistentVolumeClaim": {"claimName": plan.object_name}},
         *({"name": name, "emptyDir": {}} for name in ("runtime", "notes", "code-server")),
-        {"name": "shm", "emptyDir": {"medium": "Memory"}},  # Data loaders need more than the default 64 MiB.
+        users.SHARED_MEMORY,
         file("keys", "authorized_keys"),
         *(file(name, name) for name in _ACCOUNTS),
         {"name": "secret", "secret": {"secretName": plan.object_name}},

@@ -11,6 +11,7 @@ from gpuwright.inventory.model import Inventory
 from gpuwright.objects.common import KubeObject
 from gpuwright.objects.workspace import Blueprint
 from gpuwright.plan.driver.order import DriverAction
+from gpuwright.plan.workspace_updates import Seen
 from gpuwright.redact import redact
 from gpuwright.survey import ClusterSurvey, Machine
 
@@ -165,11 +166,10 @@ class EnsureHome:
 
 
 @dataclass(frozen=True)
-class AwaitWorkspace:
-    """Wait for a ready pod with the template's ``stamp``."""
+class AwaitWorkspaces:
+    """Wait until each workspace runs, or waits in line for room."""
 
-    workspace: Blueprint
-    stamp: str | None
+    workspaces: Sequence[Blueprint]
 
 
 @dataclass(frozen=True)
@@ -258,7 +258,7 @@ Action = (
     | DeleteObjects
     | EnsureSecret
     | EnsureHome
-    | AwaitWorkspace
+    | AwaitWorkspaces
     | AwaitKeys
     | AwaitPods
     | DriverAction
@@ -294,6 +294,8 @@ class Change:
     ends_stage: bool = False
     # For the cluster's journal: what was there before, by kind of record and then by name.
     found: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # The workspace that it changes. No command may change that one meanwhile.
+    workspace: Seen | None = None
 
     @property
     def drains(self) -> bool:
@@ -363,6 +365,8 @@ class World:
     cluster: ClusterSurvey
     # Every unfinished pod. They are many and seldom matter, so they are surveyed on demand.
     pods: Callable[[], Sequence[KubeObject]] = list
+    # The workspaces' namespace, its claims, and the volumes and storage classes. Also surveyed on demand.
+    homes: Callable[[], Sequence[KubeObject]] = list
 
     @property
     def may_disrupt(self) -> bool:

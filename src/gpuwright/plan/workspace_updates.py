@@ -1,13 +1,13 @@
 """Updating a workspace without stopping the programs that run in it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 from gpuwright import pods
 from gpuwright.errors import InputError
 from gpuwright.objects.common import KubeObject
 from gpuwright.objects.workspace import Blueprint, name_of
-from gpuwright.plan import history
 
 # A workspace's objects, by kind.
 Parts = Mapping[str, KubeObject]
@@ -15,6 +15,21 @@ Parts = Mapping[str, KubeObject]
 
 def is_started(parts: Parts) -> bool:
     return "Deployment" in parts and bool(parts["Deployment"]["spec"].get("replicas", 1))
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A workspace as a change was planned for it. ``uid`` is its Deployment's, if it had one."""
+
+    namespace: str
+    name: str
+    uid: str | None
+    started: bool
+
+    @classmethod
+    def of(cls, namespace: str, name: str, parts: Parts) -> Self:
+        uid = parts.get("Deployment", {}).get("metadata", {}).get("uid")
+        return cls(namespace, name, uid, is_started(parts))
 
 
 def may_hold_work(parts: Parts, all_pods: Sequence[KubeObject]) -> bool:
@@ -43,20 +58,43 @@ def without_restart(blueprint: Blueprint, wanted: Sequence[KubeObject], parts: P
     if running.spec.kind != blueprint.spec.kind:
         kept.add("Service")  # Each kind listens on another port.
     safe = [item for item in wanted if item["kind"] not in kept & parts.keys()]
-    if running.spec.kind == "ssh" and (config_map := history.restorable(parts.get("ConfigMap"))):
-        data = config_map.setdefault("data", {})
-        if data.get("authorized_keys") != running.authorized_keys:
-            data |= {**running.record(), "authorized_keys": running.authorized_keys}
-            safe.append(config_map)
+    data = parts.get("ConfigMap", {}).get("data", {})
+    if running.spec.kind == "ssh" and data and data.get("authorized_keys") != running.authorized_keys:
+        data = {**data, **running.record(), "authorized_keys": running.authorized_keys}
+        safe.append(running.item("ConfigMap", data=data))
     return safe
+
+
+def recorded(blueprint: Blueprint, parts: Parts) -> Blueprint | None:
+    """Return the workspace as it was last applied, or None if its record is missing or damaged."""
+    try:
+        return Blueprint.recorded_in(parts["ConfigMap"], blueprint.settings)
+    except (KeyError, InputError):
+        return None
 
 
 def as_running(blueprint: Blueprint, parts: Parts) -> Blueprint:
     """Return the workspace as its present pod was asked for, with the keys of ``blueprint``."""
-    try:
-        before = Blueprint.recorded_in(parts["ConfigMap"], blueprint.settings)
-    except (KeyError, InputError):  # The record is missing or damaged.
-        return blueprint
+    before = recorded(blueprint, parts) or blueprint
     if before.spec.kind != "ssh":
         return before
     return replace(before, spec=before.spec.model_copy(update={"keys": blueprint.spec.keys}))
+
+
+def should_run(blueprint: Blueprint, parts: Parts) -> bool:
+    """Tell whether the workspace is to be started.
+
+    Its key ``stopped`` decides when it is created and when that key changes. At other times `start`, `stop`
+    and the idle limit decide.
+    """
+    before = recorded(blueprint, parts) or blueprint
+    if "Deployment" not in parts or before.spec.stopped != blueprint.spec.stopped:
+        return not blueprint.spec.stopped
+    return is_started(parts)
+
+
+def asks_for_another_place(blueprint: Blueprint, parts: Parts) -> bool:
+    """Tell whether the workspace's GPU or node differs from what was last applied."""
+    keys = {"kind", "gpu_mem", "gpus", "gpu_model", "orion", "node", "kernels"}
+    before = recorded(blueprint, parts)
+    return before is None or before.spec.model_dump(include=keys) != blueprint.spec.model_dump(include=keys)

@@ -50,6 +50,9 @@ class Workspace(PodKeys):
     )
     root: bool = Field(False, description="Run as root, so that apt works. Not for `jupyter`.")
     node: NodeName | None = Field(None, description="Only this Node.")
+    stopped: bool = Field(
+        False, description="Create it stopped. Changing this key later stops or starts the workspace once."
+    )
     home_size: Size = Field("20Gi", description="What a new home asks of its storage class.")
 
     @model_validator(mode="after")

@@ -1,81 +1,87 @@
 """A workspace's home: a volume claim that outlives it, and that no step owns."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
 
-from gpuwright import names, pods
+from gpuwright import names, pods, progress
 from gpuwright.cluster import Cluster, poll
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.objects import users, workspace_pod
 from gpuwright.objects.asking import GpuWish
 from gpuwright.objects.common import KubeObject
-from gpuwright.objects.workspace import HOME, Blueprint, object_name
+from gpuwright.objects.workspace import HOME, Blueprint, HomeAccess, name_of, object_name
 from gpuwright.plan import drift, images, placing
+from gpuwright.plan.workspace_homes import FS_GROUP, Homes, folder_volume_name, node_of
 from gpuwright.settings import Settings
 
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
-
-def _volume_name(settings: Settings, name: str) -> str:
-    return f"gpuwright-home.{settings.namespace}.{name}"
-
-
-def find(cluster: Cluster, settings: Settings, name: str) -> tuple[KubeObject | None, KubeObject | None]:
-    """Its claim, and its volume if that is a folder of our making."""
-    claims, volumes = cluster.get_each(
-        ("persistentvolumeclaim", object_name(name), "--namespace", settings.namespace),
-        ("persistentvolume", _volume_name(settings, name)),
+def survey(cluster: Cluster, settings: Settings) -> Homes:
+    found = cluster.get_each(
+        ("namespace", settings.namespace),
+        ("persistentvolumeclaims,persistentvolumes,storageclasses", "--namespace", settings.namespace),
     )
-    return next(iter(claims), None), next(iter(volumes), None)
-
-
-def node_of(volume: KubeObject | None) -> str | None:
-    return volume["metadata"].get("annotations", {}).get(names.HOME_NODE) if volume else None
+    return Homes(settings, [item for items in found for item in items])
 
 
 def ensure(cluster: Cluster, blueprint: Blueprint) -> None:
     """Make the home unless it is there, once it is certain that the workspace could run where it lies."""
-    settings = blueprint.settings
-    claim, volume = find(cluster, settings, blueprint.name)
+    settings, known = blueprint.settings, survey(cluster, blueprint.settings)
+    claim, volume = known.claim(blueprint.name), known.folder(blueprint.name)
     if claim and "deletionTimestamp" in claim["metadata"]:
         raise GpuwrightError(
             f"{drift.title(claim)}, an earlier home, is being deleted. Try again after that."
         )
-    node = placing.best_node(blueprint, *cluster.nodes_and_pods(), home_on=node_of(volume))
+    nodes, residents = cluster.nodes_and_pods()
+    neighbours = list(_neighbours(cluster, known, residents))
+    node = placing.best_node(blueprint, nodes, residents, node_of(volume), neighbours)
+    if volume:  # A `delete --data` that was killed leaves its pod at work.
+        cluster.delete([_wiper(settings, blueprint.name)])
     if claim:
         return
-    mode = "ReadWriteOnce"
-    if volume is None and (storage_class := _storage_class(cluster, settings)):
+    mode, about = "ReadWriteOnce", {"labels": {names.WORKSPACE_LABEL: blueprint.name}}
+    if volume is None and (storage_class := known.storage_class()):
         source = {"storageClassName": storage_class}
         mode = "ReadWriteMany" if settings.home_shared else mode
+        if known.access(blueprint) == HomeAccess.FS_GROUP:
+            about["annotations"] = {FS_GROUP: "true"}
     else:
-        source = {"storageClassName": "", "volumeName": _volume_name(settings, blueprint.name)}
+        source = {"storageClassName": "", "volumeName": folder_volume_name(settings, blueprint.name)}
         if volume:  # Its claim went with the namespace. The volume still names that one's uid.
             cluster.patch(volume, {"spec": {"claimRef": {"uid": None, "resourceVersion": None}}})
+        elif known.forbids_root:
+            raise InputError(
+                f"The workspace {blueprint.name} needs a storage class for its home: set "
+                "gpuwright_home_storage_class. Only root can prepare a folder on a node, and the namespace "
+                f"{settings.namespace} enforces the restricted Pod Security Standard."
+            )
         else:
             cluster.create(_folder_volume(blueprint, node))
     size = volume["spec"]["capacity"]["storage"] if volume else blueprint.spec.home_size
-    about = {"name": blueprint.object_name, "namespace": settings.namespace}
     cluster.create(
         {
             "apiVersion": "v1",
             "kind": "PersistentVolumeClaim",
-            "metadata": {**about, "labels": {names.WORKSPACE_LABEL: blueprint.name}},
+            "metadata": {"name": blueprint.object_name, "namespace": settings.namespace, **about},
             "spec": {"accessModes": [mode], "resources": {"requests": {"storage": size}}, **source},
         }
     )
 
 
-def _storage_class(cluster: Cluster, settings: Settings) -> str | None:
-    found = {one["metadata"]["name"]: one["metadata"] for one in cluster.get("storageclasses")}
-    if wanted := settings.home_storage_class:
-        if wanted not in found:
-            known = ", ".join(found) or "none"
-            raise InputError(f"gpuwright_home_storage_class: there is no {wanted}. The cluster has {known}.")
-        return wanted
-    defaults = [
-        name for name, one in found.items() if one.get("annotations", {}).get(_DEFAULT_CLASS) == "true"
-    ]
-    return max(defaults, key=lambda name: found[name]["creationTimestamp"], default=None)
+def _neighbours(
+    cluster: Cluster, known: Homes, residents: Sequence[KubeObject]
+) -> Iterator[placing.Neighbour]:
+    """List the workspaces that are tied to a node. One that was just created holds nothing there yet."""
+    space, nodes = known.settings.namespace, known.folder_nodes()
+    placed = {
+        name_of(pod)
+        for pod in residents
+        if pod["metadata"]["namespace"] == space and pod["spec"].get("nodeName")
+    }
+    for deployment in cluster.get("deployments", "--namespace", space, "--selector", names.WORKSPACE_LABEL):
+        name, spec = str(name_of(deployment)), deployment["spec"]
+        limits = spec["template"]["spec"]["containers"][0].get("resources", {}).get("limits", {})
+        if name in nodes:
+            yield placing.Neighbour(nodes[name], limits if spec["replicas"] and name not in placed else {})
 
 
 def _folder_volume(blueprint: Blueprint, node: KubeObject) -> KubeObject:
@@ -86,7 +92,7 @@ def _folder_volume(blueprint: Blueprint, node: KubeObject) -> KubeObject:
         "apiVersion": "v1",
         "kind": "PersistentVolume",
         "metadata": {
-            "name": _volume_name(settings, blueprint.name),
+            "name": folder_volume_name(settings, blueprint.name),
             "labels": {names.WORKSPACE_LABEL: blueprint.name},
             "annotations": {names.HOME_NODE: about["name"]},
         },
@@ -106,52 +112,56 @@ def _folder_volume(blueprint: Blueprint, node: KubeObject) -> KubeObject:
 
 def erase(cluster: Cluster, settings: Settings, name: str) -> None:
     """Kubernetes would leave a folder's files on their node, so a pod empties it first."""
-    claim, volume = find(cluster, settings, name)
+    known = survey(cluster, settings)
+    claim, volume = known.claim(name), known.folder(name)
     if volume and not claim:
         raise GpuwrightError(
             f"{drift.title(volume)} has lost its claim. Create the workspace again, and then delete it."
         )
     if volume:
-        _wipe(cluster, settings, name, str(node_of(volume)))
+        _wipe(cluster, settings, name, str(node_of(volume)), as_root=not known.forbids_root)
     cluster.delete([drift.reference(item) for item in (claim, volume) if item])
 
 
-def _wipe(cluster: Cluster, settings: Settings, name: str, node: str) -> None:
+def _wiper(settings: Settings, name: str) -> KubeObject:
+    """Name the pod that empties a home."""
+    about = {
+        "name": f"wipe-{hashlib.sha256(name.encode()).hexdigest()[:12]}",
+        "namespace": settings.namespace,
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": about}
+
+
+def _wipe(cluster: Cluster, settings: Settings, name: str, node: str, as_root: bool) -> None:
     if not any(map(pods.is_ready, cluster.get("node", node))):
         raise GpuwrightError(f"The home of {name} lies on {node}, which is not up. It was not deleted.")
     ours = {"image": images.reference(settings), "imagePullPolicy": images.pull_policy(settings)}
-    pod_name = f"wipe-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
-    pod = {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": pod_name, "namespace": settings.namespace},
-        "spec": {
-            "nodeName": node,
-            "restartPolicy": "Never",
-            "automountServiceAccountToken": False,
-            **GpuWish().placing(settings),
-            "securityContext": users.IDENTITY,
-            "containers": [
-                workspace_pod.as_root(workspace_pod.helper("wipe", ours, ["wipe", HOME], {"home": HOME}))
-            ],
-            "volumes": [{"name": "home", "persistentVolumeClaim": {"claimName": object_name(name)}}],
-        },
+    container = workspace_pod.helper("wipe", settings, ours, ["wipe", HOME], {"home": HOME})
+    pod, pull = _wiper(settings, name), pods.PullWatch()
+    spec = {
+        "nodeName": node,
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        **GpuWish().placing(settings),
+        "securityContext": users.IDENTITY,
+        "containers": [workspace_pod.as_root(container) if as_root else container],
+        "volumes": [{"name": "home", "persistentVolumeClaim": {"claimName": object_name(name)}}],
     }
 
     def ended() -> KubeObject | None:
-        found = cluster.get("pod", pod_name, "--namespace", settings.namespace)
+        found = cluster.get("pod", pod["metadata"]["name"], "--namespace", settings.namespace)
         if not found:
             raise GpuwrightError(f"The pod that empties the home of {name} was deleted. Its claim stays.")
-        now = found[0]
-        stuck = pods.container_state(now, "waiting").get("reason") in pods.IMAGE_FAULTS
-        return now if stuck or now["status"]["phase"] in ("Succeeded", "Failed") else None
+        pull.see(now := found[0])
+        progress.waiting_for(f"its home on {node} is being emptied")
+        return now if pull.given_up or now["status"]["phase"] in ("Succeeded", "Failed") else None
 
-    cluster.delete([drift.reference(pod)])
-    cluster.create(pod)
+    cluster.delete([pod])
+    cluster.create({**pod, "spec": spec})
     try:
         end = poll(ended, settings.pod_timeout)
     finally:
-        cluster.delete([drift.reference(pod)])
+        cluster.delete([pod])
     if not end or end["status"]["phase"] != "Succeeded":
         cause = pods.why_not_running(end) if end else "it took too long"
         raise GpuwrightError(f"The home of {name} on {node} could not be emptied: {cause}. Its claim stays.")

@@ -1,112 +1,145 @@
-"""Waiting for a workspace's pod, and saying why it does not run."""
+"""Waiting for workspaces to run, and for new keys to reach one."""
 
 import time
+from collections.abc import Sequence
+from enum import Enum, auto
 
-from gpuwright import guest, names, pods
-from gpuwright.autoscale.matching import has_taint
+from gpuwright import guest, owners, pods, progress
 from gpuwright.cluster import Cluster, poll
 from gpuwright.errors import GpuwrightError
-from gpuwright.objects.common import NAME_LABEL, KubeObject
+from gpuwright.objects.common import KubeObject
 from gpuwright.objects.workspace import Blueprint
 from gpuwright.objects.workspace_pod import CONTAINER
 from gpuwright.plan import drift
-from gpuwright.redact import redact
-from gpuwright.workspaces import homes
+from gpuwright.plan.workspace_homes import node_of
+from gpuwright.plan.workspace_updates import Parts, is_started
+from gpuwright.workspaces import status
 
-_STUCK = (*pods.IMAGE_FAULTS, "CrashLoopBackOff", "CreateContainerConfigError")
 # For a pod to be made, which under Recreate follows the end of the one before.
 _CREATION_SECONDS = 60
+# A refusal stays in the Deployment's status until the next try, and a quota notices an ended pod late.
+_REFUSAL_SECONDS = 4
 # For a home to be provisioned and bound, and a scheduler to answer.
 _BINDING_SECONDS = 180
 _KEYS_SECONDS = 150
 
 
-def pods_of(cluster: Cluster, blueprint: Blueprint) -> list[KubeObject]:
-    selector = f"{NAME_LABEL}={blueprint.object_name}"
-    return cluster.get("pods", "--namespace", blueprint.settings.namespace, "--selector", selector)
+class _Stage(Enum):
+    NO_POD = auto()
+    REFUSED = auto()
+    OVER_QUOTA = auto()
+    UNBOUND = auto()
+    NO_ROOM = auto()
+    HOME_AWAY = auto()
+    STARTING = auto()
+    FAILED = auto()
+    RUNNING = auto()
 
 
-def current(found: list[KubeObject]) -> KubeObject | None:
-    """The newest pod that is neither leaving nor evicted."""
-    staying = [
-        pod
-        for pod in found
-        if "deletionTimestamp" not in pod["metadata"] and pod["status"]["phase"] != "Failed"
-    ]
-    return max(staying, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
+# In these, the workspace starts by itself once something else has changed.
+_IN_LINE = (_Stage.OVER_QUOTA, _Stage.NO_ROOM, _Stage.HOME_AWAY)
 
 
-def fault(pod: KubeObject) -> str | None:
-    """What keeps one of its containers from running, if waiting will not mend it."""
-    status = pod["status"]
-    for one in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-        waiting = one["state"].get("waiting", {})
-        if waiting.get("reason") == "ErrImageNeverPull":
-            return f"{pod['spec']['nodeName']} lacks {one['image']}. Run gpuwright apply, which loads it."
-        if waiting.get("reason") in _STUCK:
-            last = one.get("lastState", {}).get("terminated", {})
-            cause = last.get("message") or last.get("reason") or waiting.get("message") or waiting["reason"]
-            return redact(f"its container {one['name']}: {cause.strip()[-800:]}")
-    return None
+class _Start:
+    """Follows one workspace's start from poll to poll."""
+
+    def __init__(self, cluster: Cluster, blueprint: Blueprint, wait_for_home: bool) -> None:
+        self.name, self.stage, self.cause = blueprint.name, _Stage.NO_POD, ""
+        self._cluster, self._since, self._pull = cluster, time.monotonic(), pods.PullWatch()
+        settings = blueprint.settings
+        self._patience = {
+            _Stage.NO_POD: _CREATION_SECONDS,
+            _Stage.REFUSED: _REFUSAL_SECONDS,
+            _Stage.OVER_QUOTA: _REFUSAL_SECONDS,
+            _Stage.UNBOUND: _BINDING_SECONDS,
+            _Stage.NO_ROOM: settings.share_wait,
+            # An autoscaler may be bringing the home's node back.
+            _Stage.HOME_AWAY: settings.pod_timeout if wait_for_home else settings.share_wait,
+            _Stage.STARTING: settings.pod_timeout,
+        }
+
+    def is_over(self, items: Sequence[KubeObject]) -> bool:
+        """Look at the workspace's objects, and tell whether waiting any longer is of no use."""
+        parts = {item["kind"]: item for item in items}
+        if is_started(parts):
+            stamp = drift.stamp_of(parts["Deployment"]["spec"]["template"])
+            pod = status.current([pod for pod in status.servers(items) if drift.stamp_of(pod) == stamp])
+            stage, self.cause = self._stage(parts, pod), status.state_of(self._cluster, parts, pod)[1]
+        else:
+            stage, self.cause = _Stage.FAILED, "it was stopped or deleted meanwhile."
+        if stage != self.stage:
+            self.stage, self._since = stage, time.monotonic()
+        return time.monotonic() - self._since >= self._patience.get(stage, 0)
+
+    def _stage(self, parts: Parts, pod: KubeObject | None) -> _Stage:
+        if pod is None:
+            if not owners.refusal(parts["Deployment"]):
+                return _Stage.NO_POD
+            return _Stage.OVER_QUOTA if status.is_over_quota(parts["Deployment"]) else _Stage.REFUSED
+        if pods.is_ready(pod):
+            return _Stage.RUNNING
+        if pod["spec"].get("nodeName"):
+            self._pull.see(pod)
+            return _Stage.FAILED if self._pull.given_up or status.crashes(pod) else _Stage.STARTING
+        verdict = pods.condition(pod, "PodScheduled")
+        if verdict.get("status") != "False" or "persistentvolumeclaim" in verdict.get("message", "").lower():
+            return _Stage.UNBOUND
+        away = status.home_is_away(self._cluster, pod, node_of(parts.get("PersistentVolume")))
+        return _Stage.HOME_AWAY if away else _Stage.NO_ROOM
+
+    def __str__(self) -> str:
+        text = f"The workspace {self.name} is not running: {self.cause}"
+        if self.stage not in _IN_LINE:
+            return text
+        return f"{text} It stays in line, and starts when there is room. `workspace stop` takes it out."
 
 
-def lacks_room(pod: KubeObject) -> bool:
-    """Whether a scheduler has turned the pod down for another cause than a home that is still being bound."""
-    verdict = pods.condition(pod, "PodScheduled")
-    return verdict.get("status") == "False" and "PersistentVolumeClaim" not in verdict.get("message", "")
-
-
-def until_running(cluster: Cluster, blueprint: Blueprint, stamp: str | None) -> None:
-    settings, problem, since = blueprint.settings, "", time.monotonic()
-    home_on = homes.node_of(homes.find(cluster, settings, blueprint.name)[1])
-    unplaced_since: float | None = None
-    unbound_since: float | None = None
+def _follow(cluster: Cluster, blueprints: Sequence[Blueprint], wait_for_home: bool) -> list[_Start]:
+    """Wait for all the workspaces at once. Return those that do not run in the end."""
+    settings = blueprints[0].settings
+    only = blueprints[0].name if len(blueprints) == 1 else None
+    starts = [_Start(cluster, blueprint, wait_for_home) for blueprint in blueprints]
+    pending = list(starts)
 
     def done() -> bool | None:
-        nonlocal problem, unplaced_since, unbound_since
-        pod = current([pod for pod in pods_of(cluster, blueprint) if drift.stamp_of(pod) == stamp])
-        now = time.monotonic()
-        if pod is None:
-            problem = _why_no_pod(cluster, blueprint)
-            return False if now - since > _CREATION_SECONDS else None
-        if pods.is_ready(pod):
-            return True
-        problem = fault(pod) or pods.why_not_running(pod)
-        if pod["spec"].get("nodeName"):
-            return False if fault(pod) else None
-        if not lacks_room(pod):
-            unplaced_since, unbound_since = None, unbound_since or now
-            return False if now - unbound_since > _BINDING_SECONDS else None
-        unbound_since = None
-        problem += "\nIt stays in line, and starts when there is room. `workspace stop` takes it out."
-        # An autoscaler may be bringing the home's node back.
-        away = home_on and not any(
-            pods.is_ready(node)
-            and not node["spec"].get("unschedulable")
-            and not has_taint(node, names.PARKED)
-            for node in cluster.get("node", home_on)
-        )
-        unplaced_since = now if away or unplaced_since is None else unplaced_since
-        return False if now - unplaced_since > settings.share_wait else None
+        found = cluster.get(*status.query(settings, "deployments,persistentvolumes,pods", only))
+        groups = status.by_workspace(settings, found)
+        pending[:] = [start for start in pending if not start.is_over(groups.get(start.name, ()))]
+        progress.waiting_for("; ".join(one.cause if only else f"{one.name}: {one.cause}" for one in pending))
+        return not pending or None
 
-    if not poll(done, settings.pod_timeout):
-        raise GpuwrightError(f"The workspace {blueprint.name} is not running: {problem}")
+    poll(done, settings.pod_timeout)
+    return [start for start in starts if start.stage != _Stage.RUNNING]
 
 
-def _why_no_pod(cluster: Cluster, blueprint: Blueprint) -> str:
-    found = cluster.get("deployment", blueprint.object_name, "--namespace", blueprint.settings.namespace)
-    refusal = pods.condition(found[0], "ReplicaFailure") if found else {}
-    return str(refusal.get("message", "no pod was created."))
+def until_running(cluster: Cluster, blueprint: Blueprint) -> None:
+    for start in _follow(cluster, [blueprint], wait_for_home=True):
+        raise GpuwrightError(str(start))
+
+
+def until_running_or_in_line(cluster: Cluster, blueprints: Sequence[Blueprint]) -> list[str]:
+    """Return a note for each workspace that waits for room. Raise an error if any fails for another cause."""
+    left = _follow(cluster, blueprints, wait_for_home=False)
+    if any(start.stage not in _IN_LINE for start in left):
+        raise GpuwrightError("\n".join(map(str, left)))
+    return list(map(str, left))
+
+
+def touch(cluster: Cluster, item: KubeObject) -> None:
+    """Change an annotation, so that whatever looks after the object does so now."""
+    cluster.patch(item, {"metadata": {"annotations": {"gpuwright.io/touched": str(time.time())}}})
 
 
 def until_keys_hold(cluster: Cluster, blueprint: Blueprint) -> None:
     """The kubelet renews a mounted file within a minute or so, or at once when its pod is touched."""
 
     def holds() -> bool | None:
-        pod = current(pods_of(cluster, blueprint))
-        if pod is None or not pod["spec"].get("nodeName") or fault(pod):
+        found = cluster.get(*status.query(blueprint.settings, "pods", blueprint.name))
+        pod = status.current(status.servers(found))
+        if pod is None or not pod["spec"].get("nodeName") or status.fault(pod):
             return True  # It reads them when it starts.
-        cluster.patch(pod, {"metadata": {"annotations": {"gpuwright.io/touched": str(time.time())}}})
+        progress.waiting_for(f"the keys have not reached {blueprint.name} yet")
+        touch(cluster, pod)
         where = ("--namespace", blueprint.settings.namespace, pod["metadata"]["name"], "-c", CONTAINER)
         seen = cluster.run("exec", *where, "--", *guest.command("keys"))
         return (seen.code == 0 and seen.out == blueprint.authorized_keys) or None

@@ -15,7 +15,7 @@ from gpuwright.host import journal
 from gpuwright.objects.workspace import Blueprint
 from gpuwright.plan import history, steps, undo
 from gpuwright.settings import Settings
-from gpuwright.workspaces import manager
+from gpuwright.workspaces import status
 from tests.unit.builders import control_plane, machine, world, written
 from tests.unit.released import interface, outputs
 
@@ -68,7 +68,7 @@ def without_field(kind, name):
             "plan -i hosts.ini: $.changes[].needs_consent",
         ),
         (
-            lambda patch: patch.setattr(manager, "Status", without_field(manager.Status, "declared")),
+            lambda patch: patch.setattr(status, "Status", without_field(status.Status, "declared")),
             "workspace list -i hosts.ini",
             "workspace list -i hosts.ini: $.workspaces[].declared",
         ),

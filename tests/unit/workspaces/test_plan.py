@@ -13,7 +13,7 @@ from gpuwright.plan import drift, gateway, history, placing, steps, workspaces
 from gpuwright.plan.model import (
     ApplyObjects,
     AwaitKeys,
-    AwaitWorkspace,
+    AwaitWorkspaces,
     DeleteObjects,
     Disruption,
     EnsureHome,
@@ -90,8 +90,8 @@ def test_a_new_key_needs_no_restart_and_is_seen_to_arrive():
 def test_an_edit_restarts_only_a_workspace_that_runs(replicas, disruption):
     planned = list(workspaces.plan(cluster({**SSH, "gpu_mem": 6}, live(SSH, replicas=replicas))))
     assert planned[0].disruption == disruption
-    assert len(actions_of(planned, AwaitWorkspace)) == replicas
-    assert "replicas" not in actions_of(planned, ApplyObjects)[0].objects[-1]["spec"]
+    assert len(actions_of(planned, AwaitWorkspaces)) == replicas
+    assert actions_of(planned, ApplyObjects)[0].objects[-1]["spec"]["replicas"] == replicas
 
 
 def test_apply_prunes_only_what_was_declared_and_claims_no_name_of_the_commands():
@@ -113,7 +113,7 @@ def test_rollback_undoes_a_creation_an_edit_and_a_deletion():
         rolled_back(cluster(larger, live(SSH)), live(larger)),
         rolled_back(cluster(None, live(SSH)), []),
     ):
-        assert actions_of(planned, ApplyObjects)[0].objects[-1] == workspaces.objects(blueprint(SSH))[-1]
+        assert actions_of(planned, ApplyObjects)[0].objects[-1] == live(SSH)[-2]
         assert actions_of(planned, EnsureHome)[0].workspace.spec.gpu_mem == 4
         assert deleted(planned) == {"ConfigMap"}  # The journal's entry.
 
@@ -128,7 +128,7 @@ def test_variables_stay_data_and_a_secret_stays_out_of_the_diff():
     env = {"A": "$(HOME) $$", "EMPTY": "", "HF_TOKEN": "hunter2"}
     seen = env_of(pod_of(blueprint({**SSH, "env": env}))["containers"][0])
     assert (seen["A"], seen["EMPTY"]) == ("$$(HOME) $$$$", None)
-    (change,) = workspaces.plan(cluster({"kind": "jupyter", "env": env}))
+    change, *_ = workspaces.plan(cluster({"kind": "jupyter", "env": env}))
     assert "HF_TOKEN" in change.diff
     assert "hunter2" not in change.diff
 
