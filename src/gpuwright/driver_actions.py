@@ -8,9 +8,15 @@ from gpuwright.cluster import poll
 from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.host.driver import PACKAGE_PATTERNS
-from gpuwright.plan.driver import order, packages, state
+from gpuwright.plan.driver import kernels, order, packages, state
 from gpuwright.remote import Json, Remote, pins
 from gpuwright.survey import Machine
+
+_OLD_KERNEL = (
+    "Archives drop the packages of old kernels. Upgrade its kernel with `{}`, reboot it, and run this again. "
+    "For a kernel that is not from the archive, install that package yourself."
+)
+_UPGRADE = {"apt": "apt-get dist-upgrade", "dnf": "dnf upgrade 'kernel*'"}
 
 
 def carry_out(fleet: Fleet, name: str, action: order.DriverAction) -> None:
@@ -43,11 +49,11 @@ def resolve_with(
     try:
         chosen = packages.choose(wanted, offers["versions"])
         if missing := [name for name in wanted.tools if name not in offers["found"]]:
-            is_headers = missing[0] == wanted.tools[0]
-            advice = "Upgrade its kernel, and reboot." if is_headers else wanted.advice
+            advice = _OLD_KERNEL.format(_UPGRADE[manager]) if missing[0] == wanted.tools[0] else wanted.advice
             raise GpuwrightError(f"its sources offer no {missing[0]}. {advice}")
     except GpuwrightError as error:
         raise GpuwrightError(f"{host}: {error}\n{offers['trouble']}".strip()) from None
+    chosen |= {name: packages.newest(offers["versions"], name) for name in wanted.newest}
     everything = [*pins(chosen, manager), *(name for name in offers["found"] if name not in chosen)]
     removed = call("rehearse", {"pins": everything})["removed"]
     if others := [name for name in removed if not packages.is_driver(name)]:
@@ -82,7 +88,12 @@ def reboot(remote: Remote, timeout: float) -> None:
 
 def _prove(fleet: Fleet, name: str, action: order.ProveDriver) -> None:
     remote = fleet.remote(name)
-    trouble = remote.call("start_driver", {"smi": smi.QUERY, "units": action.units})["trouble"]
+    request = {
+        "smi": smi.BASIC_QUERY,
+        "smi_timeout": fleet.inventory.settings.smi_timeout,
+        "units": action.units,
+    }
+    trouble = remote.call("start_driver", request)["trouble"]
     fleet.forget(name)
     machine = fleet.machine(name)
     version = state.running(machine)
@@ -93,4 +104,4 @@ def _prove(fleet: Fleet, name: str, action: order.ProveDriver) -> None:
     if trouble:
         raise GpuwrightError(f"{name}: the driver {action.version} does not work: {trouble}")
     if action.hold and (names := state.parts(machine, version)):
-        remote.call("hold", {"names": names, "held": True})
+        remote.call("hold", {"names": [*names, *kernels.tied_to_driver(machine)], "held": True})

@@ -64,7 +64,8 @@ class Fleet:
 
     def machine(self, name: str) -> Machine:
         if name not in self.surveys:
-            request = {**HOST_REQUEST, "stock": bool(self.inventory.settings.bundle)}
+            settings = self.inventory.settings
+            request = {**HOST_REQUEST, "stock": bool(settings.bundle), "smi_timeout": settings.smi_timeout}
             self.surveys[name] = HostSurvey.model_validate(self.remote(name).call("survey", request))
         return Machine(self.inventory.targets[name], self.surveys[name])
 

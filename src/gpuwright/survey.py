@@ -29,6 +29,11 @@ RPM_KEY = "/etc/pki/rpm-gpg/RPM-GPG-KEY-nvidia-container-toolkit"
 DRIVER_KEY = "/etc/pki/rpm-gpg/RPM-GPG-KEY-nvidia-driver"
 NOUVEAU_BLACKLIST = "/etc/modprobe.d/gpuwright-nvidia.conf"
 PERSISTENCE_DROP_IN = "/etc/systemd/system/nvidia-persistenced.service.d/gpuwright.conf"
+DKMS_CONFIG = "/etc/dkms/framework.conf.d/gpuwright.conf"
+DKMS_ENVIRONMENT = "/etc/dkms/gpuwright-compiler.sh"
+DEVICE_NODES_UNIT = "/etc/systemd/system/gpuwright-nvidia-devices.service"
+DEVICE_NODES_WANTS = "/etc/systemd/system/multi-user.target.d/gpuwright-nvidia-devices.conf"
+TOOLKIT_CONFIG = "/etc/nvidia-container-runtime/config.toml"
 # The name under which our image is loaded onto nodes. The domain is reserved, so nothing can be pulled.
 LOCAL_REPOSITORY = "gpuwright.invalid/gpuwright"
 KUBEADM_CONFIG = "kubeadm-config"
@@ -37,11 +42,22 @@ GPUSHARE_EXTENDER = "gpushare-schd-extender"
 
 HOST_REQUEST = {
     "smi": smi.QUERY,
+    "smi_older": smi.OLDER_QUERIES,
     "smi_timeout": smi.TIMEOUT_SECONDS,
     "packages": [*TOOLKIT_PACKAGES, NVIDIA_DOCKER2, *KUBERNETES_PACKAGES],
     "joining_files": JOINING_FILES,
     "keyring": KEYRING,
-    "driver_files": [RPM_KEY, DRIVER_KEY, NOUVEAU_BLACKLIST, PERSISTENCE_DROP_IN],
+    "driver_files": [
+        RPM_KEY,
+        DRIVER_KEY,
+        NOUVEAU_BLACKLIST,
+        PERSISTENCE_DROP_IN,
+        DKMS_CONFIG,
+        DKMS_ENVIRONMENT,
+        DEVICE_NODES_UNIT,
+        DEVICE_NODES_WANTS,
+    ],
+    "toolkit_config": TOOLKIT_CONFIG,
     "scheduler_config": SCHEDULER_CONFIG,
     "image_repository": LOCAL_REPOSITORY,
 }
@@ -67,6 +83,10 @@ class DriverFacts(_Facts):
     nvswitches: int = 0
     nouveau_cards: list[str] = []
     secure_boot: bool = False
+    # Whether the firmware trusts the key that DKMS signs modules with.
+    dkms_key_enrolled: bool = False
+    # Those of the device nodes that CUDA needs which do not exist.
+    absent_nodes: list[str] = []
     loaded_version: str | None = None
     run_installer: bool = False
     boot_id: str = ""
@@ -131,6 +151,7 @@ class Containerd(_Facts):
     config: str
     address: str
     version: tuple[int, int] | None
+    patch: int | None = None
     # That of the running daemon; None where the host has no crictl to ask with.
     default_runtime: str | None
     kill_mode: str
@@ -192,6 +213,8 @@ class HostSurvey(_Facts):
     packages: dict[str, Package]
     apt_sources: list[str]
     dnf_sources: list[str] = []
+    # The text of TOOLKIT_CONFIG. It is not among the files, which are those that gpuwright may edit.
+    toolkit_config: str = ""
     driver: DriverFacts = DriverFacts()
     membership: Membership = Membership()
     groundwork: Groundwork = Groundwork()

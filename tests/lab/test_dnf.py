@@ -50,3 +50,17 @@ def test_install_upgrade_and_remove(rocky, engine):
     assert version(site, "box") == NEW
     assert not site.sh("box", "dnf --quiet versionlock list").strip()
     assert not site.sh("box", "find /etc/yum.repos.d /etc/pki -name '*nvidia*'", check=False)
+
+
+def test_ansible_on_a_host_whose_own_python_is_as_old_as_that_of_rhel_8(rocky):
+    """Ansible's dnf module would restart under platform-python. Here that runs nothing."""
+    site = rocky
+    site.write("box", "/usr/libexec/platform-python", "#!/bin/sh\necho Python 3.6.8\n")
+    site.sh("box", "chmod +x /usr/libexec/platform-python")
+    site.set(driver_version="550", toolkit_version="1.17.8")
+    for step in ("driver", "toolkit"):
+        site.apply("ansible", step)
+    assert installed(site)["nvidia-container-toolkit"] == "1.17.8"
+    site.undo("ansible", "remove")
+    assert not [name for name in installed(site) if "container" in name]
+    assert "ansible.builtin.dnf" not in site.sh("box", "journalctl")

@@ -11,7 +11,7 @@ import signal
 import time
 from typing import Callable
 
-from gpuwright.host import packages
+from gpuwright.host import driver, packages
 from gpuwright.host.system import Failure, Json, must, processes, read_text, run, tail
 
 
@@ -196,6 +196,21 @@ class Scheduler(Daemon):
         return run(["tail", "-n", "10", max(paths, key=os.path.getmtime)]).out
 
 
+class DeviceNodes(Unit):
+    """The unit that creates NVIDIA's device nodes. systemd reads a new unit's file without a reload."""
+
+    def activate(self) -> None:
+        if os.path.exists(self.spec["path"]):
+            must(["systemctl", "start", self.spec["unit"]], timeout=600)
+
+    def wait_until_well(self, changed: bool) -> None:
+        if changed and (absent := driver.absent_nodes()):
+            raise Failure(
+                f"{self.spec['unit']} did not create {' and '.join(absent)}, so CUDA cannot start. "
+                "Run `modprobe nvidia-uvm` there to see why."
+            )
+
+
 class PackageSource(Daemon):
     """Its kind is "apt" under dnf too, as journals have it."""
 
@@ -217,6 +232,7 @@ KINDS = {
     "containerd": Containerd,
     "scheduler": Scheduler,
     "apt": PackageSource,
+    "device_nodes": DeviceNodes,
 }
 
 

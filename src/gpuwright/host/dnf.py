@@ -101,6 +101,8 @@ def offers(request: Json) -> Json:
     for name, version in _rows(must([*_DNF, "--assumeyes", "--quiet", *query], timeout=600)):
         versions.setdefault(name, {})[version] = []
     known = {one for name in versions for one in (name, *(f"{name}-{version}" for version in versions[name]))}
+    # The headers of an old kernel may still be installed when no repository has them any more.
+    known |= {name for name in set(request["names"]) - known if run(["rpm", "--query", name]).code == 0}
     return {
         "versions": versions,
         "found": [name for name in request["names"] if name in known],

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
+import re
 
 from gpuwright.host import examine, packages
 from gpuwright.host.system import Failure, Json, must, read_text, run, tail
 
 _GPU_CLASSES = ("0x030000", "0x030200")
+_CUDA_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm")
 PACKAGE_PATTERNS = ["*nvidia*", "libcuda*", "libnvcuvid*", "libnvoptix*", "cuda-drivers*"]
 
 
@@ -28,6 +31,8 @@ def facts() -> Json:
     return {
         **examine.kernel("/sys"),
         "cards": cards(),
+        "absent_nodes": absent_nodes(),
+        "dkms_key_enrolled": dkms_key_enrolled("", packages.os_release().get("ID") == "ubuntu"),
         "boot_id": boot_id(),
         "kernel": os.uname().release,
         "boot_kernels": [path.partition("-")[2] for path in sorted(glob.glob("/boot/vmlinuz-*"))],
@@ -36,9 +41,31 @@ def facts() -> Json:
     }
 
 
+def absent_nodes() -> list[str]:
+    return [path for path in _CUDA_NODES if not os.path.exists(path)]
+
+
+def dkms_key_enrolled(root: str, is_ubuntu: bool) -> bool:
+    """Tell whether the certificate of DKMS is in a list that Secure Boot trusts. Both are in DER."""
+    path = "/var/lib/shim-signed/mok/MOK.der" if is_ubuntu else "/var/lib/dkms/mok.pub"
+    settings = f"{root}/etc/dkms/framework.conf"
+    for file in (settings, *sorted(glob.glob(f"{settings}.d/*.conf"))):
+        path = [path, *re.findall(r"""(?m)^\s*mok_certificate=["']?([^\s"']+)""", read_text(file))][-1]
+    certificate = _read(root + path)
+    patterns = ("mok-variables/MokListRT", "efivars/MokListRT-*", "efivars/db-*")
+    lists = [name for pattern in patterns for name in glob.glob(f"{root}/sys/firmware/efi/{pattern}")]
+    return bool(certificate) and any(certificate in _read(name) for name in lists)
+
+
+def _read(path: str) -> bytes:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return file.read()
+    return b""
+
+
 def start(request: Json) -> Json:
     """Load the module, which nvidia-smi does for root, and start the services now and at every boot."""
-    run(request["smi"], timeout=120)
+    run(request["smi"], timeout=request["smi_timeout"])
     must(["systemctl", "daemon-reload"])
     for unit in request["units"]:
         # Unlike `enable`, this also takes a unit without an [Install] section, as Ubuntu's is.

@@ -25,9 +25,10 @@ from gpuwright.host import (
     units,
     workloads,
 )
-from gpuwright.host.system import Failure, Json, Process, flag, processes, read_text, run
+from gpuwright.host.system import Failure, Json, Process, Result, flag, processes, read_text, run
 
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
+_UNKNOWN_FIELD = 2
 # Kubernetes distributions that run a containerd of their own, by the name of a process of theirs.
 _DISTRIBUTIONS = {
     "k3s": "k3s",
@@ -66,7 +67,7 @@ def survey(request: Json) -> Json:
         named.setdefault(read_text(f"/proc/{process.pid}/comm").strip(), []).append(process)
     kubelet = _kubelet(named["kubelet"][0]) if "kubelet" in named else None
     repository = request["image_repository"]
-    smi = run(request["smi"], timeout=request["smi_timeout"])
+    smi = _ask_smi([request["smi"], *request["smi_older"]], request["smi_timeout"])
     found: Json = {
         "hostname": socket.gethostname(),
         "machine_id": read_text("/etc/machine-id").strip(),
@@ -79,6 +80,7 @@ def survey(request: Json) -> Json:
         "pci_cards": len(driver.cards()),
         "driver": _driver(reader, request["driver_files"]),
         "packages": packages.installed(request["packages"]),
+        "toolkit_config": read_text(request["toolkit_config"]),
         "dnf_sources": _dnf_sources(reader),
         "apt_sources": _apt_sources(reader, request["keyring"]),
         **_membership(reader, request["joining_files"]),
@@ -99,6 +101,15 @@ def survey(request: Json) -> Json:
     if request.get("stock") or any(entry.get("image") and "daemon" in entry for entry in found["journal"]):
         found["stock"] = bundled.stock(found)
     return found
+
+
+def _ask_smi(queries: list[list[str]], timeout: float) -> Result:
+    """Run the first query that the driver accepts. An old one refuses fields that it does not know."""
+    for query in queries:
+        result = run(query, timeout=timeout)
+        if result.code != _UNKNOWN_FIELD:
+            break
+    return result
 
 
 def _membership(reader: Reader, joining_files: list[str]) -> Json:
@@ -215,14 +226,15 @@ def _containerd(
     _containerd_files([config], reader)
     for folder in ("/etc/containerd/certs.d", *_registry_folders(reader.contents)):
         reader.add(f"{folder}/docker.io/hosts.toml")
-    version = re.search(r"\bv?(\d+)\.(\d+)\.\d+", run([process.program, "--version"]).out)
+    version = re.search(r"\bv?(\d+)\.(\d+)\.(\d+)", run([process.program, "--version"]).out)
     return {
         **units.describe(units.unit_of(process)),
         "program": process.program,
         "unit": units.unit_of(process),
         "config": config,
         "address": address,
-        "version": [int(number) for number in version.groups()] if version else None,
+        "version": [int(number) for number in version.group(1, 2)] if version else None,
+        "patch": int(version.group(3)) if version else None,
         "default_runtime": _live_default_runtime(address),
         "images": containers.images({"kind": "containerd", "address": address}, repository),
     }

@@ -6,7 +6,7 @@ from gpuwright.edits.containerd import ContainerdWanted, edit_containerd
 from gpuwright.edits.docker import DockerEdit, DockerWanted, edit_daemon_json
 from gpuwright.edits.dockerd_flags import parse_flags
 from gpuwright.errors import InputError
-from gpuwright.plan import harm
+from gpuwright.plan import device_nodes, harm, toolkit_config
 from gpuwright.plan.model import Change, Disruption, FileEdit, GuardedEdit, Note, Planned
 from gpuwright.survey import Containerd, Docker, Machine
 
@@ -20,16 +20,25 @@ EXPOSURE = (
 def plan(machine: Machine) -> Planned:
     if not machine.is_gpu:
         return
+    for obstacle in toolkit_config.obstacles(machine):
+        # Without Kubernetes, people may start their containers in ways that still work.
+        if obstacle.certain and machine.is_gpu_node:
+            raise InputError(str(obstacle))
+        yield Note(str(obstacle))
     if machine.survey.containerd:
         yield from _containerd(machine, machine.survey.containerd)
     if machine.survey.docker:
         yield from _docker(machine, machine.survey.docker)
     elif machine.survey.docker_installed:
         yield Note("Docker is installed but not running, so it is left as it is.")
+    yield from device_nodes.plan(machine)
 
 
 def missing(machine: Machine) -> list[str]:
     """Where the nvidia runtime is not in effect, or would not be after the daemon's next start."""
+    for obstacle in toolkit_config.obstacles(machine):
+        if obstacle.certain:
+            raise InputError(str(obstacle))
     faults = []
     if containerd := machine.survey.containerd:
         wanted = ContainerdWanted(replace_default_runtime=True)
@@ -45,6 +54,8 @@ def missing(machine: Machine) -> list[str]:
             faults.append(f"{docker.config} has no nvidia {what}")
         elif _docker_lags(docker, is_default):
             faults.append(f"the running Docker has no nvidia {what}")
+    if not machine.reading.fault:
+        faults += [f"CUDA needs {path}, which does not exist" for path in device_nodes.absent(machine)]
     return faults
 
 

@@ -42,7 +42,7 @@ def test_the_newest_driver_that_is_offered_whole_is_chosen(fields, chosen):
     [
         ({"version": "580.1"}, [], [], r"no smi 580\.1\. Its versions: 595\.1, 580\.10\.1, 580\.9\.1"),
         ({"version": "595", "packages": ["smi", "fabric-manager"]}, [], [], "but no fabric-manager"),
-        ({}, ["dkms"], [], "no headers. Upgrade its kernel"),
+        ({}, ["dkms"], [], "no headers. Archives drop .* `apt-get dist-upgrade`, reboot"),
         ({}, ["headers"], [], "no dkms. Enable EPEL"),
         (
             {},

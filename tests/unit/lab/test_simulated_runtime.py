@@ -62,6 +62,20 @@ def test_the_capabilities_choose_the_drivers_files(capabilities, got):
     assert {mount["destination"] for mount in config["mounts"]} & {LIBCUDA, SMI} == got
 
 
+def test_only_the_control_nodes_that_the_host_has_are_passed_on():
+    config = container("NVIDIA_VISIBLE_DEVICES=0")
+    inject(config, UUIDS, "", ["/dev/nvidiactl"])
+    assert [device["path"] for device in config["linux"]["devices"]] == ["/dev/nvidiactl", "/dev/nvidia0"]
+
+
+@pytest.mark.parametrize(("capability", "got"), [("CAP_CHOWN", []), ("CAP_SYS_ADMIN", ["/dev/nvidia0"])])
+def test_a_hardened_toolkit_obeys_the_variable_only_in_a_privileged_container(capability, got):
+    config = container("NVIDIA_VISIBLE_DEVICES=0")
+    config["process"]["capabilities"] = {"bounding": [capability]}
+    inject(config, UUIDS, "", settings={"accept-nvidia-visible-devices-envvar-when-unprivileged": False})
+    assert (cards(config), "mounts" in config) == (got, bool(got))
+
+
 @pytest.mark.parametrize(
     ("wanted", "fault", "message"),
     [

@@ -6,6 +6,7 @@ This file ships in the simulated toolkit, so it imports only the standard librar
 import json
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 STATE = "/var/lib/nvidia-simulated"
@@ -14,6 +15,7 @@ LIBCUDA = f"/usr/lib/{os.uname().machine}-linux-gnu/libcuda.so.1"
 # By driver capability.
 MOUNTS = {"utility": (SMI, "/usr/lib/nvidia-simulated", STATE), "compute": (LIBCUDA, STATE)}
 CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+CONFIG = "/etc/nvidia-container-runtime/config.toml"
 _FATAL = {
     "no-driver": "nvml error: driver not loaded",
     "no-library": "load library failed: libnvidia-ml.so.1: cannot open shared object file: "
@@ -27,11 +29,24 @@ class RefusedError(Exception):
     """The container cannot start."""
 
 
-def inject(config: dict[str, Any], uuids: list[str], fault: str) -> None:
-    """Edit ``config`` for a host whose cards, by minor number, are ``uuids``."""
+def inject(
+    config: dict[str, Any],
+    uuids: list[str],
+    fault: str,
+    control_nodes: Sequence[str] = CONTROL_NODES,
+    settings: Mapping[str, Any] | None = None,
+) -> None:
+    """Edit ``config`` for a host whose cards, by minor number, are ``uuids``.
+
+    ``control_nodes`` are those that exist on the host, and ``settings`` are the toolkit's own.
+    """
     env = dict(entry.partition("=")[::2] for entry in config["process"].get("env", []))
     wanted = env.get("NVIDIA_VISIBLE_DEVICES", "")
     if wanted in ("", "void"):
+        return
+    is_privileged = "CAP_SYS_ADMIN" in config["process"].get("capabilities", {}).get("bounding", ())
+    accepted = (settings or {}).get("accept-nvidia-visible-devices-envvar-when-unprivileged", True)
+    if not (accepted or is_privileged):
         return
     if fault in _FATAL:
         raise RefusedError(f"initialization error: {_FATAL[fault]}")
@@ -44,7 +59,7 @@ def inject(config: dict[str, Any], uuids: list[str], fault: str) -> None:
     config["process"]["env"] = [*kept, "NVIDIA_VISIBLE_DEVICES=void"]
     devices = config["linux"].setdefault("devices", [])
     present = {device["path"] for device in devices}
-    for path in (*CONTROL_NODES, *(f"/dev/nvidia{minor}" for minor in sorted(minors))):
+    for path in (*control_nodes, *(f"/dev/nvidia{minor}" for minor in sorted(minors))):
         if path not in present:
             # The numbers of /dev/null, which every container may open.
             devices.append({"path": path, "type": "c", "major": 1, "minor": 3, "fileMode": 0o666})
@@ -75,12 +90,21 @@ def _read_driver() -> tuple[list[str], str]:
         return [], "no-library"
 
 
+def _read_settings() -> dict[str, Any]:
+    if not os.path.exists(CONFIG):
+        return {}
+    import tomllib  # Here, because this program runs at the start of every container.
+
+    with open(CONFIG, "rb") as stream:
+        return tomllib.load(stream)
+
+
 def main(bundle: str, log: str = "") -> None:
     """Rewrite the bundle's configuration, or fail where containerd looks for a runtime's last words."""
     with open(f"{bundle}/config.json") as stream:
         config = json.load(stream)
     try:
-        inject(config, *_read_driver())
+        inject(config, *_read_driver(), list(filter(os.path.exists, CONTROL_NODES)), _read_settings())
     except RefusedError as error:
         message = f"nvidia-container-cli: {error}"
         if log:

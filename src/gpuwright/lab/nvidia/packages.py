@@ -33,6 +33,7 @@ def _toolkit(flat: Path, architecture: str) -> None:
         wrapper = render("nvidia/nvidia-container-runtime", version=version.partition("-")[0])
         runtime = {
             "usr/bin/nvidia-container-runtime": wrapper.encode(),
+            "usr/bin/nvidia-ctk": render("nvidia/nvidia-ctk").encode(),
             "usr/lib/nvidia-container-toolkit/inject.py": Path(__file__).with_name("inject.py").read_bytes(),
         }
         parts = f"libnvidia-container-tools (= {version}), nvidia-container-toolkit-base (= {version})"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuwright.errors import InputError
 from gpuwright.host.packages import family
-from gpuwright.plan.driver import cards, packages, sources, state
+from gpuwright.plan.driver import cards, kernels, packages, sources, state
 from gpuwright.plan.driver.order import (
     FindDriver,
     HoldPackages,
@@ -44,12 +44,11 @@ def changes(
         [*filter(None, [source]), FindDriver(order)],
         early=True,
     )
-    files = {NOUVEAU_BLACKLIST: _NO_NOUVEAU, **system.files}
+    files = {NOUVEAU_BLACKLIST: _NO_NOUVEAU, **system.files, **kernels.build_files(machine)}
     edits = [FileEdit(path, machine.file(path), text.encode()) for path, text in files.items()]
     edits = [edit for edit in edits if edit.before != edit.after]
-    reboots = bool(facts.nouveau_cards or facts.loaded_version or state.running(machine)) or _is_stale(
-        machine
-    )
+    was_loaded = facts.loaded_version or state.running(machine) or _is_stale(machine)
+    reboots = bool(facts.nouveau_cards or was_loaded or order.newest)
     actions: list[Action] = [*first]
     actions += [GuardedEdit(edits, {"kind": "none"})] if edits else []
     actions += [HoldPackages(state.held(machine), False)] if state.held(machine) else []
@@ -60,7 +59,7 @@ def changes(
         f"install NVIDIA's driver {wanted.version} with the {wanted.flavour} kernel modules",
         "".join(edit.diff for edit in edits) + _package_diff(machine, order),
         [*actions, *last],
-        warnings=_warnings(machine),
+        warnings=_warnings(machine, order),
         ends_stage=state.running(machine) is None,
     )
     return [find, _rebooting(machine, change) if reboots else change]
@@ -83,10 +82,12 @@ def _refuse(machine: Machine, system: System, wanted: Driver) -> None:
             "its driver's kernel module is from no package that gpuwright knows, so it cannot be replaced. "
             "Unset gpuwright_driver_version."
         )
-    if facts.secure_boot:
+    if _needs_signed_modules(machine) and not system.signed:
         raise InputError(
-            "Secure Boot is on, and its kernel would refuse the module that DKMS builds. Turn that off, "
-            "or install a signed driver yourself and leave gpuwright_driver_version unset."
+            "Secure Boot is on, and the firmware does not trust the key that DKMS signs modules with. "
+            "Install dkms there, run `dkms generate_mok` and `mokutil --import /var/lib/dkms/mok.pub`, and "
+            "confirm the key on the console at the next boot. Or install a signed driver yourself, and leave "
+            "gpuwright_driver_version unset."
         )
     if facts.nvswitches and system.fabric_manager is None:
         raise InputError(
@@ -100,27 +101,34 @@ def _refuse(machine: Machine, system: System, wanted: Driver) -> None:
         )
 
 
+def _needs_signed_modules(machine: Machine) -> bool:
+    return machine.survey.driver.secure_boot and not machine.survey.driver.dkms_key_enrolled
+
+
 def _order(machine: Machine, system: System, wanted: Driver) -> Order:
     facts, installed = machine.survey.driver, state.parts(machine)
     words = {"branch": wanted.branch, "open": "-open" if wanted.flavour == cards.OPEN else ""}
     fabric = (system.fabric_manager or ()) if facts.nvswitches else ()
-    names = [name.format(**words) for name in (system.module[wanted.flavour], *system.packages, *fabric)]
-
-    def headers(kernel: str) -> str:
-        return system.headers.format(kernel=kernel.removesuffix(f".{machine.survey.architecture}"))
-
-    # A metapackage such as linux-image-generic has a twin that brings the headers of kernels to come.
-    images = [name.removeprefix("linux-image-") for name in facts.packages if name.startswith("linux-image-")]
-    kernels = [*facts.boot_kernels, *(name for name in images if not name.startswith("unsigned"))]
+    extras: list[str] = []
+    newest: list[str] = []
+    if system.signed and _needs_signed_modules(machine):
+        module, prefix = (name.format(**words) for name in system.signed)
+        newest = kernels.newest_with_modules(machine, prefix)
+        for_kernel = newest or [f"{prefix}-{kernel}" for kernel in kernels.running_and_next(machine)]
+    else:
+        module = system.module[wanted.flavour]
+        for_kernel, extras = [kernels.headers(machine, facts.kernel)], kernels.other_headers(machine)
+    names = [name.format(**words) for name in (module, *system.packages, *fabric)]
     same_family = any(name in installed for name in names)
     return Order(
         wanted.version,
         wanted.flavour,
         packages=names,
-        tools=[headers(facts.kernel), *system.tools],
-        extras=sorted({headers(kernel) for kernel in kernels if kernel != facts.kernel}),
+        tools=[*for_kernel, *system.tools],
+        extras=extras,
         followers=[name for name in installed if same_family and not packages.is_module(name)],
         advice=system.advice,
+        newest=newest,
     )
 
 
@@ -130,15 +138,24 @@ def _package_diff(machine: Machine, order: Order) -> str:
     before = [f"{name} {installed[name].version}" for name in old]
     shown = order.version + (".*" if order.version.count(".") < 2 else "")
     new = {*order.packages, *(name for name in order.followers if name in old)}
-    after = [*(f"{name.replace('|', ' or ')} {shown} (held)" for name in sorted(new)), *order.tools]
+    after = [*(f"{name.replace('|', ' or ')} {shown} (held)" for name in sorted(new))]
+    after += [f"{name} (newest, held)" if name in order.newest else name for name in order.tools]
     after += [f"{name} (if offered)" for name in order.extras]
     return diff("packages", "\n".join(before), "\n".join(after))
 
 
-def _warnings(machine: Machine) -> list[str]:
+def _warnings(machine: Machine, order: Order) -> list[str]:
+    warnings = []
     if cards.HIDDEN_SWITCHES & set(machine.survey.driver.cards):
-        return ["An HGX board with these cards also needs Fabric Manager and nvlsm. Install those yourself."]
-    return []
+        warnings.append(
+            "An HGX board with these cards also needs Fabric Manager and nvlsm. Install those yourself."
+        )
+    if order.newest:
+        warnings.append(
+            "Secure Boot needs Ubuntu's signed modules, which come with its newest kernel. The kernel is "
+            "then held with the driver, and gets no security updates until you upgrade the two together."
+        )
+    return warnings
 
 
 def _rebooting(machine: Machine, change: Change) -> Change:

@@ -13,13 +13,15 @@ class Order:
     flavour: str
     # At the driver's version. Of names joined by a bar, one is enough.
     packages: Sequence[str]
-    # At any version.
+    # At any version. The first is what the module needs for the kernel: its headers, or a signed build.
     tools: Sequence[str]
     # At any version, and only if they are offered.
     extras: Sequence[str]
     # The installed packages of the present driver, which move with it where they keep their names.
     followers: Sequence[str]
     advice: str = ""
+    # Those of the tools that must be at their newest version, even if they are installed.
+    newest: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -36,22 +36,26 @@ def satisfies(version: str, wanted: str) -> bool:
     return f"{version}.".startswith(f"{wanted}.")
 
 
-def _numbers(version: str) -> list[int]:
+def numbers(version: str) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", version)]
+
+
+def newest(offers: Offers, name: str) -> str:
+    return max(offers[name], key=numbers)
 
 
 def _at(offers: Offers, names: str, version: str) -> tuple[str, str] | None:
     """The first of these alternatives that is offered at the driver's version, in its newest build."""
     for name in names.split("|"):
         if builds := [build for build in offers.get(name, ()) if upstream(build) == version]:
-            return name, max(builds, key=_numbers)
+            return name, max(builds, key=numbers)
     return None
 
 
 def choose(order: Order, offers: Offers) -> dict[str, str]:
     """The packages of the newest fitting driver that is offered whole, Fabric Manager included."""
     known = {upstream(build) for name in order.packages[0].split("|") for build in offers.get(name, ())}
-    versions = sorted(known - {""}, key=_numbers, reverse=True)
+    versions = sorted(known - {""}, key=numbers, reverse=True)
     fitting = [version for version in versions if satisfies(version, order.version)]
     if not fitting:
         raise InputError(

@@ -6,11 +6,13 @@ from gpuwright.errors import InputError
 from gpuwright.plan import apt_sources, dnf_sources
 from gpuwright.plan.driver.systems import System
 from gpuwright.plan.model import FileEdit, GuardedEdit, SigningKey
+from gpuwright.redact import redact
 from gpuwright.survey import DRIVER_KEY, Machine
 
 APT_SOURCE = "/etc/apt/sources.list.d/gpuwright-nvidia-driver.list"
 DNF_SOURCE = "/etc/yum.repos.d/gpuwright-nvidia-driver.repo"
 _POCKETS = ("", "-updates", "-security")
+_RELEASES_OF_DEFAULT_KEY = ("8", "9")
 _NVIDIA_ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "sbsa"}
 
 
@@ -52,6 +54,12 @@ def _nvidia_repository(machine: Machine) -> list[FileEdit]:
     release = survey.os.get("VERSION_ID", "").partition(".")[0]
     url = f"{settings.driver_repository}/rhel{release}/{_NVIDIA_ARCHITECTURES[survey.architecture]}"
     fingerprint = settings.driver_key_fingerprint
+    if release not in _RELEASES_OF_DEFAULT_KEY and settings.is_default("driver_key_fingerprint"):
+        raise InputError(
+            f"NVIDIA signs its repository for RHEL {release} with a key that gpuwright does not know. "
+            f"The file cuda-rhel{release}.repo in {redact(url)} names it. Download that key, read its "
+            "fingerprint with `gpg --show-keys`, and set gpuwright_driver_key_fingerprint for this host."
+        )
     key = SigningKey(f"{url}/{fingerprint[-8:]}.pub", fingerprint, "driver_key_fingerprint", armoured=True)
     options = {"gpgcheck": "1", "module_hotfixes": "1"}
     return dnf_sources.edits(machine, DNF_SOURCE, url, DRIVER_KEY, key, options)

@@ -1,6 +1,6 @@
 """The driver that a host has, and what its journal says of ours."""
 
-from gpuwright.plan.driver import cards, packages
+from gpuwright.plan.driver import cards, kernels, packages
 from gpuwright.smi import Fault
 from gpuwright.survey import Driver, DriverRecord, Machine
 
@@ -20,7 +20,8 @@ def parts(machine: Machine, version: str | None = None) -> list[str]:
 
 
 def held(machine: Machine) -> list[str]:
-    return [name for name in parts(machine) if machine.survey.driver.packages[name].held]
+    names = sorted({*parts(machine), *kernels.tied_to_driver(machine)})
+    return [name for name in names if machine.survey.driver.packages[name].held]
 
 
 def present(machine: Machine) -> Driver | None:

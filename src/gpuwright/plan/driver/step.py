@@ -6,6 +6,9 @@ from gpuwright.plan.driver import cards, install, packages, state
 from gpuwright.plan.model import Action, Change, Planned, Record
 from gpuwright.survey import Driver, DriverRecord, Machine
 
+# NVIDIA's repositories for older releases have no maintained driver.
+_FIRST_RHEL = 8
+
 
 def plan(machine: Machine) -> Planned:
     """A working driver stays unless another version is asked for. A broken one is reported, not replaced."""
@@ -43,11 +46,11 @@ def _wanted(machine: Machine, asked: str | None, begun: DriverRecord | None) -> 
         raise InputError("it has no NVIDIA card on its PCI bus to choose a driver for.")
     system, number = install.system_of(machine), release.get("VERSION_ID", "").partition(".")[0]
     default = system.branches.get(number) or system.branches.get("")
-    # An archive may offer any branch. NVIDIA's repository must exist for the release.
-    if default is None and not (asked and system.components):
+    has_repository = bool(system.components) or (number.isdigit() and int(number) >= _FIRST_RHEL)
+    if default is None and not (asked and has_repository):
         raise InputError(
             f"gpuwright knows no driver for {release.get('PRETTY_NAME', 'its release')}. Install one yourself"
-            + (", or name one of its archive in gpuwright_driver_version." if system.components else ".")
+            + (", or name a branch in gpuwright_driver_version." if has_repository else ".")
         )
     version = asked or str(default)
     branch = int(version.partition(".")[0])

@@ -1,6 +1,6 @@
 """How the distributions differ.
 
-In a name, {branch} is the driver's, {open} is "-open" or nothing, and {kernel} is a kernel's release.
+In a name, {branch} is the driver's, and {open} is "-open" or nothing.
 Of names joined by a bar, the first that is offered counts.
 """
 
@@ -22,7 +22,6 @@ class System:
     fabric_manager: tuple[str, ...] | None
     # These come at any version.
     tools: tuple[str, ...]
-    headers: str
     initramfs: tuple[str, ...]
     # The parts of its own archive that hold the driver. Without any, it comes from NVIDIA's repository.
     components: tuple[str, ...] = ()
@@ -30,6 +29,8 @@ class System:
     # Whether installing one flavour removes the other.
     swaps_flavours: bool = True
     advice: str = ""
+    # For Secure Boot: the driver without DKMS, and how the names of the signed modules' packages begin.
+    signed: tuple[str, str] | None = None
 
 
 # Ubuntu's unit runs with --no-persistence-mode, and stops when nothing needs it.
@@ -49,7 +50,6 @@ SYSTEMS = {
         packages=("nvidia{open}-kernel-support", "nvidia-smi", "libcuda1", "libnvidia-cfg1"),
         fabric_manager=None,
         tools=("nvidia-persistenced",),
-        headers="linux-headers-{kernel}",
         initramfs=("update-initramfs", "-u", "-k", "all"),
         components=("contrib", "non-free", "non-free-firmware"),
         swaps_flavours=False,
@@ -63,13 +63,16 @@ SYSTEMS = {
         packages=("nvidia-utils-{branch}-server",),
         fabric_manager=("nvidia-fabricmanager-{branch}", "libnvidia-nscq-{branch}"),
         tools=(),
-        headers="linux-headers-{kernel}",
         initramfs=("update-initramfs", "-u", "-k", "all"),
         components=("restricted", "multiverse"),
         files={PERSISTENCE_DROP_IN: _UBUNTU_PERSISTENCE},
+        signed=(
+            "nvidia-headless-no-dkms-{branch}-server{open}",
+            "linux-modules-nvidia-{branch}-server{open}",
+        ),
     ),
     "rhel": System(
-        branches={"8": pins.DRIVER_BRANCH, "9": pins.DRIVER_BRANCH},
+        branches=dict.fromkeys(("8", "9", "10"), pins.DRIVER_BRANCH),
         module={"open": "kmod-nvidia-open-dkms", "proprietary": "kmod-nvidia-latest-dkms"},
         packages=("nvidia-driver-cuda", "nvidia-persistenced"),
         fabric_manager=(
@@ -77,7 +80,6 @@ SYSTEMS = {
             "libnvidia-nscq|libnvidia-nscq-{branch}",
         ),
         tools=("dkms", "python3-dnf-plugin-versionlock"),
-        headers="kernel-devel-{kernel}",
         initramfs=("dracut", "--force", "--regenerate-all"),
         advice="dkms comes from EPEL, which must be enabled.",
     ),
