@@ -12,6 +12,7 @@ from tests.lab.site import Site, changed, eventually
 pytestmark = pytest.mark.full
 
 SPEC = LabSpec((HostSpec.parse("box:standalone:1"),))
+RELOADS = "journalctl --boot --output cat _PID=1 | grep --count --fixed-strings Reloading."
 WATCHED_APT = """\
 #!/bin/sh
 /usr/bin/apt-get "$@"
@@ -89,12 +90,12 @@ def problems(box):
 
 def test_cudas_device_nodes_exist_after_a_boot(box, engine):
     systemd = box.files("box", "/etc/systemd/system")
+    box.sh("box", "systemctl daemon-reload")
+    reloads = box.sh("box", RELOADS)
     assert "device_nodes" in problems(box)
     for step in ("toolkit", "runtime"):
         box.apply(engine, step)
-    assert "Reloading" not in box.sh(
-        "box", "journalctl --unit init.scope --since @$(stat -c %W /var/lib/gpuwright)"
-    )
+    assert box.sh("box", RELOADS) == reloads
     box.lab.reboot("box")
     assert in_container(box, "ls /dev/nvidia-uvm") == "/dev/nvidia-uvm\n"
 

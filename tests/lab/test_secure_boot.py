@@ -61,6 +61,8 @@ def add_driver(folder, driver):
 
 
 def serve(site, folder):
+    (folder / "InRelease").unlink(missing_ok=True)
+    (folder / "key").unlink(missing_ok=True)
     apt.publish([folder], folder / "key")
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
