@@ -92,9 +92,9 @@ def test_cudas_device_nodes_exist_after_a_boot(box, engine):
     systemd = box.files("box", "/etc/systemd/system")
     box.sh("box", "systemctl daemon-reload")
     reloads = box.sh("box", RELOADS)
-    assert "device_nodes" in problems(box)
-    for step in ("toolkit", "runtime"):
-        box.apply(engine, step)
+    box.apply(engine, "toolkit")
+    assert problems(box) == {"device_nodes"}
+    box.apply(engine, "runtime")
     assert box.sh("box", RELOADS) == reloads
     box.lab.reboot("box")
     assert in_container(box, "ls /dev/nvidia-uvm") == "/dev/nvidia-uvm\n"

@@ -18,8 +18,9 @@ def findings(machine: Machine) -> Findings:
 
 
 def _device_nodes(machine: Machine) -> Findings:
-    """A driver that does not work has a finding of its own, and explains these too."""
-    if (absent := device_nodes.absent(machine)) and not machine.reading.fault:
+    """Before the toolkit is installed, no container needs them. A broken driver has a finding of its own."""
+    has_toolkit = "nvidia-container-toolkit" in machine.survey.packages
+    if (absent := device_nodes.absent(machine)) and has_toolkit and not machine.reading.fault:
         yield Finding(
             "device_nodes",
             machine.name,

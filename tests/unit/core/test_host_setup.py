@@ -72,14 +72,18 @@ def test_the_device_nodes_are_made_before_the_kubelet_and_nothing_is_disturbed()
     assert f"Wants={device_nodes.UNIT}\n".encode() in files[DEVICE_NODES_WANTS]
     assert not list(device_nodes.plan(machine(pci_cards=2, files=files)))
 
-    lacking = machine(pci_cards=2, files=files, driver=UVM)
+    lacking = machine(pci_cards=2, files=files, driver=UVM, packages=installed("1.20.2-1"))
     assert [change.summary for change in device_nodes.plan(lacking)] == ["create /dev/nvidia-uvm"]
     assert outline(lacking) == [("device_nodes", "problem")]
     assert "CUDA needs /dev/nvidia-uvm" in runtime.missing(lacking)[-1]
 
 
+def test_before_the_first_apply_a_missing_node_is_no_problem():
+    assert not outline(machine(pci_cards=2, driver=UVM))
+
+
 def test_a_gpu_that_is_not_on_the_pci_bus_needs_no_such_nodes():
-    host = machine(pci_cards=0, driver=UVM)
+    host = machine(pci_cards=0, driver=UVM, packages=installed("1.20.2-1"))
     assert not [*device_nodes.plan(host), *outline(host)]
 
 
