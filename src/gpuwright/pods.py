@@ -31,8 +31,6 @@ HOPELESS_PULL = (
     rf"|^(ErrImagePull|ImagePullBackOff):(?![\s\S]*failed to copy)[\s\S]*({'|'.join(_HOPELESS_CAUSES)})"
 )
 _PULL_TRIES = 4
-# The kubelet retries these, but not in a way that waiting will mend.
-IMAGE_FAULTS = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName")
 
 
 def condition(holder: KubeObject, kind: str) -> KubeObject:
