@@ -12,7 +12,7 @@ import typer
 from gpuwright.cluster import Cluster
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.sharing.cards import gib
-from gpuwright.sharing.usage import NodeUsage, cluster_usage
+from gpuwright.sharing.usage import NodeUsage, cluster_usage, restrictions
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -42,6 +42,9 @@ def report(usages: Sequence[NodeUsage], details: bool) -> Iterator[str]:
         yield from _summary(usages)
     booked = sum(usage.booked * usage.unit_mib for usage in usages)
     total = sum(usage.total * usage.unit_mib for usage in usages)
+    if remarks := list(restrictions(usages)):
+        free = sum(usage.free * usage.unit_mib for usage in usages)
+        yield from ("", *remarks, f"Free for new pods: {gib(free, 1)} GiB.")
     yield "-" * 78
     yield "Allocated/Total GPU Memory In Cluster:"
     yield f"{gib(booked, 1)}/{gib(total, 1)} ({_percent(booked, total)}%)"

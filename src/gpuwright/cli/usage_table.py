@@ -1,5 +1,6 @@
 """The table that ``gpuwright inspect`` prints."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from rich import box
@@ -8,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gpuwright.sharing.cards import gib
-from gpuwright.sharing.usage import CardUsage, NodeUsage, PodUsage
+from gpuwright.sharing.usage import CardUsage, NodeUsage, PodUsage, restrictions
 
 _BAR_WIDTH = 14
 
@@ -31,7 +32,8 @@ def usage_table(usages: Sequence[NodeUsage]) -> RenderableType:
             table.add_row(
                 heads[line] if line < len(heads) else None, *(rows[line] if line < len(rows) else ())
             )
-    return Group(table, Text(), _total(usages))
+    remarks = [Text(line, "yellow") for line in restrictions(usages)]
+    return Group(table, Text(), *remarks, _total(usages))
 
 
 def _rows(node: NodeUsage) -> Iterator[tuple[Text, ...]]:
@@ -39,7 +41,7 @@ def _rows(node: NodeUsage) -> Iterator[tuple[Text, ...]]:
     for card in node.cards:
         title = Text(f"GPU {card.index}  {card.model}")
         if not card.healthy:
-            title.append(" (unhealthy)", "bold red")
+            title.append(" (not shared)" if card.withheld else " (unhealthy)", "bold red")
         yield title, Text(f"{gib(card.booked, unit)}/{gib(card.total, unit)}"), _bar(card)
         yield from (_pod_row(pod, unit) for pod in card.pods)
     if node.unplaced:
@@ -52,13 +54,19 @@ def _pod_row(pod: PodUsage, unit: int) -> tuple[Text, ...]:
 
 
 def _bar(card: CardUsage) -> Text:
-    if card.free == 0:
-        filled = _BAR_WIDTH
+    """Draw the booked part, then what no new pod can get as crosses, and then what is free."""
+    if card.booked >= card.total:
+        filled = _BAR_WIDTH if card.booked else 0
     else:
         # Only an idle card looks empty, and only a full one looks full.
         filled = max(_BAR_WIDTH * card.booked // card.total, 1 if card.booked else 0)
     colour = "red" if not card.healthy or card.booked > card.total else "green"
-    return Text.assemble(("█" * filled, colour), ("░" * (_BAR_WIDTH - filled), "dim"))
+    free = _BAR_WIDTH - filled
+    if card.free < card.total - card.booked or not card.free:
+        free = min(math.ceil(_BAR_WIDTH * card.free / max(card.total, 1)), free)
+    return Text.assemble(
+        ("█" * filled, colour), ("x" * (_BAR_WIDTH - filled - free), "red"), ("░" * free, "dim")
+    )
 
 
 def _total(usages: Sequence[NodeUsage]) -> Text:
@@ -68,5 +76,6 @@ def _total(usages: Sequence[NodeUsage]) -> Text:
     return Text.assemble(
         "Booked: ",
         (f"{gib(booked, 1)}/{gib(total, 1)} GiB ({percent}%)", "bold"),
-        (". A share is a booking, not a hardware limit.", "dim"),
+        f", free: {gib(sum(node.free * node.unit_mib for node in usages), 1)}",
+        (". A share is a booking, not a limit.", "dim"),
     )

@@ -13,27 +13,44 @@ from gpuwright.errors import InputError
 @options.on_hosts()
 def why(
     hosts: options.Hosts,
-    pod: Annotated[str, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.")],
+    pod: Annotated[
+        str,
+        typer.Argument(
+            metavar="POD",
+            help="NAME or NAMESPACE/NAME of a pod, a workspace, a Deployment, a Job or the like.",
+        ),
+    ],
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", help="The pod's namespace. Default: default.")
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Explain why a pod waits for a share."""
+    """Explain why a pod or a workspace waits for a share, or why its pod was refused."""
     wanted = full_name(pod, namespace)
     with hosts.connect() as runner:
+        from gpuwright import why as asking
+        from gpuwright.autoscale import snapshot
+        from gpuwright.autoscale.kinds import name_of
         from gpuwright.cli import output
         from gpuwright.plan.nodes import selected_names
         from gpuwright.sharing.cards import published_cards, unit_of
-        from gpuwright.sharing.waiting import explain
 
         fleet, only = runner.fleet, None
-        nodes, pods = fleet.required_cluster().nodes_and_pods()
+        cluster = fleet.required_cluster()
+        seen = snapshot.read(cluster)
         if fleet.inventory.limited:
-            only = selected_names(fleet.inventory, fleet.machines(), nodes)
-    found = explain(find(wanted, pods), nodes, pods, only)
+            only = selected_names(fleet.inventory, fleet.machines(), seen.nodes)
+        space, name = wanted.split("/")
+        is_pod = wanted in map(name_of, seen.pods)
+        if not is_pod and (
+            owner := asking.find_owner(cluster, space if namespace or "/" in pod else None, name)
+        ):
+            events = asking.refusals_in(cluster, owner["metadata"]["namespace"])
+            found = asking.about_owner(owner, events, seen, only)
+        else:
+            found = asking.about_pod(find(wanted, list(seen.pods)), seen, only)
     if as_json:
-        unit = unit_of(card for node in nodes for card in published_cards(node))
+        unit = unit_of(card for node in seen.nodes for card in published_cards(node))
         output.print_json({"unit_mib": unit, **asdict(found)})
         return
     output.say(output.out, found.summary, "bold")
@@ -62,4 +79,6 @@ def find(wanted: str, pods: list[dict[str, Any]]) -> dict[str, Any]:
     namesakes = [name for name in by_name if name.partition("/")[2] == wanted.partition("/")[2]]
     nearest = namesakes or difflib.get_close_matches(wanted, by_name, n=1, cutoff=0.85)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
-    raise InputError(f"There is no pod {wanted}, or it has ended.{hint}")
+    raise InputError(
+        f"There is no pod {wanted}, or it has ended. No workspace or owner of pods has that name.{hint}"
+    )

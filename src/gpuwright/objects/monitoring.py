@@ -25,6 +25,7 @@ def node_agent_objects(settings: Settings, image: str, pull_policy: str) -> list
         "--node=$(NODE_NAME)",
         f"--port={METRICS_PORT}",
         f"--tolerance-mib={settings.overuse_tolerance_mib}",
+        *(f"--tolerate={taint}" for taint in settings.tolerations),
     ]
     if settings.evict_overuse:
         rules.append(rule(["pods/eviction"], ["create"]))

@@ -69,7 +69,11 @@ class SharingSettings(BaseModel):
         cluster=True,
     )
     smi_timeout: Number = setting(
-        smi.TIMEOUT_SECONDS, "How many seconds nvidia-smi may take to answer.", cluster=True, ge=1, le=600
+        smi.TIMEOUT_SECONDS,
+        "How many seconds nvidia-smi may take to answer a survey or the device plugin.",
+        cluster=True,
+        ge=1,
+        le=600,
     )
     second_scheduler: bool = setting(
         False,

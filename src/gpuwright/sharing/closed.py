@@ -4,18 +4,28 @@ from collections.abc import Collection
 from typing import Any
 
 from gpuwright import names
+from gpuwright.sharing.cards import published_cards
 
 # Pods that ask for a GPU tolerate these. The API server's ExtendedResourceToleration adds the second.
 _FOR_GPU_PODS = (names.WHOLE_GPU, names.GPU_MEM)
 
 
 def why_closed(node: dict[str, Any], tolerated: Collection[str] = ()) -> str:
-    """Give a clause whose subject is the Node, or nothing. ``tolerated`` holds the keys of taints."""
+    """Give a clause whose subject is the Node, or nothing.
+
+    ``tolerated`` holds the taints that the site's pods tolerate, each written KEY[=VALUE][:EFFECT].
+    """
     if state := why_out_of_service(node):
         return state
     for taint in node.get("spec", {}).get("taints") or ():
-        if taint["effect"] != "PreferNoSchedule" and taint["key"] not in (*_FOR_GPU_PODS, *tolerated):
-            return f"has the taint {taint['key']}"
+        key, effect = taint["key"], taint["effect"]
+        spellings = {
+            name + ending
+            for name in (key, f"{key}={taint.get('value', '')}")
+            for ending in ("", f":{effect}")
+        }
+        if effect != "PreferNoSchedule" and spellings.isdisjoint((*_FOR_GPU_PODS, *tolerated)):
+            return f"has the taint {key}"
     return ""
 
 
@@ -31,6 +41,12 @@ def why_out_of_service(node: dict[str, Any]) -> str:
         return "is cordoned"
     # What the plugin has published stays on the Node when it stops. The kubelet's total falls to 0.
     offered = status.get("allocatable") or {}
-    if offered.keys() & {names.GPU_COUNT, names.GPU_MEM} and offered.get(names.GPU_MEM, "0") == "0":
-        return f"offers no {names.GPU_MEM}: its device plugin is not running, or has no healthy card"
+    had_plugin = offered.keys() & {names.GPU_COUNT, names.GPU_MEM}
+    # It is 0 too while no card is healthy, which the cards then say themselves.
+    if (
+        had_plugin
+        and offered.get(names.GPU_MEM, "0") == "0"
+        and any(c.healthy for c in published_cards(node))
+    ):
+        return "has no running device plugin"
     return ""

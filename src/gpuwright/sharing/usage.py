@@ -1,6 +1,6 @@
 """Who holds each card, for ``gpuwright inspect``: the extender's own ledger, fed from two lists."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -25,6 +25,7 @@ class CardUsage:
     model: str
     total: int
     booked: int
+    # What a new pod can book now. It is 0 on an unhealthy card, and on a node that takes no new pod.
     free: int
     healthy: bool
     pods: list[PodUsage]
@@ -32,6 +33,8 @@ class CardUsage:
     room: int = 0
     # Why the card is not healthy.
     problem: str = ""
+    # Whether it is no longer shared, and listed only for the pods that still hold it.
+    withheld: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,21 +56,33 @@ class NodeUsage:
     def booked(self) -> int:
         return sum(card.booked for card in self.cards) + sum(pod.units for pod in self.unplaced)
 
+    @property
+    def free(self) -> int:
+        return sum(card.free for card in self.cards)
 
-def cluster_usage(nodes: list[dict[str, Any]], pods: list[dict[str, Any]]) -> list[NodeUsage]:
-    """The usage of every node that shares cards, by name, from the API's Node and Pod objects."""
+
+def cluster_usage(
+    nodes: list[dict[str, Any]], pods: list[dict[str, Any]], tolerated: Collection[str] = ()
+) -> list[NodeUsage]:
+    """The usage of every node that shares cards, by name, from the API's Node and Pod objects.
+
+    ``tolerated`` holds the taints that do not close a node, as in gpuwright_tolerations.
+    """
     nodes = [node for node in nodes if names.PARKED not in (node["metadata"].get("labels") or {})]
     ledger = Ledger.of(nodes, pods)
     by_name = {node["metadata"]["name"]: node for node in nodes}
     return [
-        node_usage(ledger, name, _address(by_name[name]), why_closed(by_name[name]))
+        node_usage(ledger, name, _address(by_name[name]), why_closed(by_name[name], tolerated))
         for name in ledger.nodes()
     ]
 
 
 def node_usage(ledger: Ledger, name: str, address: str = "", closed: str = "") -> NodeUsage:
     account = ledger.account(name)
-    cards, unit = list(map(_card_usage, account.cards)), unit_of(one.card for one in account.cards)
+    cards, unit = (
+        [_card_usage(one, closed) for one in account.cards],
+        unit_of(one.card for one in account.cards),
+    )
     return NodeUsage(name, address, cards, _pods(account.unplaced), unit, closed)
 
 
@@ -77,13 +92,27 @@ def usage_json(usages: Sequence[NodeUsage]) -> dict[str, Any]:
         "unit_mib": usages[0].unit_mib if usages else UNIT_MIB,
         "total": sum(node.total for node in usages),
         "booked": sum(node.booked for node in usages),
-        "nodes": [{**asdict(node), "total": node.total, "booked": node.booked} for node in usages],
+        "free": sum(node.free for node in usages),
+        "nodes": [
+            {**asdict(node), "total": node.total, "booked": node.booked, "free": node.free} for node in usages
+        ],
     }
 
 
-def _card_usage(account: CardAccount) -> CardUsage:
+def restrictions(usages: Iterable[NodeUsage]) -> Iterator[str]:
+    """Give one sentence for each node and card whose unbooked memory no new pod can get."""
+    for node in usages:
+        if node.closed:
+            yield f"{node.name} {node.closed}, so nothing on it is free."
+        for card in node.cards:
+            if not card.healthy:
+                problem = card.problem or "is unhealthy"
+                yield f"GPU {card.index} of {node.name} {problem}, so it takes no new pod."
+
+
+def _card_usage(account: CardAccount, closed: str) -> CardUsage:
     card, booked = account.card, account.booked
-    free = max(card.units - booked, 0)
+    free = 0 if closed else account.room
     pods = _pods(account.shares)
     return CardUsage(
         card.index,
@@ -96,6 +125,7 @@ def _card_usage(account: CardAccount) -> CardUsage:
         pods,
         account.room,
         card.problem,
+        card.withheld,
     )
 
 

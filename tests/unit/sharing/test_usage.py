@@ -31,7 +31,7 @@ def printed(usages):
 def test_usage_lists_live_pods_by_node_and_card():
     gpu1, gpu2 = USAGES
     assert (gpu1.name, gpu1.address) == ("gpu1", "192.0.2.10")
-    assert [(card.booked, card.free, card.healthy) for card in gpu1.cards] == [(14, 0, True), (0, 14, False)]
+    assert [(card.booked, card.free, card.healthy) for card in gpu1.cards] == [(14, 0, True), (0, 0, False)]
     assert gpu1.cards[0].pods == [PodUsage("default", "a", 6), PodUsage("default", "b", 8)]
     assert gpu2.unplaced == [PodUsage("default", "stray", 3)]
 
@@ -45,7 +45,7 @@ def test_json_carries_the_totals_and_the_pods():
 def test_the_table_shows_cards_pods_and_the_total():
     lines = [" ".join(line.split()) for line in printed(USAGES).splitlines()]
     assert "gpu1 GPU 0 Tesla T4 14/14 " + "█" * 14 in lines
-    assert "GPU 1 Tesla T4 (unhealthy) 0/14 " + "░" * 14 in lines
+    assert "GPU 1 Tesla T4 (unhealthy) 0/14 " + "x" * 14 in lines
     assert lines[lines.index("Card not known yet 3") + 1] == "default/stray 3"
     assert "28/42 GiB (66%)" in lines[-1]
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from prometheus_client.exposition import choose_encoder
 
 from gpuwright.sharing import service
 from gpuwright.sharing.cards import SharedCard, published_cards
+from gpuwright.sharing.closed import why_closed
 from gpuwright.sharing.discovery import ACCESS_REVOKED, run_program
 from gpuwright.sharing.kube import NODES, PODS, Kube
 from gpuwright.sharing.metering.metrics import Metrics
@@ -31,8 +33,15 @@ FIRST_ROUND_SECONDS = 2.0
 
 class Agent:
     def __init__(
-        self, kube: Kube, node: str, tolerance_mib: int, evict_after: float | None, proc: Path = Path("/proc")
+        self,
+        kube: Kube,
+        node: str,
+        tolerance_mib: int,
+        evict_after: float | None,
+        proc: Path = Path("/proc"),
+        tolerated: Collection[str] = (),
     ) -> None:
+        self._tolerated, self._closed = tolerated, False
         self._tolerance, self._owner_of = tolerance_mib, partial(owner_of, proc)
         self._pods: dict[str, Pod] = {}
         self._shared: tuple[SharedCard, ...] = ()
@@ -75,6 +84,7 @@ class Agent:
 
     def _see_node(self, node: dict[str, Any]) -> None:
         self._shared = published_cards(node)
+        self._closed = bool(why_closed(node, self._tolerated))
 
     def _out_of_sync(self) -> str:
         return next((mirror.problem for mirror in self._mirrors if mirror.problem), "")
@@ -104,7 +114,9 @@ class Agent:
         report = None
         # Without the published cards the unit is not known, and so neither is any booking.
         if self._shared and not self._out_of_sync():
-            report = compare(sample.cards, self._shared, self._pods.values(), self._owner_of, self._tolerance)
+            report = compare(
+                sample.cards, self._shared, self._pods.values(), self._owner_of, self._tolerance, self._closed
+            )
             self._has_reported = True
         self._metrics.sample, self._metrics.report = sample, report
         uses = [use for card in report or () for use in card.pods]
@@ -116,12 +128,16 @@ def main() -> None:
     parser.add_argument("--node", required=True, help="the name of this machine's Node")
     parser.add_argument("--tolerance-mib", type=int, required=True, help="what a container may use on top")
     parser.add_argument("--evict-after", type=float, metavar="SECONDS", help="default: evict nobody")
+    parser.add_argument(
+        "--tolerate", action="append", default=[], metavar="TAINT", help="one that does not close the node"
+    )
     parser.add_argument("--host", help="the address for /metrics and the probes; default: all of them")
     parser.add_argument("--port", type=int, required=True)
     flags = parser.parse_args()
 
     async def start(kube: Kube) -> None:
-        await Agent(kube, flags.node, flags.tolerance_mib, flags.evict_after).run(flags.host, flags.port)
+        agent = Agent(kube, flags.node, flags.tolerance_mib, flags.evict_after, tolerated=flags.tolerate)
+        await agent.run(flags.host, flags.port)
 
     service.run(flags, start)
 

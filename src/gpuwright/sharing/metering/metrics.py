@@ -18,6 +18,7 @@ _OF_READING: _Gauges = {
 _OF_CARD: _Gauges = {
     "card_memory_offered_bytes": ("What pods can book of the card in all.", lambda use: use.offered_mib),
     "card_memory_booked_bytes": ("What pods have booked of the card.", lambda use: use.booked_mib),
+    "card_memory_free_bytes": ("What a new pod can book of the card now.", lambda use: use.free_mib),
     "card_memory_stray_bytes": ("What processes of no pod use.", lambda use: total_mib(use.strays)),
     "card_stray_processes": (
         "Processes of no pod on the card.",

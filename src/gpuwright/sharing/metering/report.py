@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuwright.sharing.cards import SharedCard, unit_of
+from gpuwright.sharing.ledger import balance
 from gpuwright.sharing.metering.owners import uid_on_node
 from gpuwright.sharing.metering.readings import CardReading, Process
 from gpuwright.sharing.requests import Share, has_ended, share_of
@@ -48,12 +49,14 @@ class PodUse:
 @dataclass(frozen=True, slots=True)
 class CardUse:
     card: CardReading
-    # None for a card that is not shared.
+    # None for a card that is not shared. While the card takes no new pod, no more than is booked.
     offered_mib: int | None
     booked_mib: int
     # The processes of no live pod.
     strays: tuple[Process, ...] | None
     pods: tuple[PodUse, ...]
+    # What a new pod can book of it now.
+    free_mib: int | None = None
 
 
 def total_mib(processes: Sequence[Process] | None) -> int | None:
@@ -68,17 +71,28 @@ def compare(
     pods: Iterable[Pod],
     owner_of: Callable[[int], str],
     tolerance_mib: int,
+    closed: bool = False,
 ) -> list[CardUse]:
-    """Every card that is shared or was read, by index. ``owner_of`` gives the pod UID of a PID."""
+    """Every card that is shared or was read, by index.
+
+    ``owner_of`` gives the pod UID of a PID, and ``closed`` tells that the node takes no new pod.
+    """
     cards = {card.uuid: CardReading(card.uuid, card.index) for card in shared}
     cards |= {card.uuid: card for card in readings}
     live = {uid_on_node(pod): pod for pod in pods if not has_ended(pod)}
     users = {uuid: _by_pod(card.processes, live, owner_of) for uuid, card in cards.items()}
-    offered = {card.uuid: card.units * card.unit_mib for card in shared}
+    accounts = balance(shared, filter(None, map(share_of, live.values()))).cards
+    free = {one.card.uuid: 0 if closed else one.room * one.card.unit_mib for one in accounts}
     bookings: dict[str, dict[str, int]] = defaultdict(dict)
     for uid, pod in live.items():
         if share := share_of(pod):
             bookings[_card_of(uid, share, shared, users)][uid] = share.units * unit_of(shared)
+
+    def offer(card: SharedCard) -> int:
+        size = card.units * card.unit_mib
+        return size if card.healthy and not closed else min(size, sum(bookings[card.uuid].values()))
+
+    offered = {card.uuid: offer(card) for card in shared}
 
     def use(card: CardReading) -> CardUse:
         booked, found = bookings[card.uuid], users[card.uuid]
@@ -91,7 +105,14 @@ def compare(
             for uid in sorted({*booked, *(found or ())} - {""})
             for own in [processes(uid)]
         )
-        return CardUse(card, offered.get(card.uuid), sum(booked.values()), processes(""), tuple(uses))
+        return CardUse(
+            card,
+            offered.get(card.uuid),
+            sum(booked.values()),
+            processes(""),
+            tuple(uses),
+            free.get(card.uuid),
+        )
 
     return [use(card) for card in sorted(cards.values(), key=lambda card: card.index)]
 

@@ -1,0 +1,89 @@
+"""No report presents as free what a new pod cannot get."""
+
+import pytest
+
+from gpuwright import names, why
+from gpuwright.autoscale.snapshot import Snapshot
+from gpuwright.cli import kubectl_plugin
+from gpuwright.sharing.cards import published_cards
+from gpuwright.sharing.closed import why_closed
+from gpuwright.sharing.metering.report import compare
+from gpuwright.sharing.usage import cluster_usage, usage_json
+from tests.unit.sharing.builders import node, pod
+from tests.unit.sharing.test_metering import exported
+from tests.unit.sharing.test_usage import printed
+from tests.unit.sharing.test_why import changed
+
+OPEN = node("n", 14)
+HELD = pod("held", 4, on="n", card="GPU-n-0")
+
+
+def tainted(key, effect="NoSchedule", **more):
+    return changed(OPEN, "spec", taints=[{"key": key, "effect": effect, **more}])
+
+
+def free_by_report(item, pods=(HELD,)):
+    usages = cluster_usage([item], list(pods))
+    (verdict,) = why.about_pod(pod("new", 1), Snapshot([item], pods)).nodes
+    found = exported(compare([], published_cards(item), pods, str, 0, bool(why_closed(item))))
+    metric = {
+        kind: found[f"gpuwright_card_memory_{kind}_bytes"].value / 2**30
+        for kind in ("free", "offered", "booked")
+    }
+    data = usage_json(usages)
+    return [
+        data["free"],
+        data["nodes"][0]["cards"][0]["free"],
+        verdict.free,
+        metric["free"],
+        metric["offered"] - metric["booked"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("item", "cause"),
+    [
+        (node("n", 14, unhealthy=[0]), "is unhealthy"),
+        (changed(OPEN, "spec", unschedulable=True), "is cordoned"),
+        (changed(OPEN, "status", conditions=[{"type": "Ready", "status": "Unknown"}]), "is not ready"),
+        (tainted(names.UNVERIFIED_TAINT), f"has the taint {names.UNVERIFIED_TAINT}"),
+        (tainted("repair", "NoExecute"), "has the taint repair"),
+        (tainted(names.PARKED), "is parked"),
+        (
+            changed(OPEN, "status", allocatable={names.GPU_COUNT: "1", names.GPU_MEM: "0"}),
+            "has no running device plugin",
+        ),
+        (changed(OPEN, "status", allocatable={names.GPU_COUNT: "1"}), "has no running device plugin"),
+    ],
+)
+def test_nothing_is_free_where_no_new_pod_can_go(item, cause):
+    assert free_by_report(item) == [0] * 5
+    usages = cluster_usage([item], [HELD])
+    table, plugin = printed(usages), "\n".join(kubectl_plugin.report(usages, details=False))
+    assert (cause in table, "free: 0." in table, "░" in table) == (True, True, False)
+    assert (cause in plugin, "Free for new pods: 0 GiB" in plugin) == (True, True)
+    assert "there is room" not in why.about_pod(pod("new", 1), Snapshot([item], [HELD])).summary
+
+
+@pytest.mark.parametrize("item", [OPEN, tainted("spot", "PreferNoSchedule")])
+def test_the_rest_of_an_open_card_is_free(item):
+    assert free_by_report(item) == [10] * 5
+    assert "Free for" not in "\n".join(kubectl_plugin.report(cluster_usage([item], [HELD]), details=False))
+
+
+def test_room_that_a_pod_without_a_known_card_may_take_is_not_free():
+    assert free_by_report(OPEN, [HELD, pod("stray", 3, on="n")])[:4] == [7] * 4
+
+
+@pytest.mark.parametrize(
+    ("tolerated", "free"),
+    [("sku", 14), ("sku=gpu", 14), ("sku=gpu:NoSchedule", 14), ("sku=cpu", 0), ("sku:NoExecute", 0)],
+)
+def test_a_taint_that_the_sites_pods_tolerate_closes_nothing(tolerated, free):
+    (usage,) = cluster_usage([tainted("sku", value="gpu")], [], [tolerated])
+    assert (usage.free, usage.cards[0].room) == (free, 14)
+
+
+def test_why_counts_the_pods_own_tolerations():
+    tolerant = changed(pod("new", 1), "spec", tolerations=[{"key": "repair", "operator": "Exists"}])
+    assert why.about_pod(tolerant, Snapshot([tainted("repair")])).nodes[0].fits
