@@ -19,6 +19,7 @@ NOT_PROVISIONED = Finding(
 _EXPLAINS = {
     "apt_sources": ("toolkit",),
     "toolkit_version": ("toolkit",),
+    "toolkit_config": ("runtime",),
     "scheduler_backup": ("scheduler",),
     "scheduler_config": ("scheduler",),
     "rival_plugin": ("labels",),

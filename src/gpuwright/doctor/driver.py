@@ -29,7 +29,11 @@ _CHECK_AND_FIX = {
         f"Read {_KERNEL_LOG}, drain the host, and switch it off and on. "
         "If the card goes again, check its seating, power and cooling.",
     ),
-    Fault.HANGS: ("smi_hangs", f"Read {_KERNEL_LOG}, drain the host, and reboot it."),
+    Fault.HANGS: (
+        "smi_hangs",
+        "If nvidia-smi answers there in the end, run `nvidia-smi -pm 1` or raise gpuwright_smi_timeout. "
+        f"Otherwise read {_KERNEL_LOG}, drain the host, and reboot it.",
+    ),
     Fault.OTHER: ("smi_fails", f"Run nvidia-smi on the host, and read {_KERNEL_LOG}."),
 }
 

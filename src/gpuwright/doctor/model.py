@@ -77,3 +77,5 @@ class Examination(_Facts):
     fabric_manager: FabricManager | None
     # None where the processes could not be read in time.
     containers: list[Container] | None
+    # The indexes of the cards whose persistence mode is off.
+    without_persistence: list[int] = []

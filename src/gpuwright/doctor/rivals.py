@@ -6,20 +6,22 @@ from dataclasses import replace
 from gpuwright.doctor.model import Finding, Findings, from_error
 from gpuwright.errors import GpuwrightError
 from gpuwright.objects import nvidia_plugin
-from gpuwright.plan import labels
+from gpuwright.plan import gpu_operator, labels
 from gpuwright.plan.model import World
 from gpuwright.plan.nodes import node_of
 from gpuwright.survey import ClusterSurvey
 
 _GPUSHARE = "Alibaba's gpushare plugin"
+_OPERATOR = "NVIDIA's GPU Operator"
 # By a DaemonSet's name or images. The operator's own plugin is the operator's, so that comes first.
 _RIVALS = {
-    "NVIDIA's GPU Operator": r"gpu-operator|nvidia-operator-validator",
+    _OPERATOR: gpu_operator.SIGNS,
     "HAMi": r"\b(project)?hami\b",
     "NVIDIA's device plugin": r"nvidia-device-plugin|nvidia/k8s-device-plugin",
     _GPUSHARE: r"gpushare-(device-)?plugin",
 }
 _KEEP_APART = "Keep it off the hosts of the gpu group with its node selector, or remove it."
+_FIXES = {_GPUSHARE: "`gpuwright plan` shows how it is taken over.", _OPERATOR: gpu_operator.ADVICE}
 
 
 def on_our_nodes(world: World) -> Findings:
@@ -54,5 +56,5 @@ def in_cluster(cluster: ClusterSurvey) -> Findings:
             "warning",
             f"{rival} runs in the cluster: {', '.join(daemon_sets)}. "
             "On a node that gpuwright shares, both would hand out the same card.",
-            "`gpuwright plan` shows how it is taken over." if rival == _GPUSHARE else _KEEP_APART,
+            _FIXES.get(rival, _KEEP_APART),
         )

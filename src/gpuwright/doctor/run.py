@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from gpuwright import parallel
-from gpuwright.doctor import drift, driver, node, packages, rivals, scheduler
+from gpuwright.doctor import cards, drift, driver, host_setup, node, packages, rivals, scheduler
 from gpuwright.doctor.model import SEVERITIES, Examination, Finding, Findings, from_error
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.fleet import NO_CLUSTER, Fleet
@@ -37,6 +37,7 @@ def host_findings(fleet: Fleet, name: str) -> list[Finding]:
     if machine.target.control_plane:
         found += scheduler.manifest(machine)
     found += node.unpinned_image(machine)
+    found += host_setup.findings(machine)
     if refusal := _refusal(machine):
         if not (machine.reading.fault and machine.reading.problem in str(refusal)):
             found.append(from_error("unsupported", name, refusal, _LEAVE_OUT))
@@ -49,15 +50,19 @@ def host_findings(fleet: Fleet, name: str) -> list[Finding]:
 
 
 def _gpu_findings(fleet: Fleet, machine: Machine) -> Findings:
+    # A driver that did not answer the survey is not asked again.
+    request = {"smi_timeout": machine.settings.smi_timeout} if machine.reading.cards else {}
     try:
-        seen = Examination.model_validate(fleet.remote(machine.name).call("examine", {}))
+        seen = Examination.model_validate(fleet.remote(machine.name).call("examine", request))
     except GpuwrightError as error:
         yield from_error("unreachable", machine.name, error, _LOG_IN)
         yield from driver.fault(machine, None)
     else:
         for check in (driver.fault, driver.nouveau, driver.secure_boot, driver.fabric_manager):
             yield from check(machine, seen)
+        yield from cards.persistence(machine, seen)
         yield from node.exposed_cards(machine, seen)
+    yield from cards.unusable(machine)
     yield from packages.old_toolkit(machine)
     try:
         yield from packages.broken_sources(machine)
@@ -105,7 +110,7 @@ def _no_way_in(nodes: Sequence[Machine]) -> Findings:
 
 
 def _judge_cluster(fleet: Fleet, world: World, on_nodes: Mapping[str, drift.Attempt]) -> list[Finding]:
-    found = [*rivals.on_our_nodes(world), *rivals.in_cluster(world.cluster)]
+    found = [*rivals.on_our_nodes(world), *rivals.in_cluster(world.cluster), *cards.idle_nodes(world)]
     for note in parking.notes(world.inventory):
         found.append(Finding("asleep", note.host, "note", note.text, "None is needed."))
     record = (takeover.find(world, KUBEADM_CONFIG) or {}).get("data", {}).get(kubeadm.KEY, "")

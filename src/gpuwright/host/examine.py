@@ -29,6 +29,9 @@ def examine(request: Json) -> Json:
         "module": module(),
         "fabric_manager": fabric_manager("/proc") if facts["nvswitches"] else None,
         "containers": _containers_in_time(),
+        "without_persistence": without_persistence(request["smi_timeout"])
+        if "smi_timeout" in request
+        else [],
     }
 
 
@@ -81,6 +84,12 @@ def module() -> Json | None:
                 "signed": bool(fields.get("signer") or fields.get("sig_id")),
             }
     return None
+
+
+def without_persistence(timeout: float) -> list[int]:
+    """List the indexes of the cards whose persistence mode is off."""
+    query = ["nvidia-smi", "--query-gpu=index,persistence_mode", "--format=csv,noheader"]
+    return [int(index) for index in re.findall(r"(?m)^(\d+), Disabled$", run(query, timeout=timeout).out)]
 
 
 def fabric_manager(proc: str) -> Json:

@@ -3,20 +3,19 @@
 from collections.abc import Iterable
 
 from gpuwright import names
+from gpuwright.autoscale import matching
+from gpuwright.autoscale.kinds import name_of
+from gpuwright.autoscale.snapshot import Snapshot
 from gpuwright.errors import InputError
 from gpuwright.objects.common import label_value
-from gpuwright.plan import cordon, drift, modes, nodes, offers, parking
+from gpuwright.plan import cordon, drift, gpu_operator, harm, modes, nodes, offers, parking
 from gpuwright.plan.driver import state
 from gpuwright.plan.model import ApplyObjects, Change, Disruption, Note, PatchObject, Planned, World, diff
-from gpuwright.smi import Card
 from gpuwright.survey import Machine
 
 MIXED = "mixed"
-ALL = (*modes.LABELS, names.MODEL_LABEL, names.COUNT_LABEL, names.MEMORY_LABEL)
-
-
-def shareable(machine: Machine) -> list[Card]:
-    return offers.usable(machine)
+_OF_CARDS = (names.MODEL_LABEL, names.COUNT_LABEL, names.MEMORY_LABEL)
+ALL = (*modes.LABELS, *_OF_CARDS)
 
 
 def wanted(machine: Machine) -> dict[str, str]:
@@ -51,12 +50,20 @@ def plan(world: World) -> Planned:
 def _plan_node(world: World, one: nodes.GpuNode) -> Planned:
     node, machine, present = one.node, one.machine, one.labels
     host = machine.name if machine else None
-    _refuse_rival(one)
+    _refuse_rival(one, world)
     if machine:
         yield from (
             Note(text, host) for text in (*offers.remarks(machine), *offers.reductions(machine, node))
         )
     labels = wanted(machine) if machine else modes.labels_for(one.target.settings)
+    labels |= gpu_operator.labels_for(one, world.cluster)
+    for key, users in _still_selected(world, one, labels).items():
+        yield Note(
+            f"The Node {one.name} keeps the label {key}={present[key]} until these pods end, since a kubelet "
+            f"that restarts would stop them without it: {harm.listed(users)}.",
+            host,
+        )
+        labels[key] = present[key]
     keys = [*labels, names.SLICES_LABEL, *parking.recorded_labels(node)]
     if any(present.get(key) != labels.get(key) for key in keys):
         # With the uid, a Node that was deleted meanwhile is not made anew.
@@ -85,17 +92,33 @@ def _plan_node(world: World, one: nodes.GpuNode) -> Planned:
         )
 
 
+def _still_selected(world: World, one: nodes.GpuNode, labels: dict[str, str]) -> dict[str, list[str]]:
+    """Find the card labels that would change, and for each the Node's pods that rely on its present value."""
+    found: dict[str, list[str]] = {}
+    for key in _OF_CARDS:
+        if key in labels and one.labels.get(key) not in (None, labels[key]):
+            after = one.node | {
+                "metadata": one.node["metadata"] | {"labels": one.labels | {key: labels[key]}}
+            }
+            for pod in (pod for pod in world.pods() if pod["spec"].get("nodeName") == one.name):
+                ties = matching.Ties(Snapshot()).of(pod | {"spec": pod["spec"] | {"volumes": []}})
+                if matching.mismatch(pod, ties, after, ()) and not matching.mismatch(pod, ties, one.node, ()):
+                    found.setdefault(key, []).append(name_of(pod))
+    return found
+
+
 def as_lines(labels: dict[str, str], also: Iterable[str] = ()) -> str:
     return "\n".join(f"{key}={labels[key]}" for key in dict.fromkeys((*ALL, *also)) if key in labels)
 
 
-def _refuse_rival(one: nodes.GpuNode) -> None:
+def _refuse_rival(one: nodes.GpuNode, world: World) -> None:
     # Our own copy of NVIDIA's plugin is no rival, nor is what it has just left behind.
     ours = names.WHOLE_GPU if one.labels.get(names.MODE_LABEL, "share") != "share" else None
     for resource, amount in one.node["status"].get("allocatable", {}).items():
         if resource.startswith("nvidia.com/") and amount != "0" and resource != ours:
+            advice = f" {gpu_operator.ADVICE}" if gpu_operator.is_installed(world.cluster) else ""
             raise InputError(
                 f"{one.target.name}: its Node already offers {resource}, and two device plugins would "
                 "hand out the same card. Take the other plugin off this node, or the host out of the "
-                "gpu group."
+                f"gpu group.{advice}"
             )

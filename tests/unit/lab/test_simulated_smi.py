@@ -8,9 +8,12 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 from gpuwright import smi
+from gpuwright.host import examine
+from gpuwright.host.system import Result
 from gpuwright.lab import CardSpec, HostSpec
 from gpuwright.lab.nvidia.cards import STATE, write_cards
 from gpuwright.lab.system import DATA, write
+from gpuwright.sharing import offer
 
 HOST = HostSpec("gpu1", cards=(CardSpec("Tesla T4", 15360), CardSpec("NVIDIA H100 80GB HBM3", 81559)))
 
@@ -128,3 +131,40 @@ def test_a_hang_gives_no_answer(root):
     write(root / STATE / "fault", "hang\n")
     with pytest.raises(subprocess.TimeoutExpired):
         ask(root, "-L", timeout=0.3)
+
+
+def reading(root):
+    return smi.parse(*ask(root, *smi.QUERY[1:]))
+
+
+def test_a_t4_has_a_reserve_that_costs_it_a_unit(root):
+    card = reading(root).cards[0]
+    assert (card.memory_mib // 1024, offer.units(card, 1024)) == (15, 14)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["-mig", "1"], "mig"), (["-c", "EXCLUSIVE_PROCESS"], "compute_mode"), ([], "needs_reset")],
+)
+def test_the_fix_that_doctor_gives_mends_the_card(root, arguments, cause):
+    if arguments:
+        assert ask(root, "-i", "1", *arguments)[0] == 0
+    else:
+        write(root / STATE / "fault", "needs-reset\n")
+    sound, obstacle = (offer.obstacle(card, 1024) for card in reading(root).cards)
+    assert (sound, obstacle.cause) == (None, cause)
+    assert ask(root, *obstacle.fix.split("`")[1].split()[1:])[0] == 0
+    assert [offer.obstacle(card, 1024) for card in reading(root).cards] == [None, None]
+
+
+def test_a_driver_before_510_has_no_field_for_the_reserve(root):
+    program = root / "usr/lib/nvidia-simulated/smi.awk"
+    program.write_text(program.read_text().replace("550.163.01", "470.256.02"))
+    assert ask(root, *smi.QUERY[1:])[0] == smi.UNKNOWN_FIELD
+    assert offer.units(smi.parse(*ask(root, *smi.OLDER_QUERIES[0][1:])).cards[0], 1024) == 14
+
+
+def test_examine_finds_the_cards_without_persistence_mode(root, monkeypatch):
+    ask(root, "-i", "1", "-pm", "0")
+    monkeypatch.setattr(examine, "run", lambda argv, timeout: Result(*ask(root, *argv[1:]), ""))
+    assert examine.without_persistence(10) == [1]
