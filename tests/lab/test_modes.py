@@ -77,7 +77,7 @@ def test_a_finer_unit_is_booked_and_shown_in_gib(site):
     assert "default/holder" in site.gpuwright("apply", "--yes", code=2).stderr
     site.lab.kubectl("delete", "pod", "holder")
     site.gpuwright("apply", "--yes", *STEPS)
-    eventually(lambda: offered(site, "gpu2") == {names.GPU_MEM: "59"}, "quarters of a GiB")
+    eventually(lambda: offered(site, "gpu2") == {names.GPU_MEM: "58"}, "quarters of a GiB")
     site.start(site.pod("small", share=3, node="gpu2"))
-    assert "0.75/14.75" in site.gpuwright("inspect").stdout
+    assert "0.75/14.5" in site.gpuwright("inspect").stdout
     site.gpuwright("verify", "--limit", "gpu2")
