@@ -196,7 +196,7 @@ class Fleet:
     def usage(self) -> list[NodeUsage]:
         """Who holds each card now, on the selected nodes."""
         nodes, pods = self.required_cluster().nodes_and_pods()
-        usages = cluster_usage(nodes, pods)
+        usages = cluster_usage(nodes, pods, self.inventory.settings.tolerations)
         if self.inventory.limited:
             wanted = selected_names(self.inventory, self.machines(), nodes)
             return [usage for usage in usages if usage.name in wanted]
