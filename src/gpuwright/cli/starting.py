@@ -49,6 +49,7 @@ def where() -> None:
 
 def demo() -> None:
     """Start the lab, provision it, run a few pods that share cards, and show them."""
+    from gpuwright.cli import output
     from gpuwright.inventory import reader
     from gpuwright.lab import Lab
 
@@ -59,15 +60,9 @@ def demo() -> None:
     image = reader.load([inventory]).inventory.settings.cuda_image
     print(f"Starting {len(_DEMO_SHARES)} pods that ask for {names.GPU_MEM} ...", file=sys.stderr)
     lab.kubectl("apply", "-f", "-", stdin=json.dumps(_demo_objects(image)).encode())
-    lab.kubectl(
-        "wait",
-        "--namespace",
-        _DEMO_NAMESPACE,
-        "--for=condition=Available",
-        "deployments",
-        "--all",
-        "--timeout=300s",
-    )
+    with output.waiting("Waiting for the pods", "The lab is set up, and the demo's pods are still starting."):
+        ready = ("--for=condition=Available", "deployments", "--all", "--timeout=300s")
+        lab.kubectl("wait", "--namespace", _DEMO_NAMESPACE, *ready)
     _gpuwright("inspect", "-i", inventory)
     print(
         f"The lab is still up. Its inventory is {inventory}; `gpuwright lab down` removes it.",
