@@ -46,7 +46,7 @@ def demo(labs, tmp_path_factory):
 
 def test_the_demo_provisions_verifies_and_disturbs_nobody(demo):
     assert demo.after == demo.before
-    assert "Checks: 15 passed, 0 failed, 0 skipped" in demo.output
+    assert "Checks: 17 passed, 0 failed, 0 skipped" in demo.output
     assert "18/42 GiB (42%)" in demo.output
     assert len(demo.seen) > 1
     assert set(demo.seen) == {f"GPU 0: Tesla T4 (UUID: {demo.shared['uuid']})\n"}

@@ -158,7 +158,10 @@ class Context:
     def converger(self, fleet: Fleet) -> Converger:
         # This is a worker, and its parent is the playbook's run.
         return Converger(
-            fleet, lambda change: progress.logged(text.label(change), Display().display), pid=os.getppid()
+            fleet,
+            lambda change: progress.logged(text.label(change), Display().display),
+            pid=os.getppid(),
+            tell=lambda note: Display().warning(f"{note.host or 'cluster'}: {note.text}"),
         )
 
     def step(self, name: str, undoing: bool) -> steps.Step:

@@ -80,11 +80,11 @@ def _provision(job: Job, deadline: float, failed_before: bool) -> float:
         queued = time.monotonic()
         with _one_apply:
             deadline += time.monotonic() - queued
-            _gpuwright(job, deadline, "apply", "--yes")
+            _gpuwright(job, deadline, "apply", "--yes", "--skip-tensorflow")
     # An apply verifies only what it changed, and an earlier one may have been cut off, or have failed there.
     if (node := job.node()) and (failed_before or has_taint(node, names.UNVERIFIED_TAINT)):
         job.say("verifying it")
-        _gpuwright(job, deadline, "verify")
+        _gpuwright(job, deadline, "verify", "--skip-tensorflow")
     return deadline
 
 

@@ -35,7 +35,7 @@ def plan(
         raise typer.Exit(CHANGES_PENDING)
 
 
-@options.on_hosts("bundle", "allow_disruption")
+@options.on_hosts("bundle", "allow_disruption", "skip_tensorflow")
 def apply(
     hosts: options.Hosts,
     only: options.Only = None,

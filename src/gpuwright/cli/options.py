@@ -47,6 +47,9 @@ AllowDisruption = Annotated[
         help="Consent to drains, and to restarts that stop containers, workspaces or kernels.",
     ),
 ]
+SkipTensorflow = Annotated[
+    bool, typer.Option("--skip-tensorflow", help="Leave out the TensorFlow check, and the pull of its image.")
+]
 Bundle = Annotated[
     str | None,
     typer.Option("--bundle", metavar="DIR", help="Take packages and images from this folder alone."),
@@ -81,6 +84,7 @@ class Hosts:
     allow_disruption: AllowDisruption = False
     # In place of gpuwright_bundle. An empty one turns that off.
     bundle: Bundle = None
+    skip_tensorflow: SkipTensorflow = False
 
     def load(self) -> "Loaded":
         from gpuwright.inventory import reader
@@ -93,6 +97,8 @@ class Hosts:
         loaded = reader.load(self.sources or (), self.limit, secrets)
         if self.bundle is not None:
             loaded = replace(loaded, inventory=loaded.inventory.with_settings(bundle=self.bundle or None))
+        if self.skip_tensorflow:
+            loaded = replace(loaded, inventory=loaded.inventory.with_settings(tensorflow_check=False))
         if self.allow_disruption:
             return replace(loaded, inventory=loaded.inventory.with_settings(allow_disruption=True))
         return loaded

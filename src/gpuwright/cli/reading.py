@@ -42,7 +42,7 @@ def inventory(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
     output.out.print(table)
 
 
-@options.on_hosts()
+@options.on_hosts("skip_tensorflow")
 def verify(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
     """Try every layer with real workloads, from the driver to TensorFlow."""
     with hosts.connect() as runner:

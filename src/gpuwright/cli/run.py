@@ -12,7 +12,7 @@ from gpuwright.engine.procedure import Procedure
 from gpuwright.engine.runner import Runner
 from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.plan import steps, text
-from gpuwright.plan.model import Plan
+from gpuwright.plan.model import Note, Plan
 from gpuwright.verify.model import Report
 
 
@@ -34,6 +34,10 @@ class Run(Procedure):
 
     def show(self, planned: Plan) -> None:
         output.print_plan(output.err if self.as_json else output.out, planned, self.whole)
+
+    def tell(self, note: Note) -> None:
+        super().tell(note)
+        output.say(output.err if self.as_json else output.out, next(text.notes([note])), "yellow")
 
     def change(self, converger: Converger, wanted: Sequence[steps.Step]) -> None:
         with output.Activity(self.whole) as activity:

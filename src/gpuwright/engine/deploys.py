@@ -20,7 +20,7 @@ from gpuwright.errors import GpuwrightError
 from gpuwright.fleet import Fleet
 from gpuwright.inventory import model
 from gpuwright.plan import steps, text, undo
-from gpuwright.plan.model import Change
+from gpuwright.plan.model import Change, Note
 from gpuwright.verify import run as verification
 from gpuwright.verify.model import Report
 
@@ -90,7 +90,9 @@ def _prepared(key: str, choose: Choice) -> tuple[operations.Session, list[steps.
             try:
                 if state not in _sessions:
                     fleet = _fleet(state)
-                    _sessions[state] = operations.Session(Converger(fleet, partial(_watch, fleet, _whole())))
+                    _sessions[state] = operations.Session(
+                        Converger(fleet, partial(_watch, fleet, _whole()), tell=_tell)
+                    )
                 outcomes[key] = _show(_sessions[state].converger.fleet, choose)
             except GpuwrightError as error:
                 outcomes[key] = error
@@ -119,6 +121,10 @@ def _watch(fleet: Fleet, whole: bool, change: Change) -> Iterator[None]:
             logger.info(line)
     with progress.logged(text.label(change), logger.info):
         yield
+
+
+def _tell(note: Note) -> None:
+    logger.info(next(text.notes([note])))
 
 
 def _whole() -> bool:

@@ -8,7 +8,7 @@ from gpuwright.engine.operations import Session
 from gpuwright.engine.runner import Runner
 from gpuwright.errors import GpuwrightError
 from gpuwright.plan import steps, text
-from gpuwright.plan.model import Change, Plan
+from gpuwright.plan.model import Change, Note, Plan
 from gpuwright.verify import run as verification
 from gpuwright.verify.model import Report
 
@@ -87,7 +87,7 @@ class Procedure:
         if not self.approve(planned):
             raise GpuwrightError(self.outcome)
         self._agreed += planned.changes
-        converger = Converger(self.runner.fleet, approved=planned)
+        converger = Converger(self.runner.fleet, approved=planned, tell=self.tell)
         try:
             self.change(converger, wanted)
         except GpuwrightError as error:
@@ -104,6 +104,10 @@ class Procedure:
 
     def show(self, planned: Plan) -> None:
         pass
+
+    def tell(self, note: Note) -> None:
+        """Take a note that is known only once a change has run."""
+        self.planned.notes.append(note)
 
     def change(self, converger: Converger, wanted: Sequence[steps.Step]) -> None:
         shown = converger.watch

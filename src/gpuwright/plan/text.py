@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from gpuwright.plan.model import Change, Disruption, Plan
+from gpuwright.plan.model import Change, Disruption, Note, Plan
 from gpuwright.plan.short_diff import shorten
 
 # The most changes under one heading.
@@ -13,11 +13,7 @@ _JOINED = 3
 def lines(plan: Plan, whole: bool = False) -> Iterator[str]:
     """Yield the changes, the notes and a summary. ``whole`` gives every diff in full."""
     yield from changes(plan.changes, whole)
-    places: dict[str, list[str]] = {}
-    for note in plan.notes:
-        places.setdefault(note.text, []).extend([note.host] if note.host else [])
-    for text, hosts in places.items():
-        yield f"! {', '.join(dict.fromkeys(hosts))}: {text}" if hosts else f"! {text}"
+    yield from notes(plan.notes)
     shortened = not whole and any(change.diff for change in plan.changes)
     yield summary_of(plan) + " --diff shows every line." * shortened
 
@@ -38,6 +34,15 @@ def changes(planned: Sequence[Change], whole: bool = False) -> Iterator[str]:
             yield f"== {step} on {', '.join(hosts)}: {summary} (disruption: {disruption})"
             yield from (line for key in joined for line in key[3])
             yield from [""] * whole
+
+
+def notes(given: Sequence[Note]) -> Iterator[str]:
+    """Yield a line for each note. Hosts with the same one share it."""
+    places: dict[str, list[str]] = {}
+    for note in given:
+        places.setdefault(note.text, []).extend([note.host] if note.host else [])
+    for text, hosts in places.items():
+        yield f"! {', '.join(dict.fromkeys(hosts))}: {text}" if hosts else f"! {text}"
 
 
 def label(change: Change) -> str:

@@ -96,6 +96,7 @@ class FakeSite:
         command, host = arguments[0], arguments[-1].removeprefix("--limit=")
         if command == "plan":
             return (3 if host in self.stale else 0), ""
+        assert "--skip-tensorflow" in arguments
         self.stale.discard(host)
         if f"{command} {host}" in self.broken:
             return 1, "a check failed"

@@ -6,6 +6,7 @@ import pytest
 
 from gpuwright import progress
 from gpuwright.cli import output
+from gpuwright.cli.run import Run
 from gpuwright.plan import drift, text, workloads
 from gpuwright.plan.model import Change, Disruption, FileEdit, Note, Plan, SigningKey, diff
 from gpuwright.plan.short_diff import shorten
@@ -111,3 +112,10 @@ def test_passed_checks_share_a_line_and_the_others_keep_their_reasons(capsys):
         "a: driver, runtime passed (simulated)",
         "b: driver failed in the driver layer: no card",
     ]
+
+
+def test_a_note_from_a_running_change_is_printed_and_kept_for_json(capsys):
+    run = Run(runner=None)
+    run.tell(Note("The workspace bob waits for room.", step="workspaces"))
+    assert capsys.readouterr().out == "! The workspace bob waits for room.\n"
+    assert run.planned.as_json()["notes"][0]["step"] == "workspaces"
