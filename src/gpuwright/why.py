@@ -51,21 +51,22 @@ def about_owner(
 ) -> Explanation:
     """Explain the owner's pod that waits, or else why it lacks a pod, or else one of its other pods."""
     meta = owner["metadata"]
-    own = [
+    beside = [
         pod
         for pod in seen.pods
-        if pod["metadata"]["namespace"] == meta["namespace"]
-        and "deletionTimestamp" not in pod["metadata"]
-        and matching.selects(owner["spec"].get("selector"), labels_of(pod))
+        if pod["metadata"]["namespace"] == meta["namespace"] and "deletionTimestamp" not in pod["metadata"]
     ]
-    if waiting := [pod for pod in own if not pod["spec"].get("nodeName")]:
+    own = [pod for pod in beside if matching.selects(owner["spec"].get("selector"), labels_of(pod))]
+    workspace = labels_of(owner).get(names.WORKSPACE_LABEL)
+    # A Jupyter workspace's kernels are pods of their own, with its label.
+    kernels = [pod for pod in beside if workspace and labels_of(pod).get(names.WORKSPACE_LABEL) == workspace]
+    if waiting := [pod for pod in (*own, *kernels) if not pod["spec"].get("nodeName")]:
         return about_pod(waiting[0], seen, only)
     wanted = _wanted_pods(owner)
     # An Event outlives its cause, so it counts only while a pod is missing.
     refusal = owners.refusal(owner, events if len(own) < wanted else ())
     if own and not refusal:
         return about_pod(own[0], seen, only)
-    workspace = labels_of(owner).get(names.WORKSPACE_LABEL)
     title = f"The workspace {workspace}" if workspace else f"The {owner['kind']} {name_of(owner)}"
     if refusal:
         summary = f"{title} {'lacks a pod' if own else 'has no pod'}, because {refusal}."

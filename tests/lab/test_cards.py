@@ -140,3 +140,15 @@ def test_a_node_that_comes_back_bare_is_a_problem_and_is_kept_from_the_gpu_opera
         site.lab.kubectl("delete", "namespace", "gpu-operator")
         site.apply("pyinfra", "labels")
     await_offer(site, "gpu2", [14], 14)
+
+
+def test_a_slow_nvidia_smi_is_no_fault(provisioned):
+    site = provisioned
+    site.lab.set_driver_fault("gpu2", "slow")
+    try:
+        # This asks it twice, so the plugin too has had a slow answer by the end.
+        site.gpuwright("doctor", "--limit", "gpu2")
+        assert [card.healthy for card in published_cards(site.get("node", "gpu2"))] == [True]
+        site.start(site.pod("meanwhile", share=1, node="gpu2"))
+    finally:
+        site.lab.set_driver_fault("gpu2", None)

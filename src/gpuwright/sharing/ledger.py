@@ -32,6 +32,22 @@ class NodeAccount:
     unplaced: tuple[Share, ...]
     room: Room
 
+    def free(self) -> list[int]:
+        """Give the units that new pods can get of each card.
+
+        That can be less than its room. The scheduler takes the shares on an unhealthy card from the total of
+        the healthy ones, and refuses a pod for which that total is too small.
+        """
+        listed = [each for each in self.cards if each.card.healthy]
+        lost = [each for each in self.cards if not (each.card.healthy or each.card.withheld)]
+        spare = sum(max(each.card.units - each.booked, 0) for each in listed)
+        spare -= sum(each.booked for each in lost) + sum(share.units for share in self.unplaced)
+        free = [0] * len(self.cards)
+        for place in sorted(range(len(free)), key=lambda place: -self.cards[place].room):
+            free[place] = max(min(self.cards[place].room, spare), 0)
+            spare -= free[place]
+        return free
+
 
 class _Ordinary(NamedTuple):
     """A bound pod without a share."""

@@ -79,10 +79,8 @@ def cluster_usage(
 
 def node_usage(ledger: Ledger, name: str, address: str = "", closed: str = "") -> NodeUsage:
     account = ledger.account(name)
-    cards, unit = (
-        [_card_usage(one, closed) for one in account.cards],
-        unit_of(one.card for one in account.cards),
-    )
+    free = [0 if closed else units for units in account.free()]
+    cards, unit = list(map(_card_usage, account.cards, free)), unit_of(one.card for one in account.cards)
     return NodeUsage(name, address, cards, _pods(account.unplaced), unit, closed)
 
 
@@ -108,11 +106,12 @@ def restrictions(usages: Iterable[NodeUsage]) -> Iterator[str]:
             if not card.healthy:
                 problem = card.problem or "is unhealthy"
                 yield f"GPU {card.index} of {node.name} {problem}, so it takes no new pod."
+                if card.booked and not card.withheld and any(other.room for other in node.cards):
+                    yield "Until its pods end, the scheduler counts them against the node's other cards."
 
 
-def _card_usage(account: CardAccount, closed: str) -> CardUsage:
+def _card_usage(account: CardAccount, free: int) -> CardUsage:
     card, booked = account.card, account.booked
-    free = 0 if closed else account.room
     pods = _pods(account.shares)
     return CardUsage(
         card.index,

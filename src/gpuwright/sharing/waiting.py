@@ -124,7 +124,7 @@ def _verdict(
         also = f", and {away}" if away else ""
         return NodeVerdict(name, False, 0, 0, f"Nothing is free on {name}: {shut}{also}")
     room = account.room
-    free, largest = sum(room.cards), max(room.cards, default=0)
+    free, largest = sum(account.free()), max(account.free(), default=0)
     refusal = policy.refusal(account, size.units)
     opening, obstacle = f"{gib(free, unit)} GiB free on {name}", ""
     if away:
@@ -137,6 +137,8 @@ def _verdict(
             if largest < free
             else f"the pod needs {gib(size.units, unit)}"
         )
+    elif size.units > largest:
+        obstacle = "the scheduler counts the pods of an unhealthy card against the other cards"
     elif size.cpu > room.cpu:
         obstacle = f"only {room.cpu}m of the {size.cpu}m of CPU that the pod requests"
     elif size.memory > room.memory:

@@ -87,3 +87,14 @@ def test_a_taint_that_the_sites_pods_tolerate_closes_nothing(tolerated, free):
 def test_why_counts_the_pods_own_tolerations():
     tolerant = changed(pod("new", 1), "spec", tolerations=[{"key": "repair", "operator": "Exists"}])
     assert why.about_pod(tolerant, Snapshot([tainted("repair")])).nodes[0].fits
+
+
+def test_pods_on_an_unhealthy_card_use_up_the_nodes_total():
+    """The kubelet offers the healthy card's 14 units, and the scheduler has 4 of them in use."""
+    item = node("n", 14, 14, unhealthy=[0])
+    (usage,) = cluster_usage([item], [HELD])
+    assert [card.free for card in usage.cards] == [0, 10]
+    assert [card.free_mib for card in compare([], published_cards(item), [HELD], str, 0)] == [0, 10240]
+    verdicts = [why.about_pod(pod("new", size), Snapshot([item], [HELD])).nodes[0] for size in (10, 11)]
+    assert [(verdict.fits, verdict.free) for verdict in verdicts] == [(True, 10), (False, 10)]
+    assert "unhealthy card" in verdicts[1].reason

@@ -119,3 +119,9 @@ def test_a_workspace_is_found_by_its_own_name_in_any_namespace():
     cluster = Cluster("test", [], lambda request: {"results": list(map(answer, request["calls"]))})
     assert why.find_owner(cluster, None, "ann") == why.find_owner(cluster, "gpuwright", "train") == workspace
     assert why.find_owner(cluster, "other", "ann") is why.find_owner(cluster, None, "bob") is None
+
+
+def test_a_workspace_that_runs_is_explained_by_its_kernel_that_waits():
+    labels = {names.WORKSPACE_LABEL: "ann"}
+    pods = [owned(HELD), changed(pod("kernel", 20), "metadata", labels=labels)]
+    assert why.about_owner(owner(labels=labels), [], Snapshot(NODES, pods)).name == "kernel"

@@ -71,5 +71,8 @@ async def serve(plugin: Plugin) -> None:
 
 
 if __name__ == "__main__":
-    listed = subprocess.check_output(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], text=True)
-    asyncio.run(serve(Plugin(json.loads(Path(os.environ["CONFIG_FILE"]).read_text()), listed.split())))
+    query = ["nvidia-smi", "--query-gpu=uuid,name", "--format=csv,noheader"]
+    rows = [line.partition(", ") for line in subprocess.check_output(query, text=True).splitlines()]
+    # The real plugin's library skips these two models, and no other card.
+    listed = [uuid for uuid, _, name in rows if name not in ("DGX Display", "NVIDIA DGX Display")]
+    asyncio.run(serve(Plugin(json.loads(Path(os.environ["CONFIG_FILE"]).read_text()), listed)))

@@ -81,8 +81,8 @@ def compare(
     cards |= {card.uuid: card for card in readings}
     live = {uid_on_node(pod): pod for pod in pods if not has_ended(pod)}
     users = {uuid: _by_pod(card.processes, live, owner_of) for uuid, card in cards.items()}
-    accounts = balance(shared, filter(None, map(share_of, live.values()))).cards
-    free = {one.card.uuid: 0 if closed else one.room * one.card.unit_mib for one in accounts}
+    units = balance(shared, filter(None, map(share_of, live.values()))).free()
+    free = {card.uuid: 0 if closed else n * card.unit_mib for card, n in zip(shared, units, strict=True)}
     bookings: dict[str, dict[str, int]] = defaultdict(dict)
     for uid, pod in live.items():
         if share := share_of(pod):
