@@ -72,6 +72,8 @@ class Attempt:
             return f"it offers no {names.GPU_MEM}"
         if size.units and (refused := policy.refusal(account, size.units)):
             return refused.reason
+        if size.units > max(account.free(), default=0):
+            return "the pods of an unhealthy card use up the node's total"
         if self._whole > (free := max(_count(offered.get(names.WHOLE_GPU)) - board.whole_gpus[name], 0)):
             return f"the pod needs {self._whole} {names.WHOLE_GPU} but {free} would be free"
         if size.cpu > account.room.cpu:

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -7,6 +8,7 @@ from gpuwright.autoscale import holds
 from gpuwright.autoscale.job import TAINT
 from gpuwright.autoscale.matching import REQUIRED
 from gpuwright.autoscale.records import Record
+from gpuwright.sharing.cards import CARDS_ANNOTATION, published_cards, to_annotation
 from tests.unit.autoscale.builders import NOW, Decided, node, ours, parked, pod, pools, target
 
 ABC = pools("a", "b", "c")
@@ -36,6 +38,15 @@ def test_two_cards_with_3_gib_free_each_do_not_hold_5():
     busy = [pod("x", 11, on="base"), pod("y", 11, on="base", card=1)]
     assert Decided(ABC, [node("base", 14, 14)], [*busy, pod("p", 5)]).started == ["a"]
     assert Decided(ABC, [node("base", 14, 14)], [*busy, pod("p", 3)]).started == []
+
+
+def test_the_pods_of_an_unhealthy_card_count_against_the_healthy_one():
+    base = node("base", 14, 14)
+    sound, broken = published_cards(base)
+    base["metadata"]["annotations"][CARDS_ANNOTATION] = to_annotation([sound, replace(broken, healthy=False)])
+    held = pod("held", 12, on="base", card=1)
+    assert Decided(ABC, [base], [held, pod("p", 5)]).started == ["a"]
+    assert Decided(ABC, [base], [held, pod("p", 2)]).started == []
 
 
 def test_a_pod_larger_than_any_card_adds_nothing_and_is_told_why():
