@@ -141,3 +141,11 @@ def test_what_a_node_joins_with_is_not_sought_in_the_operators_registry(kit):
 def test_the_pause_image_is_that_of_the_file_which_containerd_will_read(text, stock, image):
     host = bare(files={CONFIG_TOML: text}, groundwork={"stock_config": stock})
     assert containerd.sandbox_images(host, "1.34.3") == [image]
+
+
+def test_a_workspace_that_names_a_framework_gets_that_frameworks_image():
+    key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43
+    settings = Settings(workspaces={"ann": {"kind": "ssh", "image": "pytorch", "keys": [key]}}, gateway=False)
+    images = bundled.node_images(settings, True, None)
+    assert pins.PYTORCH_IMAGE in images
+    assert "docker.io/library/pytorch:latest" not in images

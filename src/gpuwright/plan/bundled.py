@@ -12,6 +12,7 @@ from gpuwright.bundle.orders import InstallBundled, LoadBundled, PushBundled
 from gpuwright.errors import InputError
 from gpuwright.images.route import canonical
 from gpuwright.inventory.model import Inventory
+from gpuwright.objects.workspace import Blueprint
 from gpuwright.plan import images, model, modes, second_scheduler, support
 from gpuwright.plan.driver.order import FindDriver, InstallDriver, Order
 from gpuwright.plan.model import Action, Change, Planned, Record, World, diff
@@ -64,13 +65,16 @@ def node_images(settings: Settings, gpu: bool, version: str | None) -> list[str]
 
 
 def _users_images(settings: Settings) -> Iterator[str]:
-    spaces = settings.workspaces.values()
-    if settings.gateway or any(one.kind == "jupyter" for one in spaces):
+    spaces = [Blueprint(name, spec, settings) for name, spec in settings.workspaces.items()]
+    if settings.gateway or any(one.spec.kind == "jupyter" for one in spaces):
         yield settings.gateway_image
         yield from (kernel.image for kernel in settings.all_kernels().values() if kernel.image)
     for one in spaces:
-        yield one.image or (settings.jupyter_image if one.kind == "jupyter" else settings.workspace_image)
-        yield from [settings.code_server_image] if one.kind == "code-server" else ()
+        yield one.image
+        if one.spec.kind == "jupyter":
+            yield from (kernel.image for kernel in one.kernels.values() if kernel.image)
+        elif one.spec.kind == "code-server":
+            yield settings.code_server_image
 
 
 def host_images(machine: Machine, version: str | None) -> Iterator[tuple[Docker | Containerd, list[str]]]:
