@@ -33,7 +33,7 @@ def test_pods_run_with_a_card_under_containerd_2_and_with_a_network_under_debian
     nodes = {one["metadata"]["name"]: one["status"]["nodeInfo"] for one in site.get("nodes")}
     assert nodes["cp1"]["containerRuntimeVersion"].startswith("containerd://1.7.")
     assert nodes["gpu1"]["containerRuntimeVersion"].startswith("containerd://2.")
-    assert {"runtime", "shared_pod", "new_node"} <= {
+    assert {"runtime", "shared_pod", "pod_network", "new_node"} <= {
         one["name"] for one in site.checks if one["status"] == "passed"
     }
     assert "cgroupDriver: systemd" in site.sh("gpu1", "cat /var/lib/kubelet/config.yaml")
