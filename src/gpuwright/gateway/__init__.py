@@ -1,1 +1,4 @@
-"""Code that runs inside the stock Jupyter Enterprise Gateway image. The controller only reads it as text."""
+"""Code that runs in the stock Jupyter Enterprise Gateway image, and in the kernels and servers beside it.
+
+The controller only reads it as text.
+"""

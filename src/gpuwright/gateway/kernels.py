@@ -1,31 +1,23 @@
-"""Starts each kernel as the pod that its kernel spec describes, whatever the client asks for."""
+"""The gateway's list of kernels, and its watch over those that run."""
 
 from __future__ import annotations
 
-import asyncio
-import copy
+import json
 import os
-import subprocess
-import time
 import uuid
 from datetime import datetime, timezone
 from typing import Any
 
 from enterprise_gateway.services.kernels.handlers import ZMQChannelsHandler
 from enterprise_gateway.services.kernels.remotemanager import RemoteMappingKernelManager
-from enterprise_gateway.services.processproxies.k8s import KubernetesProcessProxy
 from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 from jupyter_client.session import Session
-from kubernetes import client
-from tornado.web import HTTPError
+from jupyter_server.services.kernels.handlers import KernelActionHandler  # type: ignore[import-not-found]
+from tornado.web import authenticated
 
-KERNELS = os.path.join(os.path.dirname(__file__), "kernels")
-# Through the other stock settings a client would choose the pod's name, place, image or user.
-CLIENT_MAY_SET = ("KERNEL_USERNAME",)
-GATEWAY_LABEL = "gpuwright.io/gateway"
-# How long a restart waits for the earlier pod, whose node may be down.
-_END_SECONDS = 20
-_IMAGE_FAULTS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
+from . import cluster
+
+KERNELS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "kernels")
 
 
 class OwnKernelSpecs(KernelSpecManager):  # type: ignore[misc]
@@ -45,12 +37,19 @@ class Kernels(RemoteMappingKernelManager):  # type: ignore[misc]
     def __init__(self, **kwargs: Any) -> None:
         """After a crash the gateway is back in the same pod, and knows nothing of the kernels that it had."""
         super().__init__(**kwargs)
-        for pod in _pods(f"{GATEWAY_LABEL}={os.environ['POD_UID']}"):
-            _delete(pod.metadata.name)
+        for pod in cluster.pods(f"{cluster.GATEWAY_LABEL}={os.environ['POD_UID']}"):
+            cluster.delete_pod(pod.metadata.name)
 
     def new_kernel_id(self, **kwargs: Any) -> str:
         """The stock gateway takes it from the client's KERNEL_ID, and it names and labels the pod."""
         return str(uuid.uuid4())
+
+    def forget(self, kernel_id: str) -> None:
+        """Drop a kernel whose restart failed. The stock gateway lists it for ever, and cannot delete it."""
+        if kernel_id in self:
+            self.stop_watching_activity(kernel_id)
+            self._kernel_connections.pop(kernel_id, None)
+            self.remove_kernel(kernel_id)
 
     def start_watching_activity(self, kernel_id: str) -> None:
         """The stock watch takes a kernel for idle once it answers a reloaded page, even in mid-cell."""
@@ -96,114 +95,19 @@ def _never_wait_for_an_abandoned_connection() -> None:
     ZMQChannelsHandler._register_session, ZMQChannelsHandler.open = register_apart, open_unless_abandoned
 
 
-_never_wait_for_an_abandoned_connection()
+def _say_why_a_restart_failed() -> None:
+    """The stock handler answers every failure with "Exception restarting kernel", also a full quota."""
+    post_stock = KernelActionHandler.post
 
-
-def _pods(selector: str) -> list[Any]:
-    return list(
-        client.CoreV1Api().list_namespaced_pod(os.environ["EG_NAMESPACE"], label_selector=selector).items
-    )
-
-
-def _delete(name: str, **options: Any) -> None:
-    try:
-        client.CoreV1Api().delete_namespaced_pod(name, os.environ["EG_NAMESPACE"], **options)
-    except client.ApiException as error:
-        if error.status != 404:
-            raise
-
-
-class KernelPod(KubernetesProcessProxy):  # type: ignore[misc]
-    async def launch_process(self, kernel_cmd: list[str], **kwargs: Any) -> Any:
-        env = kwargs["env"]
-        self._folder = os.path.normpath(env.get("KERNEL_WORKING_DIR") or "/")
-        for name in [name for name in env if name.startswith("KERNEL_") and name not in CLIENT_MAY_SET]:
-            del env[name]
-        env["KERNEL_NAMESPACE"] = os.environ["EG_NAMESPACE"]
-        env["KERNEL_POD_NAME"] = f"kernel-{self.kernel_id}"
-        env["KERNEL_LAUNCH_TIMEOUT"] = os.environ["EG_KERNEL_LAUNCH_TIMEOUT"]
-        await self._await_earlier_pod()
-        self._created, self._moved = False, time.monotonic()
-        try:
-            return await super().launch_process(kernel_cmd, **kwargs)
-        except BaseException:
-            if self._created:
-                _delete(self.kernel_pod_name)
-            raise
-
-    def delete_managed_object(self, termination_stati: list[str]) -> bool:
-        """The stock gateway deletes by force, which frees the share while the kernel still holds its card."""
-        _delete(self.container_name)
-        return True
-
-    async def _await_earlier_pod(self) -> None:
-        """A restarted kernel's pod has the name of the one that is ending."""
-        deadline = time.monotonic() + _END_SECONDS
-        while earlier := _pods(f"kernel_id={self.kernel_id}"):
-            if time.monotonic() > deadline:
-                _delete(earlier[0].metadata.name, grace_period_seconds=0)
-                return
-            await asyncio.sleep(0.2)
-
-    def launch_kernel(self, cmd: list[str], **kwargs: Any) -> subprocess.Popen[bytes]:
-        link = zip(("KERNEL_ID", "PORT_RANGE", "RESPONSE_ADDRESS", "PUBLIC_KEY"), cmd[1:5], strict=True)
-        config = self.proxy_config
-        spec = copy.deepcopy(config["pod"])
-        container = spec["containers"][0]
-        values = {**config["env"], **dict(link)}
-        container["env"] += [
-            {"name": name, "value": value.replace("$", "$$")} for name, value in values.items()
-        ]
-        if config["own_home"] and self._folder.startswith(f"{container['workingDir']}/"):
-            container["workingDir"] = self._folder
-        if config["same_node"]:
-            node = {"key": "metadata.name", "operator": "In", "values": [os.environ["NODE_NAME"]]}
-            terms = {"nodeSelectorTerms": [{"matchFields": [node]}]}
-            spec["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
-        name, uid = os.environ["POD_NAME"], os.environ["POD_UID"]
-        metadata = {
-            "name": self.kernel_pod_name,
-            "labels": {
-                **config["labels"],
-                "kernel_id": self.kernel_id,
-                "component": "kernel",
-                GATEWAY_LABEL: uid,
-            },
-            # The pod, and with it the share, goes when this gateway does.
-            "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}],
-        }
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-        try:
-            client.CoreV1Api().create_namespaced_pod(self.kernel_namespace, pod)
-        except client.ApiException as error:
-            raise HTTPError(500, f"The cluster refused the kernel's pod: {error.body}") from None
-        self._created = True
-        # The base class expects a launcher process, and reads its success from the exit status.
-        return subprocess.Popen(["true"])
-
-    async def handle_timeout(self) -> None:
-        """Called all through the start. A pull may take long; what waiting will not mend is said soon."""
-        await super().handle_timeout()
-        found = _pods(f"kernel_id={self.kernel_id}")
-        if not found:
-            raise HTTPError(500, "The kernel's pod was deleted while it started.")
-        status = found[0].status
-        state = status.container_statuses[0].state if status.container_statuses else None
-        if status.phase in ("Failed", "Succeeded"):
-            end = state.terminated if state and state.terminated else status
-            raise HTTPError(
-                500, f"The kernel ended as it started: {end.reason}: {(end.message or '')[-600:]}"
-            )
-        if not found[0].spec.node_name:
-            said = next((one.message for one in status.conditions or () if one.type == "PodScheduled"), None)
-            obstacle = HTTPError(
-                503,
-                f"The kernel cannot get {self.proxy_config['asks']} now: {said or 'no scheduler answers'}",
-            )
-        elif state and state.waiting and state.waiting.reason in _IMAGE_FAULTS:
-            obstacle = HTTPError(500, f"The kernel cannot start: {state.waiting.message}")
-        else:
-            self._moved = time.monotonic()
+    async def post(self: Any, kernel_id: str, action: str) -> None:
+        if action != "restart":
+            await post_stock(self, kernel_id, action)
             return
-        if time.monotonic() - self._moved > self.proxy_config["patience"]:
-            raise obstacle
+        await self.kernel_manager.restart_kernel(kernel_id)
+        self.finish(json.dumps(self.kernel_manager.kernel_model(kernel_id)))
+
+    KernelActionHandler.post = authenticated(post)
+
+
+_never_wait_for_an_abandoned_connection()
+_say_why_a_restart_failed()

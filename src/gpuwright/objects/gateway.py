@@ -20,7 +20,7 @@ from gpuwright.objects.common import (
     rule,
     service_account,
 )
-from gpuwright.objects.kernels import MODULE, Home, kernel_spec
+from gpuwright.objects.kernels import PACKAGE, Home, kernel_spec
 from gpuwright.settings import Settings
 from gpuwright.settings.notebooks import Kernel
 
@@ -33,6 +33,11 @@ RIGHTS = [POD_RIGHTS, rule(["secrets"], ["create"])]
 
 _STEP = "gateway"
 _FOLDER = "/etc/gpuwright"
+_SOURCES = ("kernels.py", "kernel_pod.py", "startup.py", "cluster.py", "start.sh", "launcher.py")
+_SERVER, _SERVER_CONFIG = "server", "jupyter_server_config.py"
+# What a notebook server beside a gateway needs, to show the gateway's refusals in full.
+SERVER_VARIABLES = {"JUPYTER_CONFIG_PATH": f"{_FOLDER}/{_SERVER}"}
+SERVER_MOUNTS = {"files": _FOLDER}
 
 
 def namespace(settings: Settings) -> KubeObject:
@@ -67,9 +72,12 @@ class Gateway:
     @cached_property
     def _files(self) -> dict[str, str]:
         classes = {"kernel_spec_manager_class": "OwnKernelSpecs", "kernel_manager_class": "Kernels"}
-        configuration = {"EnterpriseGatewayApp": {key: f"{MODULE}.{name}" for key, name in classes.items()}}
+        configuration = {
+            "EnterpriseGatewayApp": {key: f"{PACKAGE}.kernels.{name}" for key, name in classes.items()}
+        }
         return {
-            f"{MODULE}.py": (resources.files("gpuwright.gateway") / "kernels.py").read_text("utf-8"),
+            **{f"{PACKAGE}/{name}": _source(name) for name in _SOURCES},
+            f"{_SERVER}/{_SERVER_CONFIG}": _source(_SERVER_CONFIG),
             "jupyter_enterprise_gateway_config.json": _json(configuration),
             **{
                 f"kernels/{name}/kernel.json": _json(kernel_spec(name, kernel, self.home, self.settings))
@@ -124,7 +132,7 @@ class Gateway:
 def gateway_objects(settings: Settings) -> list[KubeObject]:
     space, shared = settings.namespace, Gateway(NAME, settings, settings.all_kernels(), Home())
     account = service_account(NAME, space, component=_STEP)
-    pods_only = role(NAME, [POD_RIGHTS], space, component=_STEP)
+    own_role = role(NAME, RIGHTS, space, component=_STEP)
     config_map = {
         "apiVersion": "v1",
         "kind": "ConfigMap",
@@ -137,7 +145,11 @@ def gateway_objects(settings: Settings) -> list[KubeObject]:
         "metadata": metadata(NAME, space, component=_STEP),
         "spec": {"selector": {NAME_LABEL: NAME}, "ports": [{"name": "http", "port": PORT}]},
     }
-    return [account, pods_only, role_binding(pods_only, account), config_map, service, _deployment(shared)]
+    return [account, own_role, role_binding(own_role, account), config_map, service, _deployment(shared)]
+
+
+def _source(name: str) -> str:
+    return (resources.files("gpuwright.gateway") / name).read_text("utf-8")
 
 
 def _json(value: KubeObject) -> str:

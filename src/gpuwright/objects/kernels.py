@@ -1,13 +1,16 @@
-"""Kernel specs, each holding the whole pod that gateway/kernels.py starts for it."""
+"""Kernel specs, each holding the whole pod that gateway/kernel_pod.py starts for it."""
 
 from dataclasses import dataclass, field
 
+from gpuwright import pods
 from gpuwright.objects import users
 from gpuwright.objects.common import KubeObject
 from gpuwright.settings import Settings
 from gpuwright.settings.notebooks import Kernel
+from gpuwright.settings.pods import FRAMEWORKS
 
-MODULE = "gpuwright_kernels"
+# What the package gpuwright.gateway is called in the gateway's pod.
+PACKAGE = "gpuwright_gateway"
 
 
 @dataclass(frozen=True)
@@ -29,34 +32,42 @@ def kernel_spec(name: str, kernel: Kernel, home: Home, settings: Settings) -> Ku
         "resources": users.resources(kernel, settings),
         "securityContext": users.CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "work", "mountPath": home.path}],
+        "volumeMounts": [{"name": "work", "mountPath": home.path}, {"name": "shm", "mountPath": "/dev/shm"}],
     }
     pod = {
         "restartPolicy": "Never",
-        # The gateway deletes the pod by force, which frees its share at once, so the process must not linger.
+        # The share comes back only when the process has ended, and a restart waits for that.
         "terminationGracePeriodSeconds": 1,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         **users.placing(kernel, settings),
         "securityContext": users.IDENTITY,
         "containers": [container],
-        "volumes": [{"name": "work", **volume}],
+        "volumes": [{"name": "work", **volume}, users.SHARED_MEMORY],
     }
     config = {
         "image_name": kernel.image,
         "pod": pod,
         # A mapping, in which a diff can tell a secret by its name.
-        "env": {**users.variables(kernel), "HOME": home.path, "KERNEL_LANGUAGE": kernel.language},
+        "env": {
+            # At its default level, Enterprise Gateway's launcher logs the connection key.
+            "EG_LOG_LEVEL": "20",
+            **users.variables(kernel),
+            "HOME": home.path,
+            "KERNEL_LANGUAGE": kernel.language,
+        },
+        "entrypoint": kernel.entrypoint is not False,
         "labels": home.labels,
         "own_home": bool(home.claim),
         "same_node": bool(home.claim) and not settings.home_shared,
         "asks": users.gpu_in_words(kernel) if users.gpu_limits(kernel, settings) else "a place",
         "patience": settings.share_wait,
+        "hopeless_pull": pods.HOPELESS_PULL,
     }
-    title = "TensorFlow" if name == "tensorflow" else name
+    title = FRAMEWORKS.get(name, name)
     return {
         "display_name": kernel.display_name or f"{title} ({users.gpu_in_words(kernel)})",
         "language": kernel.language,
         "argv": ["pod", "{kernel_id}", "{port_range}", "{response_address}", "{public_key}"],
-        "metadata": {"process_proxy": {"class_name": f"{MODULE}.KernelPod", "config": config}},
+        "metadata": {"process_proxy": {"class_name": f"{PACKAGE}.kernel_pod.KernelPod", "config": config}},
     }

@@ -26,7 +26,7 @@ KernelName = Annotated[str, AfterValidator(_kernel_name)]
 class Kernel(PodKeys):
     display_name: Line | None = Field(None, description="What Jupyter calls it. Default: its name and GPU.")
     language: Annotated[Literal["python", "r", "scala"], BeforeValidator(as_word)] = Field(
-        "python", description="`python`, `r` or `scala`: the launcher that the image has."
+        "python", description="`python`, `r` or `scala`. The last two need Enterprise Gateway's launcher."
     )
 
 
