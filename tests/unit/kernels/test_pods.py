@@ -75,3 +75,9 @@ def test_pytorch_is_offered_only_to_those_who_ask():
     declared = read(kernels={"a": {}, "b": {"image": "pytorch", "gpu_mem": 8}})
     assert list(declared.all_kernels("pytorch")) == ["b"]
     assert list(declared.all_kernels("own/image:1")) == ["a", "b"]
+
+
+def test_a_kernel_has_shared_memory_beyond_the_runtimes_64_mib():
+    pod = pods()["tensorflow"]
+    [name] = [one["name"] for one in pod["containers"][0]["volumeMounts"] if one["mountPath"] == "/dev/shm"]
+    assert {"name": name, "emptyDir": {"medium": "Memory"}} in pod["volumes"]
