@@ -15,6 +15,7 @@ T = TypeVar("T")
 MAX_BYTES = 1 << 20
 _MAX_VALUES, _MAX_DEPTH = 200_000, 64
 _KINDS: dict[type, str] = {dict: "a mapping", list: "a list", str: "text"}
+_STRAY = {"\t": "a tab. Indent with spaces", "`": "a backtick, as around code in Markdown. Delete it"}
 
 
 class Fields:
@@ -89,7 +90,9 @@ def read(path: Path) -> Iterator[tuple[str, dict[Any, Any]]]:
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f" line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise InputError(f"{path}{place}: {getattr(error, 'problem', None) or 'this is not YAML'}.") from None
+        found_there = text[mark.index : mark.index + 1] if mark else ""
+        cause = _STRAY.get(found_there) or getattr(error, "problem", None) or "this is not YAML"
+        raise InputError(f"{path}{place}: {cause}.") from None
     for document in found:
         is_list = isinstance(document, dict) and isinstance(document.get("items"), list)
         for item in document["items"] if is_list else [document]:

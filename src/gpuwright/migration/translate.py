@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from gpuwright.errors import InputError
-from gpuwright.migration import templates
+from gpuwright.migration import images, templates
 from gpuwright.migration.documents import Fields
 from gpuwright.settings import PREFIX, Settings, first_problem
 from gpuwright.settings.notebooks import Kernel
@@ -20,9 +20,6 @@ GATEWAY, SPEC, TEMPLATE, NOTEBOOK = KINDS = (
     "JupyterNotebook",
 )
 _API = "kubeflow.tkestack.io/v1alpha1"
-# Kernel images whose launcher predates Enterprise Gateway 3, and notebook images from before 2023-10.
-_OLD_KERNEL = re.compile(r"(.*/)?(elyra/kernel-[\w-]*py|skai-x/jupyter-kernel-py):[12]\.[\w.-]+")
-_OLD_NOTEBOOK = re.compile(r"(docker\.io/)?jupyter/[\w-]+-notebook(:.*)?")
 _SHORT_IDLE_SECONDS = 300
 
 
@@ -32,7 +29,7 @@ def translate(resources: Sequence[tuple[str, dict[Any, Any]]]) -> tuple[dict[str
     settings = work.settings()
     for whole in work.all:
         whole.report_rest()
-    settings = {PREFIX + name: value for name, value in settings.items() if value not in (None, {})}
+    settings = {PREFIX + name: value for name, value in settings.items() if value not in (None, {}, [])}
     Settings.from_variables("The result", settings).all_kernels()
     return settings, list(dict.fromkeys(work.warnings))
 
@@ -54,6 +51,9 @@ class _Translation:
         # Each resource's spec, by kind and then by namespace and name.
         self._specs: dict[str, dict[tuple[str, str], Fields]] = {kind: {} for kind in KINDS}
         self._templates: dict[tuple[str, str], dict[str, Any]] = {}
+        self._site_lists: dict[str, list[str]] = {name: [] for name in templates.SITE_LISTS}
+        # The kernels that stand for notebooks which ran their code themselves.
+        self._notebook_kernels: dict[str, dict[str, Any]] = {}
         for path, resource in resources:
             self._add(path, resource)
         if not any(self._specs.values()):
@@ -73,8 +73,6 @@ class _Translation:
             raise InputError(f"{path}: {whole.title} is given twice.")
         if whole.take("apiVersion", str) != _API:
             whole.warn("apiVersion", f"read as {_API}.")
-        if namespace != "default":
-            whole.warn("metadata.namespace", "dropped: everything goes to gpuwright_namespace.")
         for key in ("kind", "metadata", "status"):
             whole.rest.pop(key, None)
         self._specs[kind][namespace, name] = whole.part("spec")
@@ -110,36 +108,59 @@ class _Translation:
         for key in sorted(self._unused):
             self._specs[TEMPLATE][key].warn("", f"dropped: no {SPEC} uses it.")
         self._offers = {key: self._offered(spec) for key, spec in self._specs[GATEWAY].items()}
+        default = next((offer[0] for offer in self._offers.values() if offer), None)
+        workspaces = self._by_name(NOTEBOOK, self._workspace)
+        if self._notebook_kernels:  # The other notebooks keep the default kernel that they would have had.
+            self._kernels = self._kernels or {"tensorflow": {}}
+            default = default or min(self._kernels)
         return {
-            "kernels": self._kernels,
-            "default_kernel": next((offer[0] for offer in self._offers.values() if offer), None),
+            "namespace": self._namespace(),
+            "kernels": self._kernels | self._notebook_kernels,
+            "default_kernel": default,
             "kernel_idle_timeout": self._idle_timeout(),
-            "workspaces": self._by_name(NOTEBOOK, self._workspace),
+            "workspaces": workspaces,
+            **{name: list(dict.fromkeys(items)) for name, items in self._site_lists.items()},
         }
+
+    def _namespace(self) -> str | None:
+        """Return the namespace that all the resources share, unless it is the default one."""
+        homes = {spec: namespace for specs in self._specs.values() for (namespace, _), spec in specs.items()}
+        first, *others = dict.fromkeys(homes.values())
+        if first != "default" and not others:
+            self.warnings.append(
+                f"gpuwright_namespace is now {first}. Leave it out if you have workspaces elsewhere."
+            )
+            return first
+        for spec in (spec for spec, namespace in homes.items() if namespace != "default"):
+            self.warnings.append(
+                f"{spec.title}: metadata.namespace: dropped: everything goes to gpuwright_namespace."
+            )
+        return None
+
+    def _own_keys(self, template_keys: dict[str, Any], spec: Fields) -> dict[str, Any]:
+        """Move into the site's lists what belongs there, and return the rest."""
+        keys = dict(template_keys)
+        for name, items in self._site_lists.items():
+            if own := keys.pop(name, None):
+                items += own
+                more = " The Secrets must be in gpuwright_namespace." if name == "image_pull_secrets" else ""
+                spec.warn("template", f"{PREFIX}{name} holds for every kernel and workspace.{more}")
+        return keys
 
     def _kernel(self, namespace: str, name: str, spec: Fields) -> tuple[str, dict[str, Any]]:
         template = self._referred(TEMPLATE, spec, "template", namespace)
         keys = {
             "display_name": spec.take("displayName", str),
-            **(self._templates[template] if template else {}),
+            **self._own_keys(self._templates[template] if template else {}, spec),
         }
         self._unused -= {template}
+        if node := keys.pop("node", None):
+            spec.warn("template", f"its node {node} is dropped: only a workspace can name one.")
         if env := templates.variables(spec):
             spec.warn("env", "the operator ignored these variables, and they now take effect.")
         keys["env"] = keys.get("env", {}) | env
-        if (language := spec.take("language", str).lower()) != "python":
-            keys["language"] = language
-        keys["image"] = image = spec.take("image", str) or keys.get("image", "")
-        if _OLD_KERNEL.fullmatch(image):
-            lacks = "" if "gpu" in image else ", and has no CUDA"
-            spec.warn(
-                "image", f"{image} predates Enterprise Gateway 3{lacks}. gpuwright_kernel_image replaces it."
-            )
-            del keys["image"]
-        elif image:
-            spec.warn(
-                "image", f"check that {image} starts the launcher of Enterprise Gateway 3, as user 1000."
-            )
+        image = spec.take("image", str) or keys.get("image", "")
+        keys |= images.kernel_keys(image, spec.take("language", str).lower(), spec)
         if not (keys.get("gpu_mem") or keys.get("gpus")):
             keys["gpu_mem"] = 0
         for key in ("command", "className"):
@@ -151,7 +172,11 @@ class _Translation:
         listed = [gateway.take("defaultKernel", str), *map(str, gateway.take("kernels", list))]
         listed = list(dict.fromkeys(filter(None, listed)))
         for name in (name for name in listed if name not in self._kernels):
-            gateway.warn("kernels", f"{name} is dropped: no {SPEC} of that name was given.")
+            if name in images.BUILT_IN_KERNELS:
+                keys = images.kernel_keys("", images.BUILT_IN_KERNELS[name], gateway)
+                self._kernels[name] = _valid(Kernel, {**keys, "gpu_mem": 0}, gateway)
+            else:
+                gateway.warn("kernels", f"{name} is dropped: no {SPEC} of that name was given.")
         offered = [name for name in listed if name in self._kernels]
         if more := [name for name in self._kernels if name not in offered]:
             gateway.warn("kernels", f"the shared gateway offers every kernel, so also {', '.join(more)}.")
@@ -188,12 +213,9 @@ class _Translation:
         if name != old:
             spec.warn("", f"renamed to {name}, as a workspace's name has up to 50 characters and no dot.")
         gateway = self._referred(GATEWAY, spec, "gateway", namespace)
-        keys = {"kind": "jupyter", **templates.pod_keys(spec.part("template"))}
-        if _OLD_NOTEBOOK.fullmatch(image := keys.get("image", "")):
-            spec.warn("template", f"{image} is no longer updated. gpuwright_jupyter_image replaces it.")
-            del keys["image"]
-        elif image:
-            spec.warn("template", f"check that {image} has `jupyter lab` 3 or later, for user 1000.")
+        keys = {"kind": "jupyter", **self._own_keys(templates.pod_keys(spec.part("template")), spec)}
+        image, entrypoint = keys.get("image", ""), keys.pop("entrypoint", None)
+        keys["image"] = images.server_image(image, spec)
         if gateway:
             keys["kernels"] = self._offers[gateway]
             own = [key for key in keys if key not in ("kind", "image", "env", "kernels")]
@@ -206,6 +228,19 @@ class _Translation:
             spec.warn("", "it had no gateway. Its code now runs in kernel pods, which get its resources.")
             if not (keys.get("gpu_mem") or keys.get("gpus")):
                 keys["gpu_mem"] = 0
+            if for_code := images.image_for_code(image):
+                keys["kernels"] = [
+                    self._kernel_for(name, {"image": for_code, "entrypoint": entrypoint}, spec)
+                ]
         spec.drop("auth", "a workspace always has a random token, which `gpuwright workspace connect` prints")
         spec.warn("", "its files are not copied. The workspace starts with an empty home, which lasts.")
         return name, _valid(Workspace, keys, spec)
+
+    def _kernel_for(self, notebook: str, keys: dict[str, Any], spec: Fields) -> str:
+        """Add a kernel with the libraries that a notebook had, and return its name."""
+        name = f"{notebook}-image"
+        if name in self._kernels:
+            raise InputError(f"{spec.title}: its kernel would be named {name}, like a {SPEC}. Rename one.")
+        self._notebook_kernels[name] = _valid(Kernel, {**keys, "gpu_mem": 0}, spec)
+        spec.warn("template", f"its code runs in {keys['image']}, as the kernel {name}.")
+        return name
