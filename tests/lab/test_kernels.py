@@ -131,7 +131,7 @@ def test_other_images_serve_as_kernels_or_are_told_why_not(offering):
         "bare": {"image": pins.TENSORFLOW_IMAGE},
         "missing": {"image": "docker.io/library/missing:1"},
     }
-    site = offering(kernels=images)
+    site = offering(kernels=images, default_kernel="pytorch")
     checks = {
         "pytorch": ("os.environ['CONDA_DEFAULT_ENV'], ipykernel.version_info >= (7,)", "base True"),
         "two": ("sys.executable", "/opt/conda/bin/python"),

@@ -27,9 +27,8 @@ from gpuwright.settings.notebooks import Kernel
 NAME = "gpuwright-gateway"
 PORT = 8888
 TOKEN_KEY = "token"
-POD_RIGHTS = rule(["pods"], ["create", "list", "delete"])
 # Each kernel's connection key is a Secret, which goes with the kernel's pod.
-RIGHTS = [POD_RIGHTS, rule(["secrets"], ["create"])]
+RIGHTS = [rule(["pods"], ["create", "list", "delete"]), rule(["secrets"], ["create"])]
 
 _STEP = "gateway"
 _FOLDER = "/etc/gpuwright"
