@@ -8,7 +8,7 @@ import yaml
 
 from gpuwright import names
 from tests.lab.site import ROOT, changed, run
-from tests.lab.test_sharing import ask_gateway
+from tests.lab.test_kernels import ask_gateway
 from tests.lab.workspaces import HOMES, Workspaces
 from tests.unit.released.outputs import shape
 

@@ -46,7 +46,7 @@ argument_specs:
         description: A folder from `gpuwright bundle`. Packages and images then come from it alone.
         type: str
       gpuwright_smi_timeout:
-        description: How many seconds nvidia-smi may take to answer.
+        description: How many seconds nvidia-smi may take to answer a survey or the device plugin.
         type: int
         default: 120
       gpuwright_node_selector:

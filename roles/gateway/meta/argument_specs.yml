@@ -32,7 +32,7 @@ argument_specs:
       gpuwright_kernel_image:
         description: The image of a kernel that names none.
         type: str
-        default: docker.io/elyra/kernel-tf-gpu-py:3.3.0
+        default: docker.io/tensorflow/tensorflow:2.17.0-gpu-jupyter
       gpuwright_pytorch_image:
         description: The image of a kernel or workspace that names `pytorch`.
         type: str
