@@ -183,7 +183,8 @@ def _main(plan: Blueprint) -> KubeObject:
     home = "/root" if spec.root else HOME
     command, values, tokens = _server(plan)
     watching = [f"--idle={plan.idle_timeout}", "--whole-container"]
-    mounts = {"runtime": guest.RUNTIME, "notes": guest.NOTES, "home": home, "shm": "/dev/shm"}
+    runtime = {"name": "runtime", "mountPath": guest.RUNTIME, "readOnly": True}
+    mounts = {"notes": guest.NOTES, "home": home, "shm": "/dev/shm"}
     if spec.kind == "ssh":  # Its server reports logins, so that a port scan is no use of the workspace.
         mounts |= {"keys": guest.KEYS.rpartition("/")[0], "secret": guest.TOKEN.rpartition("/")[0]}
     else:
@@ -208,7 +209,7 @@ def _main(plan: Blueprint) -> KubeObject:
         "startupProbe": {"tcpSocket": {"port": plan.port}, "periodSeconds": 1, "failureThreshold": 300},
         "securityContext": _ROOT if spec.root else users.CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": _mounts(mounts) + ([] if spec.root else accounts),
+        "volumeMounts": [runtime, *_mounts(mounts), *([] if spec.root else accounts)],
     }
 
 
