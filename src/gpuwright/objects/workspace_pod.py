@@ -189,11 +189,20 @@ def _main(plan: Blueprint) -> KubeObject:
         mounts |= {"keys": guest.KEYS.rpartition("/")[0], "secret": guest.TOKEN.rpartition("/")[0]}
     else:
         watching += [f"--port={plan.port}", *([f"--gateway={_GATEWAY_PORT}"] if plan.gateway else [])]
+    if plan.gateway:
+        mounts |= gateway.SERVER_MOUNTS
     if spec.kind == "code-server":
         mounts["code-server"] = _CODE_SERVER
         command[-1] = home
     accounts = [{"name": name, "mountPath": f"/etc/{name}", "subPath": name} for name in _ACCOUNTS]
-    values = {**users.variables(keys), **values, "HOME": home, "USER": "root" if spec.root else "user"}
+    defaults = gateway.SERVER_VARIABLES if plan.gateway else {}
+    values = {
+        **defaults,
+        **users.variables(keys),
+        **values,
+        "HOME": home,
+        "USER": "root" if spec.root else "user",
+    }
     references = [*users.references(keys), *(gateway.token_variable(one, plan.object_name) for one in tokens)]
     taken = {reference["name"] for reference in references}
     return {

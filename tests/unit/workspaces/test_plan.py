@@ -8,6 +8,7 @@ from gpuwright import names
 from gpuwright.errors import InputError
 from gpuwright.guest import hostkey
 from gpuwright.objects import gateway as gateway_objects
+from gpuwright.objects import users
 from gpuwright.objects.workspace import BY_COMMAND, Blueprint
 from gpuwright.plan import drift, gateway, history, placing, steps, workspaces
 from gpuwright.plan.model import (
@@ -159,7 +160,10 @@ def test_a_notebooks_gpu_goes_to_its_kernels_which_mount_its_home_alone():
     for pod in (config["pod"] for config in configs.values()):
         assert pod["containers"][0]["resources"]["limits"] == {names.GPU_MEM: "5"}
         assert pod["nodeSelector"] == {names.MODEL_LABEL: "Tesla-T4"}
-        assert pod["volumes"] == [{"name": "work", "persistentVolumeClaim": {"claimName": "workspace-dev"}}]
+        assert pod["volumes"] == [
+            {"name": "work", "persistentVolumeClaim": {"claimName": "workspace-dev"}},
+            users.SHARED_MEMORY,
+        ]
 
 
 def test_an_edited_kernel_restarts_the_gateway_with_it():
