@@ -45,12 +45,13 @@ def print_plan(console: Console, plan: Plan, whole: bool = False) -> None:
 def print_checks(report: Report, whole: bool = True) -> None:
     """Print each check and a tally. Unless ``whole``, each of several hosts has one line for its passes."""
     if not whole and len({check.host for check in report.checks} - {None}) > 1:
-        passed: dict[tuple[str, bool], list[str]] = {}
+        passed: dict[str, list[Check]] = {}
         for check in report.ordered():
             if check.status == "passed":
-                passed.setdefault((check.host or "cluster", check.simulated), []).append(check.name)
-        for (host, on_simulated), names in passed.items():
-            say(out, f"{host}: {', '.join(names)} passed{' (simulated)' * on_simulated}")
+                passed.setdefault(check.host or "cluster", []).append(check)
+        for host, checks in passed.items():
+            mark = " (simulated)" * any(check.simulated for check in checks)
+            say(out, f"{host}: {', '.join(check.name for check in checks)} passed{mark}")
         for check in report.ordered():
             if check.status != "passed":
                 say(out, str(check), _STATUS_STYLES[check.status])
