@@ -4,11 +4,13 @@ import base64
 import json
 from pathlib import Path
 
+import httpx
 import pytest
 
 from gpuwright import names, pins
 from gpuwright.lab.build import kernels
 from tests.lab.site import eventually
+from tests.lab.workspaces import Workspaces
 
 CLIENT = Path(__file__).with_name("gateway_client.py").read_text()
 OWN = ("-n", "gpuwright")
@@ -173,3 +175,22 @@ def test_kernels_run_under_a_sites_taints_quota_and_pod_security(offering):
     finally:
         kubectl("taint", "nodes", "gpu1", "gpu2", "sku-", check=False)
         kubectl("label", "--overwrite", "namespace", "gpuwright", f"{level}=baseline")
+
+
+@pytest.mark.full
+def test_a_pytorch_notebook_shows_the_quota_that_refuses_its_kernel(provisioned):
+    site, workspaces = provisioned, Workspaces(provisioned)
+    try:
+        workspaces("create", "notes", "--kind", "jupyter", "--image", "pytorch")
+        site.lab.kubectl("create", "quota", "team", *OWN, f"--hard=requests.{names.GPU_MEM}=2")
+        eventually(lambda: site.get("quota", "team", *OWN)["status"].get("used"), "the quota to be counted")
+        with workspaces.connected("notes") as directions:
+            base, _, token = directions["url"].partition("lab?token=")
+            with httpx.Client(base_url=base, params={"token": token}, trust_env=False, timeout=90) as jupyter:
+                first, second = (jupyter.post("api/kernels", json={}).json() for _ in range(2))
+        pod = site.get("pod", *OWN, f"kernel-{first['id']}")
+        assert pod["spec"]["containers"][0]["image"] == site.image("pytorch")
+        assert "exceeded quota: team" in second["message"]
+    finally:
+        site.lab.kubectl("delete", "resourcequotas", *OWN, "--all")
+        workspaces.clear()
