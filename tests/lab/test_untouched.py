@@ -39,9 +39,9 @@ def test_every_kind_of_dry_run_shows_the_diffs(site_left_alone):
 
     check_mode = site.playbook("site", "--check", "--diff")
     assert changed(check_mode) == ["cp1", "gpu1", "gpu2"]
-    for output in (site.gpuwright("plan").stdout, site.pyinfra("site", "--dry").text, check_mode.stdout):
-        planned = {line.strip() for change in changes for line in change["diff"].splitlines()}
-        assert planned <= set(map(str.strip, output.splitlines()))
+    planned = {line.strip() for change in changes for line in change["diff"].splitlines()} - {""}
+    for shown in (site.gpuwright("plan", "--diff"), site.pyinfra("site", "--dry", "--diff"), check_mode):
+        assert planned - set(map(str.strip, shown.text.splitlines())) == set()
 
 
 def test_a_dry_run_keeps_to_its_limit(site_left_alone):
