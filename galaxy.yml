@@ -34,6 +34,8 @@ build_ignore:
   - scripts
   - src/gpuwright/api.py
   - src/gpuwright/cli
+  - src/gpuwright/controller/engines/pyinfra
+  - src/gpuwright/controller/tunnel
   - src/gpuwright/engine
   - src/gpuwright/lab
   - tests

@@ -15,11 +15,11 @@ import control_plane
 import fixtures
 from fixtures import Object
 
-from gpuwright import names
-from gpuwright.errors import GpuwrightError
-from gpuwright.sharing.cards import published_cards
-from gpuwright.sharing.kube import NODES, PODS, Kube
-from gpuwright.sharing.sizes import Size
+from gpuwright.services.common.kube import NODES, PODS, Kube
+from gpuwright.shared import names
+from gpuwright.shared.errors import GpuwrightError
+from gpuwright.shared.gpu.cards import published_cards
+from gpuwright.shared.gpu.sizes import Size
 
 _LIFTED = ["--kube-api-qps=10000", "--kube-api-burst=10000"]
 _PODS_PATH = f"/api/v1/namespaces/{fixtures.NAMESPACE}/pods"

@@ -9,10 +9,10 @@ import fixtures
 from aiohttp import web
 from fixtures import Object
 
-from gpuwright import names
-from gpuwright.sharing.cards import published_cards
-from gpuwright.sharing.requests import GRANTED_CONDITION, card_annotations, host_allocatable
-from gpuwright.sharing.sizes import Size
+from gpuwright.shared import names
+from gpuwright.shared.gpu.cards import published_cards
+from gpuwright.shared.gpu.requests import GRANTED_CONDITION, card_annotations, host_allocatable
+from gpuwright.shared.gpu.sizes import Size
 
 _MODELS = (("Tesla T4", 14), ("NVIDIA A10", 22), ("NVIDIA A100-40GB", 39), ("NVIDIA H100", 79))
 _SHARES = (1, 2, 2, 3, 4, 4, 5, 6, 7, 8, 8, 10, 12, 16, 20, 24)

@@ -15,11 +15,11 @@ import fixtures
 import yaml
 from fixtures import Object
 
-from gpuwright.edits.scheduler import edit_scheduler
+from gpuwright.controller.formats.edits.scheduler import edit_scheduler
+from gpuwright.controller.planning.service_objects import extender_entry
 from gpuwright.lab.build import conda
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.spec import KUBERNETES_VERSION
-from gpuwright.objects.sharing import extender_entry
 
 
 @dataclass(frozen=True)

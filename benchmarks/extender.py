@@ -17,7 +17,7 @@ from aiohttp import web
 from churn import Cluster
 from fixtures import Object
 
-from gpuwright import names
+from gpuwright.shared import names
 
 
 async def post(http: aiohttp.ClientSession, verb: str, body: bytes) -> bytes:

@@ -15,10 +15,10 @@ from typing import Any
 
 import httpx
 
-from gpuwright import names
-from gpuwright.images.build import ENVIRONMENT
-from gpuwright.sharing.cards import CARDS_ANNOTATION, SharedCard, to_annotation
-from gpuwright.sharing.sizes import Size
+from gpuwright.controller.clients.images.build import ENVIRONMENT
+from gpuwright.shared import names
+from gpuwright.shared.gpu.cards import CARDS_ANNOTATION, SharedCard, to_annotation
+from gpuwright.shared.gpu.sizes import Size
 
 Object = dict[str, Any]
 NAMESPACE = "default"
@@ -131,7 +131,7 @@ def _comes_up(process: "subprocess.Popen[bytes]", folder: Path, probe: str) -> b
 @contextmanager
 def extender(api_url: str, credentials: Path, port: int) -> Iterator[int]:
     """The extender as its DaemonSet runs it, once it is in sync."""
-    command = [sys.executable, "-m", "gpuwright.sharing.extender", f"--port={port}"]
+    command = [sys.executable, "-m", "gpuwright.services.extender.server", f"--port={port}"]
     command += [f"--api-server={api_url}", f"--credentials={credentials}"]
     with running("extender", command, credentials, f"http://127.0.0.1:{port}/readyz") as pid:
         yield pid

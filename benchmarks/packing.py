@@ -8,11 +8,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuwright.errors import InputError
-from gpuwright.sharing.policy import Policy
-from gpuwright.sharing.sizes import Room, Size
-from gpuwright.simulation.replay import replay
-from gpuwright.simulation.trace import CARD_UNITS, Pod, read_nodes, read_pods
+from gpuwright.controller.simulation.replay import replay
+from gpuwright.controller.simulation.trace import CARD_UNITS, Pod, read_nodes, read_pods
+from gpuwright.shared.errors import InputError
+from gpuwright.shared.gpu.policy import Policy
+from gpuwright.shared.gpu.sizes import Room, Size
 
 DEMAND = 1.3
 

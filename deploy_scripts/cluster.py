@@ -1,4 +1,5 @@
-"""Make a cluster of bare hosts, and join those that are missing."""
+# Written by scripts/generate.py. Edit the step in src/, not this file.
+"""Make the cluster, or join the hosts that have gpuwright_cluster to it."""
 
 from gpuwright.engine import deploys
 

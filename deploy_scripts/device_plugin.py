@@ -1,3 +1,4 @@
+# Written by scripts/generate.py. Edit the step in src/, not this file.
 """Roll out the device plugin."""
 
 from gpuwright.engine import deploys

@@ -1,3 +1,4 @@
+# Written by scripts/generate.py. Edit the step in src/, not this file.
 """Install or upgrade NVIDIA's driver on the GPU hosts."""
 
 from gpuwright.engine import deploys

@@ -1,4 +1,5 @@
-"""Build gpuwright's image and get it onto the nodes."""
+# Written by scripts/generate.py. Edit the step in src/, not this file.
+"""Load gpuwright's image onto each node, or push it to the registry."""
 
 from gpuwright.engine import deploys
 

@@ -1,4 +1,5 @@
-"""Label the GPU Nodes for sharing."""
+# Written by scripts/generate.py. Edit the step in src/, not this file.
+"""Label the GPU Nodes."""
 
 from gpuwright.engine import deploys
 

@@ -1,8 +1,9 @@
 ---
+# Written by scripts/generate.py. Edit the step in src/, not this file.
 - name: Check the inventory
   ansible.builtin.import_playbook: check_inventory.yml
 
-- name: Build gpuwright's image and get it onto the nodes
+- name: Load gpuwright's image onto each node, or push it to the registry
   hosts: all
   gather_facts: false
   vars:

@@ -1,4 +1,5 @@
 ---
+# Written by scripts/generate.py. Edit the step in src/, not this file.
 - name: Check the inventory
   ansible.builtin.import_playbook: check_inventory.yml
 

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from gpuwright import pins
-from gpuwright.errors import GpuwrightError
+from gpuwright.controller.planning.survey import KEYRING, NVIDIA_DOCKER2, TOOLKIT_PACKAGES
 from gpuwright.lab.system import run, tail
-from gpuwright.survey import KEYRING, NVIDIA_DOCKER2, TOOLKIT_PACKAGES
+from gpuwright.shared import pins
+from gpuwright.shared.errors import GpuwrightError
 from light_fleet.hosts import FOLDER, Hosts, Parts
 
 Engine = Literal["baseline", "pyinfra", "ansible"]

@@ -19,13 +19,13 @@ from typing import NamedTuple
 
 import yaml
 
-from gpuwright import parallel
-from gpuwright.errors import GpuwrightError
+from gpuwright.controller.execute import parallel
 from gpuwright.lab import CardSpec, HostSpec, Lab, Role
 from gpuwright.lab.build import debian
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.nvidia import cards, driver, packages
 from gpuwright.lab.system import Progress, render, run, wait_for, write
+from gpuwright.shared.errors import GpuwrightError
 
 FOLDER = Path("/run/fleet")
 MAX_HOSTS = 250

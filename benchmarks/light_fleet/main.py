@@ -11,8 +11,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 
-from gpuwright.errors import GpuwrightError
 from gpuwright.lab import requirements
+from gpuwright.shared.errors import GpuwrightError
 from light_fleet.contenders import GPUWRIGHT, Contenders, Cost, Engine, timed
 from light_fleet.hosts import ISOLATION, MAX_HOSTS, Hosts, Parts
 

@@ -12,7 +12,7 @@ sys.path.insert(0, str(_ROOT / "src"))
 
 _MISSING = None
 try:
-    from gpuwright.ansible_engine import tasks
+    from gpuwright.controller.engines.ansible import tasks
 except ModuleNotFoundError as error:
     _MISSING = error.name
 

@@ -5,7 +5,7 @@ The names here are the Python API. They load on first use, so the command and th
 
 from typing import TYPE_CHECKING
 
-from gpuwright.errors import GpuwrightError, InputError, UnreachableError
+from gpuwright.shared.errors import GpuwrightError, InputError, UnreachableError
 
 if TYPE_CHECKING:
     from gpuwright.api import Change, Check, Finding, NodeUsage, Outcome, Plan, Site

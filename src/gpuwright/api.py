@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuwright.doctor import run as doctor
-from gpuwright.doctor.model import Finding
-from gpuwright.engine.procedure import Procedure
-from gpuwright.engine.runner import Runner
-from gpuwright.errors import GpuwrightError
-from gpuwright.inventory import reader
-from gpuwright.plan import steps, undo
-from gpuwright.plan.model import Change, Plan
-from gpuwright.sharing.usage import NodeUsage
-from gpuwright.verify.model import Check
+from gpuwright.controller.config.inventory import reader
+from gpuwright.controller.doctor import run as doctor
+from gpuwright.controller.doctor.model import Finding
+from gpuwright.controller.engines.pyinfra.runner import Runner
+from gpuwright.controller.planning.model import Plan
+from gpuwright.controller.run.procedure import Procedure
+from gpuwright.controller.steps import catalog
+from gpuwright.controller.verify.model import Check
+from gpuwright.shared.changes import Change
+from gpuwright.shared.errors import GpuwrightError
+from gpuwright.shared.gpu.usage import NodeUsage
 
 __all__ = ["Change", "Check", "Finding", "NodeUsage", "Outcome", "Plan", "Site"]
 
@@ -59,16 +60,16 @@ class Site:
 
     def plan(self, only: Sequence[str] = ()) -> Plan:
         """What :meth:`apply` would change. It writes nothing."""
-        wanted = steps.select(_as_list(only))
+        wanted = catalog.select(_as_list(only))
         with self._procedure() as procedure:
             return procedure.plan(wanted)
 
     def apply(self, only: Sequence[str] = (), *, approve: Approval) -> Outcome:
         """Carry out each plan for which ``approve`` returns True, and verify what changed."""
-        wanted = steps.select(_as_list(only))
+        wanted = catalog.select(_as_list(only))
         with self._procedure(approve) as procedure:
             procedure.carry_out(lambda: wanted)
-            procedure.verify(wanted, everything=steps.VERIFY in steps.names(_as_list(only)))
+            procedure.verify(wanted, everything=catalog.VERIFY in catalog.names(_as_list(only)))
         return _outcome(procedure)
 
     def verify(self) -> Outcome:
@@ -99,13 +100,13 @@ class Site:
 
     def _undo(self, everything: bool, approve: Approval) -> Outcome:
         with self._procedure(approve) as procedure:
-            procedure.carry_out(lambda: undo.steps(procedure.runner.fleet.undo_scope(everything)))
+            procedure.carry_out(lambda: catalog.undo_steps(procedure.runner.fleet.undo_scope(everything)))
         return _outcome(procedure)
 
     @contextlib.contextmanager
     def _runner(self) -> Iterator[Runner]:
         with Runner(self._loaded) as runner:
-            runner.fleet.leave_sleepers()
+            runner.fleet.skip_parked_hosts()
             yield runner
 
     @contextlib.contextmanager

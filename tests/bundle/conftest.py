@@ -1,6 +1,6 @@
 import pytest
 
-from tests.unit.images.conftest import docker_config, registry, wheelhouse  # noqa: F401
+from tests.unit.controller.clients.images.conftest import docker_config, registry, wheelhouse  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

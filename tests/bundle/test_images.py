@@ -9,17 +9,25 @@ from dataclasses import replace
 
 import pytest
 
-from gpuwright import images, pins
-from gpuwright.ansible_engine import shell
-from gpuwright.bundle import collect, deliver, manifest, needs
-from gpuwright.bundle.manifest import Manifest, PackageSet
-from gpuwright.bundle.orders import InstallBundled, LoadBundled, PushBundled
-from gpuwright.errors import InputError
-from gpuwright.fleet import Fleet
-from gpuwright.inventory.model import Inventory
-from gpuwright.plan import bundled, steps, toolkit, undo
-from gpuwright.plan.model import Plan, UnloadImages
-from gpuwright.remote import pins as as_pins
+from gpuwright.controller.bundle import collect, needs
+from gpuwright.controller.clients import images
+from gpuwright.controller.config.inventory.model import Inventory
+from gpuwright.controller.engines.ansible import shell
+from gpuwright.controller.execute import deliver
+from gpuwright.controller.execute.fleet import Fleet
+from gpuwright.controller.formats import manifest
+from gpuwright.controller.formats.manifest import Manifest, PackageSet
+from gpuwright.controller.planning import bundles
+from gpuwright.controller.planning.bundle_actions import InstallBundled, LoadBundled, PushBundled
+from gpuwright.controller.planning.model import Plan, UnloadImages
+from gpuwright.controller.planning.packages import pins as as_pins
+from gpuwright.controller.planning.undo_scope import Scope
+from gpuwright.controller.steps import catalog as steps
+from gpuwright.controller.steps import without_downloads
+from gpuwright.controller.steps.images.plan import plan_push
+from gpuwright.controller.steps.toolkit import plan as toolkit
+from gpuwright.shared import pins
+from gpuwright.shared.errors import InputError
 from tests.unit import builders
 from tests.unit.builders import actions_of, installed
 
@@ -38,13 +46,13 @@ def fleet_of(one):
 
 
 def planned(step, one):
-    return steps.plan_host(steps.STEPS[step], one).changes
+    return steps.plan_host(steps.named(step), one).changes
 
 
 @pytest.fixture
 def gather(registry, tmp_path, monkeypatch):
     """Collects for one node whose every image is IMAGE, and returns the settings to apply it with."""
-    monkeypatch.setattr("gpuwright.images.build.wheel_files", lambda *_: {"wheel.py": b""})
+    monkeypatch.setattr("gpuwright.controller.clients.images.build.wheel_files", lambda *_: {"wheel.py": b""})
     registry.add_base()
     names = {name: IMAGE for name in builders.Settings.model_fields if name.endswith("_image")}
     given = names | {"image_mirrors": {"origin.invalid": registry.address}}
@@ -61,7 +69,7 @@ def gather(registry, tmp_path, monkeypatch):
 def test_each_runtime_gets_only_the_images_that_it_lacks(gather):
     settings = gather()
     loads = actions_of(planned("images", host(settings)), LoadBundled)
-    ours = bundled.own_image(host(settings).settings)
+    ours = bundles.own_image(host(settings).settings)
     expected = [(ours, "containerd"), (IMAGE, "containerd"), (IMAGE, "docker")]
     assert [(one.name, one.runtime["kind"]) for one in loads] == expected
     loaded = host(settings, [IMAGE, "<none>:<none>"], containerd=builders.CONTAINERD | {"images": [ours]})
@@ -99,7 +107,7 @@ def test_another_architecture_is_named_until_it_has_been_added(gather):
 @pytest.mark.parametrize("fault", ["is missing", "does not match its checksum"])
 def test_a_damaged_file_fails_the_plan_and_collecting_again_mends_it(gather, fault):
     one = host(gather())
-    bundle = bundled.bundle_of(one.settings)
+    bundle = bundles.bundle_of(one.settings)
     path = bundle.path(bundle.entry(IMAGE, "amd64").files[1])
     path.unlink() if fault == "is missing" else path.write_bytes(path.read_bytes()[::-1])
     with pytest.raises(InputError, match=f"{IMAGE} for amd64: {path} {fault}"):
@@ -113,7 +121,7 @@ def test_with_a_registry_the_images_that_it_lacks_are_pushed(gather, registry):
     assert [load.runtime["kind"] for load in actions_of(planned("images", one), LoadBundled)] == ["docker"]
     world = builders.world(one)
     world = builders.world(one, image_pushed=False, unpushed=deliver.unpushed(world.inventory, world.cluster))
-    pushes = actions_of(bundled.plan_push(world), PushBundled)
+    pushes = actions_of(plan_push(world), PushBundled)
     for push in pushes:
         deliver.push(one.settings, push)
     assert pushes[0].name == one.settings.cuda_image == f"{registry.address}/team/{IMAGE}"
@@ -125,7 +133,7 @@ def test_remove_deletes_only_the_images_that_came_from_the_bundle():
     entry = {"number": 1, "run": "r", "step": "images", "summary": "", "files": []}
     entry |= {"image": "docker.io/nvidia/cuda:1", "daemon": {"kind": "docker"}}
     one = host({}, ["nvidia/cuda:1", "nvidia/cuda:2"], journal=[entry])
-    [unload] = actions_of(undo.hosts.images(undo.Scope(None, False), one), UnloadImages)
+    [unload] = actions_of(steps.named("images").undo_host(Scope(None, False), one), UnloadImages)
     assert (unload.references, unload.runtime["kind"]) == (["docker.io/nvidia/cuda:1"], "docker")
 
 
@@ -227,7 +235,7 @@ def test_a_driver_comes_from_the_bundle_only_for_the_kernel_that_it_was_collecte
 
     order = next(needs._gpu_wants(bare("6.1")))["order"]
     fields = {"system": "debian 13 amd64", "architecture": "amd64", "relies_on": [], "repositories": []}
-    held = PackageSet(pins=["nvidia-smi=550.1-1"], order=bundled.order_key(order), **fields)
+    held = PackageSet(pins=["nvidia-smi=550.1-1"], order=without_downloads.order_key(order), **fields)
     (tmp_path / manifest.MANIFEST).write_text(Manifest(gpuwright="0", packages=[held]).model_dump_json())
     [change] = planned("driver", bare("6.1"))
     assert actions_of([change], InstallBundled) == [InstallBundled(held, held.pins, replacing=True)]
@@ -240,6 +248,6 @@ def test_the_second_schedulers_image_must_be_that_of_the_clusters_version(tmp_pa
         Manifest(gpuwright="0", kubernetes_version="v1.33.1").model_dump_json()
     )
     one = host({"bundle": str(tmp_path), "second_scheduler": True})
-    assert list(bundled.plan_push(builders.world(one, version="v1.33.1"))) == []
+    assert list(plan_push(builders.world(one, version="v1.33.1"))) == []
     with pytest.raises(InputError, match=r"needs registry\.k8s\.io/kube-scheduler:v1\.34\.3"):
-        list(bundled.plan_push(builders.world(one, version="v1.34.3")))
+        list(plan_push(builders.world(one, version="v1.34.3")))

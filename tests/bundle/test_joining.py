@@ -5,8 +5,10 @@ import json
 
 import pytest
 
-from gpuwright import pins, pod_network
-from gpuwright.bundle.manifest import (
+from gpuwright.controller.config.settings import Settings
+from gpuwright.controller.distributions.kubeadm.bootstrap import configuration, containerd, preload
+from gpuwright.controller.execute import pod_network
+from gpuwright.controller.formats.manifest import (
     MANIFEST,
     File,
     Image,
@@ -15,14 +17,15 @@ from gpuwright.bundle.manifest import (
     PackageSet,
     PodNetwork,
 )
-from gpuwright.bundle.orders import InstallBundled, LoadBundled
-from gpuwright.errors import InputError
-from gpuwright.images.store import Store
-from gpuwright.plan import bundled, model, steps
-from gpuwright.plan.bootstrap import configuration, containerd, preload
-from gpuwright.settings import Settings
+from gpuwright.controller.formats.oci.store import Store
+from gpuwright.controller.planning import bundles, model
+from gpuwright.controller.planning.bundle_actions import InstallBundled, LoadBundled
+from gpuwright.controller.steps import catalog
+from gpuwright.controller.steps.images.plan import node_images
+from gpuwright.shared import pins
+from gpuwright.shared.errors import InputError
 from tests.unit.builders import CONFIG_TOML, actions_of
-from tests.unit.core.test_plan_cluster import LEADER, bare, fleet_of
+from tests.unit.controller.distributions.test_plan_cluster import LEADER, bare, fleet_of
 
 LISTED = [f"registry.k8s.io/{name}" for name in ("kube-apiserver:v1.34.3", "kube-proxy:v1.34.3", "etcd:3")]
 PAUSE, CNI = "registry.k8s.io/pause:3.10.1", "docker.io/team/cni:latest"
@@ -43,7 +46,7 @@ def kit(tmp_path):
 
     def write(without=None, **fields):
         settings = Settings(**given)
-        names = [*LISTED, PAUSE, CNI, bundled.own_image(settings), *bundled.node_images(settings, True, None)]
+        names = [*LISTED, PAUSE, CNI, bundles.own_image(settings), *node_images(settings, True, None)]
         network = keep(json.dumps(NETWORK | {"spec": {"template": {"spec": POD}}}))
         whole = Manifest(
             gpuwright="0",
@@ -67,7 +70,7 @@ def kit(tmp_path):
 def plan(settings, leader=None):
     hosts = bare("cp1", settings=settings, membership=leader or {}), bare(settings=settings)
     fleet = fleet_of(*hosts, limit=["gpu1"] if leader else None)
-    return fleet.plan(steps.select(["cluster", "images"])).changes
+    return fleet.plan(catalog.select(["cluster", "images"])).changes
 
 
 def test_each_role_gets_its_own_images_before_kubeadm_and_nothing_is_downloaded(kit):
@@ -146,6 +149,6 @@ def test_the_pause_image_is_that_of_the_file_which_containerd_will_read(text, st
 def test_a_workspace_that_names_a_framework_gets_that_frameworks_image():
     key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43
     settings = Settings(workspaces={"ann": {"kind": "ssh", "image": "pytorch", "keys": [key]}}, gateway=False)
-    images = bundled.node_images(settings, True, None)
+    images = node_images(settings, True, None)
     assert pins.PYTORCH_IMAGE in images
     assert "docker.io/library/pytorch:latest" not in images

@@ -13,15 +13,17 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from gpuwright.bundle import collect, deliver, manifest, needs
-from gpuwright.bundle.needs import Needs, PackageNeed, Source
-from gpuwright.bundle.orders import InstallBundled
 from gpuwright.cli.main import app
-from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.controller.bundle import collect, needs
+from gpuwright.controller.bundle.needs import Needs, PackageNeed, Source
+from gpuwright.controller.config.inventory.model import Inventory
+from gpuwright.controller.execute import deliver
+from gpuwright.controller.formats import manifest
+from gpuwright.controller.planning.bundle_actions import InstallBundled
+from gpuwright.controller.steps.driver.order import Order
 from gpuwright.host import apt, bundled, packages
 from gpuwright.host.system import Failure
-from gpuwright.inventory.model import Inventory
-from gpuwright.plan.driver.order import Order
+from gpuwright.shared.errors import GpuwrightError, InputError
 from tests.bundle.proxy import Proxy
 from tests.unit import builders
 

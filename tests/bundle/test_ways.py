@@ -7,21 +7,26 @@ from pathlib import Path
 
 import pytest
 
-from gpuwright import names, pins, pod_network
-from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.controller.clients.images import image_tag, wheels
+from gpuwright.controller.clients.images.base import fetch_image
+from gpuwright.controller.clients.remote import Output, Remote
+from gpuwright.controller.config.inventory import model, reader
+from gpuwright.controller.config.settings import Settings
+from gpuwright.controller.distributions.kubeadm.bootstrap import configuration
+from gpuwright.controller.execute import pod_network
+from gpuwright.controller.formats.oci.reference import Reference
+from gpuwright.controller.formats.oci.route import Route
+from gpuwright.controller.formats.oci.store import Store
+from gpuwright.controller.planning import bundles
+from gpuwright.controller.planning.workspace_defaults import defaults_of
+from gpuwright.controller.steps.images.plan import cluster_images
 from gpuwright.host import packages
-from gpuwright.images import image_tag, wheels
-from gpuwright.images.base import fetch_image
-from gpuwright.images.reference import Reference
-from gpuwright.images.route import Route
-from gpuwright.images.store import Store
-from gpuwright.inventory import model, reader
-from gpuwright.plan import bundled, workloads, workspaces
-from gpuwright.plan.bootstrap import configuration
-from gpuwright.remote import Output, Remote
-from gpuwright.settings import Settings
+from gpuwright.shared import names, pins
+from gpuwright.shared.errors import GpuwrightError, InputError
+from gpuwright.shared.workspaces import planning
 from tests.bundle.proxy import Proxy
 from tests.unit import builders
+from tests.unit.builders import COMPONENTS, objects_of
 
 REGISTRIES = ("docker.io", "nvcr.io", "registry.k8s.io", "quay.io", "ghcr.io")
 MIRRORS = {name: f"mirror.test/{name.replace('.', '-')}" for name in REGISTRIES}
@@ -44,18 +49,18 @@ def inventory(**settings):
 
 
 def all_objects(site):
-    made = [workloads.objects(step, site.settings, site, "v1.34.3") for step in workloads.STEPS]
-    return made + [workspaces.objects(one) for one in workspaces.declared(site.settings)]
+    made = [objects_of(step, site.settings, site, "v1.34.3") for step in COMPONENTS]
+    return made + [planning.objects(one) for one in planning.declared(defaults_of(site.settings))]
 
 
 def test_a_bundle_lists_every_image_that_an_object_names_and_pods_stay_where_those_are():
     site = inventory(bundle="b", bundle_images="extra:1", **EVERYTHING)
     text = json.dumps(all_objects(site)).replace("\\", "")
-    named = set(re.findall(r'"image": "([^"]+)"', text)) - {bundled.own_image(site.settings)}
+    named = set(re.findall(r'"image": "([^"]+)"', text)) - {bundles.own_image(site.settings)}
     for_verify = {pins.CUDA_IMAGE, pins.TENSORFLOW_IMAGE, "docker.io/library/extra:1"}
-    assert set(bundled.cluster_images(site, "v1.34.3")) == named | for_verify
+    assert set(cluster_images(site, "v1.34.3")) == named | for_verify
 
-    *_, files, _, deployment = workloads.objects("gateway", site.settings)
+    *_, files, _, deployment = objects_of("gateway", site.settings)
     assert names.MODEL_LABEL in json.dumps(deployment["spec"]["template"]["spec"]["affinity"])
     assert "nodeAffinity" in json.dumps([spec for key, spec in files["data"].items() if "kernel.json" in key])
 

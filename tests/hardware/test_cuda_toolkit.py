@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
+from gpuwright.controller.verify import cuda, cuda_trial
 from gpuwright.lab.system import DATA
-from gpuwright.verify import cuda, cuda_trial
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA toolkit")
 

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from gpuwright import names, smi
-from gpuwright.sharing import discovery
-from gpuwright.sharing.metering.readings import take_sample
-from gpuwright.verify import cuda, scripts
-from gpuwright.verify.model import Failed
+from gpuwright.controller.verify import cuda, scripts
+from gpuwright.controller.verify.model import Failed
+from gpuwright.services.common import discovery
+from gpuwright.services.node_agent.readings import take_sample
+from gpuwright.shared import names
+from gpuwright.shared.gpu import smi
 
 pytestmark = [pytest.mark.full, pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a card")]
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from gpuwright import names
+from gpuwright.shared import names
 
 FOLDER = "/var/tmp/churn"
 # It ignores SIGTERM, so a deleted pod goes on using its card until its grace period ends.

@@ -16,16 +16,18 @@ class Labs:
         # GPUWRIGHT_KEEP_LAB=1 uses a lab that is up, and leaves it up, for work on one test.
         self.keep = os.environ.get("GPUWRIGHT_KEEP_LAB") == "1"
         self.ours = self.keep
+        # Whether the last test that used the lab is known to have left it as `apply` makes it.
+        self.provisioned = False
 
     def get(self, spec, fresh=False):
         if fresh or not (self.ours and self.lab.is_up() and self.lab.spec == spec):
             self.lab.up(spec, fresh=True)
-            self.ours = True
+            self.ours, self.provisioned = True, False
         return self.lab
 
     def untouched(self, folder):
         """A site that gpuwright has never been on, or has left."""
-        site = Site(self.get(LabSpec()), folder)
+        site, self.provisioned = Site(self.get(LabSpec()), folder), False
         if any(site.sh(host, "ls -d /var/lib/gpuwright", check=False) for host in site.hosts):
             return Site(self.get(LabSpec(), fresh=True), folder)
         return site
@@ -57,9 +59,13 @@ def untouched(labs, site):
 
 
 @pytest.fixture
-def provisioned(site):
-    site.gpuwright("apply", "--yes")
-    return site
+def provisioned(labs, site, request):
+    if not labs.provisioned:
+        site.gpuwright("apply", "--yes")
+    failures = request.session.testsfailed
+    yield site
+    kept = request.node.get_closest_marker("keeps_provisioning")
+    labs.provisioned = bool(kept) and request.session.testsfailed == failures
 
 
 @pytest.fixture(params=["pyinfra", "ansible"])

@@ -5,9 +5,9 @@ import json
 import os
 import subprocess
 
-from gpuwright import names
 from gpuwright.lab.machine import Machine
 from gpuwright.lab.state import State
+from gpuwright.shared import names
 from tests.lab.site import BIN, eventually
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpuwright import names
-from gpuwright.settings import Settings
+from gpuwright.controller.config.settings import Settings
+from gpuwright.shared import names
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent

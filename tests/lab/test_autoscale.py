@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuwright import names
-from gpuwright.plan.parking import LABEL_KEYS
+from gpuwright.controller.planning.parking import LABEL_KEYS
+from gpuwright.shared import names
 from tests.lab.pools import await_unschedulable, daemon, hosts_to, is_on, is_open, make_pool, once
 from tests.lab.site import changed, eventually, recap
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuwright import names
 from gpuwright.lab import CardSpec, HostSpec, LabSpec, Role
+from gpuwright.shared import names
 from tests.lab.pools import await_unschedulable, daemon, hosts_to, is_on, make_pool, once
 from tests.lab.site import Site, eventually
 

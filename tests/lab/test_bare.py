@@ -5,8 +5,8 @@ import types
 
 import pytest
 
-from gpuwright import names
 from gpuwright.lab import HostSpec, LabSpec
+from gpuwright.shared import names
 from tests.lab.site import Site, changed
 
 pytestmark = pytest.mark.full

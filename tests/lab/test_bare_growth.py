@@ -2,11 +2,11 @@
 
 import pytest
 
-from gpuwright import openpgp
+from gpuwright.controller.formats import openpgp
+from gpuwright.controller.planning.membership import KUBERNETES_KEYRING, KUBERNETES_SOURCE
 from gpuwright.lab import HostSpec, LabSpec
 from gpuwright.lab.build import debian
 from gpuwright.lab.build.cache import Cache
-from gpuwright.membership import KUBERNETES_KEYRING, KUBERNETES_SOURCE
 from tests.lab.site import Site
 from tests.lab.test_bare import set_aside
 

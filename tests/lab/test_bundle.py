@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from gpuwright.controller.config.settings import Settings
 from gpuwright.lab import HostSpec, LabSpec
 from gpuwright.lab.state import BARE_REPOSITORY_PORT
-from gpuwright.settings import Settings
 from tests.bundle.proxy import Proxy
 from tests.lab.site import Site, changed
 

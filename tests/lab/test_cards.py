@@ -5,9 +5,9 @@ import tarfile
 
 import pytest
 
-from gpuwright import names
-from gpuwright.plan import gpu_operator
-from gpuwright.sharing.cards import published_cards
+from gpuwright.controller.planning import gpu_operator
+from gpuwright.shared import names
+from gpuwright.shared.gpu.cards import published_cards
 from tests.lab.site import eventually
 
 pytestmark = pytest.mark.full

@@ -7,9 +7,9 @@ from collections import Counter
 
 import pytest
 
-from gpuwright import names
-from gpuwright.sharing.cards import published_cards
-from gpuwright.sharing.requests import granted_card, has_ended
+from gpuwright.shared import names
+from gpuwright.shared.gpu.cards import published_cards
+from gpuwright.shared.gpu.requests import granted_card, has_ended
 from tests.lab import churn
 from tests.lab.site import eventually
 
@@ -46,11 +46,11 @@ def await_api(site):
 
 
 def restart_extender(site):
-    signal(site, "cp1", "KILL", "python3 -m gpuwright.sharing.extender")
+    signal(site, "cp1", "KILL", "python3 -m gpuwright.services.extender.server")
 
 
 def restart_plugin(site):
-    signal(site, "gpu1", "KILL", "python3 -m gpuwright.sharing.plugin")
+    signal(site, "gpu1", "KILL", "python3 -m gpuwright.services.device_plugin.plugin")
 
 
 def restart_kubelet(site):
@@ -64,11 +64,11 @@ def restart_api_server(site):
 
 def expire_the_watch(site):
     """A new API server cannot replay what the extender missed while it was frozen."""
-    signal(site, "cp1", "STOP", "python3 -m gpuwright.sharing.extender")
+    signal(site, "cp1", "STOP", "python3 -m gpuwright.services.extender.server")
     try:
         restart_api_server(site)
     finally:
-        signal(site, "cp1", "CONT", "python3 -m gpuwright.sharing.extender")
+        signal(site, "cp1", "CONT", "python3 -m gpuwright.services.extender.server")
     logs = ("logs", "-n", "kube-system", f"daemonset/{EXTENDER}")
     eventually(lambda: "too old" in site.lab.kubectl(*logs, check=False).stdout, "the watch to expire")
 
@@ -91,6 +91,9 @@ QUICK = (restart_extender, restart_plugin, restart_kubelet)
 EVERY = (*QUICK, restart_api_server, expire_the_watch, rotate_the_token)
 
 
+RESERVED_MIB = 450
+
+
 @pytest.fixture
 def mixed(provisioned):
     """A site where gpu1 has one card of 14 GiB and one of 22."""
@@ -98,10 +101,11 @@ def mixed(provisioned):
 
     def resize(old, new):
         site.sh("gpu1", f"sed -i '2s/\\t{old}\\t/\\t{new}\\t/' {CARDS}")
-        offered = str(14 + new // 1024)
+        units = (new - RESERVED_MIB) // 1024
+        offered = str(14 + units)
         eventually(
             lambda: (
-                cards(site, "gpu1")[1].units == new // 1024
+                cards(site, "gpu1")[1].units == units
                 and site.get("node", "gpu1")["status"]["allocatable"][names.GPU_MEM] == offered
             ),
             "the card's size",
@@ -211,6 +215,7 @@ def test_the_judge_finds_an_overbooked_card():
     assert churn.peaks(churn.stays(notes), {"a": 8, "b": 7, "c": 2, "d": 3}) == {"X": 15, "Y": 3}
 
 
+@pytest.mark.full
 def test_a_lost_card_turns_unhealthy_and_takes_no_new_pod(provisioned):
     site = provisioned
 

@@ -1,5 +1,6 @@
 """From GPU hosts to a verified cluster and back, as installed from a wheel."""
 
+import json
 import types
 
 import pytest
@@ -79,3 +80,22 @@ def test_remove_leaves_the_hosts_byte_for_byte_and_nothing_in_the_cluster(demo):
     site.assert_pods_schedule("gpu1")
     assert site.json("remove", "--yes")["changes"] == []
     assert changed(site.playbook("remove")) == []
+
+
+def test_then_ansible_provisions_it_again_and_pyinfra_finds_nothing_to_change(demo):
+    site = demo.site
+    played = demo.wheel.run("ansible-playbook", "-i", site.inventory, "gpuwright.platform.site")
+    assert changed(played) == ["cp1", "gpu1", "gpu2"]
+    assert "gateway passed" in played.stdout
+    site.gpuwright("plan", "--exit-code")
+
+
+def test_ansible_doc_describes_the_plugin_and_the_roles(demo):
+    plugin = demo.wheel.run("ansible-doc", "--json", "gpuwright.platform.gpuwright").stdout
+    assert (
+        "plan_host" in json.loads(plugin)["gpuwright.platform.gpuwright"]["doc"]["options"]["do"]["choices"]
+    )
+    assert (
+        "gpuwright_batch_size"
+        in demo.wheel.run("ansible-doc", "-t", "role", "gpuwright.platform.common").stdout
+    )

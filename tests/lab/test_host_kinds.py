@@ -2,11 +2,11 @@
 
 import pytest
 
+from gpuwright.controller.planning.survey import TOOLKIT_CONFIG
+from gpuwright.controller.steps.runtime.toolkit_config import ACCEPT_VARIABLE
 from gpuwright.lab import HostSpec, LabSpec
 from gpuwright.lab.build import debian
 from gpuwright.lab.build.cache import Cache
-from gpuwright.plan.toolkit_config import ACCEPT_VARIABLE
-from gpuwright.survey import TOOLKIT_CONFIG
 from tests.lab.site import Site, changed, eventually
 
 pytestmark = pytest.mark.full

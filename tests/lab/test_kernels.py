@@ -7,8 +7,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gpuwright import names, pins
 from gpuwright.lab.build import kernels
+from gpuwright.shared import names, pins
 from tests.lab.site import eventually
 from tests.lab.workspaces import Workspaces
 
@@ -67,6 +67,7 @@ def offering(provisioned):
     offer()
 
 
+@pytest.mark.keeps_provisioning
 def test_a_client_chooses_nothing_about_its_kernel_pod(provisioned):
     site = provisioned
     assert list(ask_gateway(site, "GET", "kernelspecs")["kernelspecs"]) == ["tensorflow"]
@@ -92,6 +93,7 @@ def test_a_client_chooses_nothing_about_its_kernel_pod(provisioned):
     eventually(lambda: site.json("inspect")["booked"] == 0, "the share to come back")
 
 
+@pytest.mark.keeps_provisioning
 def test_a_kernel_in_an_image_with_only_ipykernel_is_interrupted_restarted_and_stopped(provisioned):
     site = provisioned
 

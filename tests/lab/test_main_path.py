@@ -30,6 +30,7 @@ def test_the_manuals_python_program_mends_drift(provisioned):
     site.gpuwright("plan", "--exit-code")
 
 
+@pytest.mark.keeps_provisioning
 def test_nodes_are_labelled_and_offer_their_memory(provisioned):
     nodes = {node["metadata"]["name"]: node for node in provisioned.get("nodes")}
     wanted = {
@@ -63,6 +64,7 @@ def test_drift_shows_and_the_deploy_scripts_mend_it_through_a_control_plane_outs
     assert site.get("leases", "-A", "--selector=app.kubernetes.io/managed-by=gpuwright") == []
 
 
+@pytest.mark.keeps_provisioning
 def test_the_token_is_never_shown(provisioned):
     site = provisioned
     encoded = site.get("secret", "-n", "gpuwright", "gpuwright-gateway")["data"]["token"]
@@ -73,6 +75,7 @@ def test_the_token_is_never_shown(provisioned):
     assert base64.b64decode(encoded).decode() not in shown
 
 
+@pytest.mark.keeps_provisioning
 def test_what_render_prints_is_what_is_in_the_cluster(provisioned):
     rendered = provisioned.gpuwright("render").stdout
     assert "kind: DaemonSet" in rendered
@@ -100,6 +103,6 @@ def test_the_image_can_go_through_a_registry(provisioned):
     site.gpuwright("plan", "--only", "images", "--exit-code")
     tag = site.gpuwright("render", "--only", "extender").stdout.partition("/team/gpuwright:")[2].split()[0]
     pod = site.pod("pulled", node="gpu2")
-    command = ["python3", "-c", "import grpc, time, gpuwright.sharing.usage; time.sleep(86400)"]
+    command = ["python3", "-c", "import grpc, time, gpuwright.shared.gpu.usage; time.sleep(86400)"]
     pod["spec"]["containers"][0] |= {"image": f"{site.lab.registry}/team/gpuwright:{tag}", "command": command}
     site.start(pod)

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from gpuwright import pins
+from gpuwright.shared import pins
 from tests import manual
 from tests.lab.site import BIN, ROOT, changed, eventually, run
 from tests.lab.workspaces import Workspaces

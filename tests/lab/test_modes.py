@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuwright import names
+from gpuwright.shared import names
 from tests.lab.site import eventually
 
 STEPS = ("--only", "labels,device_plugin")

@@ -4,6 +4,8 @@ import pytest
 
 from tests.lab.site import run
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture
 def molecule(site):
@@ -17,6 +19,5 @@ def test_the_cluster_scenario_after_which_pyinfra_finds_nothing_to_change(molecu
     assert "Plan with pyinfra" in molecule()
 
 
-@pytest.mark.full
 def test_the_reboot_scenario(molecule):
     assert "gateway passed" in molecule("--scenario-name", "reboot")

@@ -3,8 +3,8 @@
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpuwright import names
-from gpuwright.objects.monitoring import METRICS_PORT
+from gpuwright.controller.steps.device_plugin.node_agent import METRICS_PORT
+from gpuwright.shared import names
 from tests.lab.site import eventually
 
 USE_CARD = "/usr/lib/nvidia-simulated/use-card"

@@ -5,7 +5,7 @@ import os
 import pytest
 import yaml
 
-from gpuwright import names
+from gpuwright.shared import names
 from tests.lab.site import Site, changed
 
 MANIFESTS = "/etc/kubernetes"

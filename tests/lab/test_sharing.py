@@ -5,8 +5,12 @@ import signal
 import subprocess
 from collections import Counter
 
-from gpuwright import names
+import pytest
+
+from gpuwright.shared import names
 from tests.lab.site import BIN, eventually, run
+
+pytestmark = pytest.mark.keeps_provisioning
 
 
 def test_a_burst_of_equal_pods_gets_the_booked_cards_and_overbooks_none(provisioned):

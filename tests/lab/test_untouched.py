@@ -1,10 +1,12 @@
 """Before the first apply: looking writes nothing, and bad input stops a run before it starts."""
 
+import json
 import socket
+import sys
 
 import pytest
 
-from tests.lab.site import changed
+from tests.lab.site import changed, run
 
 
 @pytest.fixture
@@ -116,3 +118,36 @@ def test_the_doctor_sees_one_thing_to_do(site_left_alone):
     findings = site_left_alone.json("doctor", code=None)["findings"]
     assert len(findings) == 1
     assert "gpuwright apply" in findings[0]["fix"]
+
+
+WITH_FENCE = """
+from gevent import monkey; monkey.patch_all(dns=False)
+from gpuwright.cli.main import main
+from gpuwright.controller.steps import catalog
+from tests.made_up_step import FENCE
+catalog.STEPS.append(FENCE)
+main()
+"""
+
+
+def test_a_made_up_step_is_planned_applied_rendered_reported_as_drift_and_removed(untouched):
+    site = untouched
+
+    def gpuwright(*arguments):
+        result = run(sys.executable, "-c", WITH_FENCE, *arguments, "--json", "-i", site.inventory)
+        return json.loads(result.stdout)
+
+    assert [one["summary"] for one in gpuwright("plan")["changes"]][-1] == "roll out the fence"
+    gpuwright("apply", "--yes", "--only", "fence")
+    [rendered], [live] = gpuwright("render", "--only", "fence")["items"], site.get("networkpolicies")
+    assert live["spec"] == rendered["spec"]
+    assert gpuwright("plan", "--only", "fence")["changes"] == []
+
+    damage = '--patch={"spec": {"policyTypes": ["Egress"]}}'
+    site.lab.kubectl("patch", "networkpolicy", "gpuwright-fence", "--type=merge", damage)
+    found = run(sys.executable, "-c", WITH_FENCE, "doctor", "--json", "-i", site.inventory, code=None)
+    drift = [one["evidence"] for one in json.loads(found.stdout)["findings"] if one["check"] == "drift"]
+    assert any("update the fence" in evidence for evidence in drift)
+
+    gpuwright("remove", "--yes")
+    assert site.get("networkpolicies") == site.leftovers() == []

@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from gpuwright import names
+from gpuwright.shared import names
 from tests.lab.site import ROOT, changed, run
 from tests.lab.test_kernels import ask_gateway
 from tests.lab.workspaces import HOMES, Workspaces

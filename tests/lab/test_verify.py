@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gpuwright import names, pods
+from gpuwright.shared import names
+from gpuwright.shared.kube import pods
 from tests.lab.site import eventually
 
 
@@ -142,6 +143,7 @@ def test_a_taint_that_keeps_users_out_is_named(provisioned):
         assert "the taint sku=gpu:NoSchedule" in checks[name]["detail"]
 
 
+@pytest.mark.keeps_provisioning
 def test_a_full_node_is_skipped_with_the_reason(provisioned):
     site = provisioned
     site.start(site.pod("everything", share=14, node="gpu2"))

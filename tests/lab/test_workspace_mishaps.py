@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gpuwright import names
 from gpuwright.lab.build.workspaces import MUSL
+from gpuwright.shared import names
 from tests.lab import test_workspaces
 from tests.lab.site import eventually
 from tests.lab.workspaces import HOMES

@@ -8,8 +8,8 @@ import time
 import httpx
 import pytest
 
-from gpuwright import names
 from gpuwright.lab.build.workspaces import MUSL
+from gpuwright.shared import names
 from tests.lab.site import eventually, run
 from tests.lab.workspaces import HOMES, Workspaces, browser_page
 

@@ -8,7 +8,7 @@ import subprocess
 
 from playwright.sync_api import sync_playwright
 
-from gpuwright import names
+from gpuwright.shared import names
 from tests.lab.site import BIN, run
 
 HOMES = "/var/lib/gpuwright-homes/gpuwright"

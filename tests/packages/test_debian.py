@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from gpuwright import driver_actions, pins
+from gpuwright.controller.execute import driver_actions
+from gpuwright.controller.steps.driver import cards, packages
+from gpuwright.controller.steps.driver import plan as step
+from gpuwright.controller.steps.driver.order import InstallDriver
 from gpuwright.host import apt
 from gpuwright.host.system import must
-from gpuwright.plan.driver import cards, packages, step
-from gpuwright.plan.driver.order import InstallDriver
+from gpuwright.shared import pins
 from tests.packages import private_apt
 from tests.unit.builders import actions_of, machine, written
 

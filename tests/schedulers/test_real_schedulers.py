@@ -6,10 +6,10 @@ import subprocess
 import pytest
 import yaml
 
-from gpuwright.edits.scheduler import SCHEDULER_CONFIG, edit_scheduler
-from gpuwright.objects import second_scheduler
-from gpuwright.objects.sharing import extender_entry
-from tests.unit.edits.support import DATA
+from gpuwright.controller.formats.edits.scheduler import SCHEDULER_CONFIG, edit_scheduler
+from gpuwright.controller.planning.service_objects import extender_entry
+from gpuwright.controller.steps.extender import second_scheduler_objects
+from tests.unit.controller.formats.edits.support import DATA
 
 GROUP = "kubescheduler.config.k8s.io"
 RELEASES = {"1.21.2": "v1beta1", "1.23.6": "v1beta3", "1.25.3": "v1", "1.29.4": "v1", "1.34.3": "v1"}
@@ -121,7 +121,7 @@ def test_rejects_the_version_of_another_release(scheduler_binary, kubeconfig, tm
 def test_the_second_schedulers_configuration_is_read_as_meant(
     scheduler_binary, release, kubeconfig, tmp_path
 ):
-    config = second_scheduler.configuration((1, int(release.split(".")[1])), 10276)
+    config = second_scheduler_objects.configuration((1, int(release.split(".")[1])), 10276)
     config["clientConnection"] = {"kubeconfig": str(kubeconfig)}  # In a pod, the service account serves.
     manifest = patched(release, kubeconfig).manifest
     process, understood = run(scheduler_binary(release), manifest, yaml.safe_dump(config).encode(), tmp_path)

@@ -2,10 +2,14 @@
 
 import base64
 
-from gpuwright.inventory.model import Inventory, Target
-from gpuwright.plan.model import Change, GuardedEdit, Note, World
-from gpuwright.settings import Settings
-from gpuwright.survey import TOOLKIT_PACKAGES, ClusterSurvey, HostSurvey, Machine
+from gpuwright.controller.config.inventory.model import Inventory, Target
+from gpuwright.controller.config.settings import Settings
+from gpuwright.controller.planning.model import GuardedEdit, World
+from gpuwright.controller.planning.step import RenderInput
+from gpuwright.controller.planning.survey import TOOLKIT_PACKAGES, ClusterSurvey, HostSurvey, Machine
+from gpuwright.controller.planning.workspace_defaults import defaults_of
+from gpuwright.controller.steps import catalog
+from gpuwright.shared.changes import Change, Note
 
 DAEMON_JSON = "/etc/docker/daemon.json"
 CONFIG_TOML = "/etc/containerd/config.toml"
@@ -172,3 +176,16 @@ def foreign(kind, name, **fields):
     """An object in kube-system that is not ours."""
     metadata = {"name": name, "namespace": "kube-system", "resourceVersion": "7"}
     return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **fields}
+
+
+COMPONENTS = ("device_plugin", "extender", "gateway")
+
+
+def objects_of(step, settings, inventory=None, version=None):
+    """What a step applies, without the gateway's namespace."""
+    rendered = catalog.named(step).render(RenderInput(settings, inventory, version))
+    return [item for item in rendered if item["kind"] != "Namespace"]
+
+
+def defaults(**settings):
+    return defaults_of(Settings(**settings))

@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 gpuwright_node_name: null  # noqa: var-naming[no-role-prefix]
 gpuwright_cluster: false  # noqa: var-naming[no-role-prefix]
 gpuwright_node_address: null  # noqa: var-naming[no-role-prefix]

@@ -1,8 +1,8 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 argument_specs:
   main:
-    short_description: Make a cluster of bare hosts, and join those that are missing.
+    short_description: Make the cluster, or join the hosts that have gpuwright_cluster to it.
     options:
       gpuwright_node_name:
         description: The host's Node, where its identity and addresses do not settle that. It also names

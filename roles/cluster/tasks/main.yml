@@ -1,5 +1,6 @@
 ---
-- name: Make the cluster, if any host has gpuwright_cluster
+# Written by scripts/generate.py. Edit the step in src/, not this file.
+- name: Only if a host has gpuwright_cluster
   when: common_inventory.builds_cluster
   block:
     - name: Survey the control plane that hosts join through
@@ -10,12 +11,12 @@
       any_errors_fatal: true
       delegate_to: "{{ common_inventory.delegate }}"
 
-    - name: Install Kubernetes, and initialise or join
+    - name: Make the cluster, or join the hosts that have gpuwright_cluster to it (on the hosts)
       ansible.builtin.import_tasks: ../../common/tasks/hosts.yml
       vars:
         common_step: cluster
 
-    - name: Apply the pod network, and wait for the new Nodes
+    - name: Make the cluster, or join the hosts that have gpuwright_cluster to it (in the cluster)
       ansible.builtin.import_tasks: ../../common/tasks/cluster.yml
       vars:
         common_step: cluster

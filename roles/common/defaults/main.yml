@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 gpuwright_kubeconfig: null  # noqa: var-naming[no-role-prefix]
 gpuwright_kube_context: null  # noqa: var-naming[no-role-prefix]
 gpuwright_pod_timeout: 900  # noqa: var-naming[no-role-prefix]
@@ -13,5 +13,10 @@ gpuwright_registry_proxy: null  # noqa: var-naming[no-role-prefix]
 gpuwright_bundle: null  # noqa: var-naming[no-role-prefix]
 gpuwright_smi_timeout: 120  # noqa: var-naming[no-role-prefix]
 gpuwright_node_selector: null  # noqa: var-naming[no-role-prefix]
+gpuwright_patches: []  # noqa: var-naming[no-role-prefix]
+gpuwright_before_batch: []  # noqa: var-naming[no-role-prefix]
+gpuwright_after_batch: []  # noqa: var-naming[no-role-prefix]
+gpuwright_batch_command_timeout: 600  # noqa: var-naming[no-role-prefix]
+gpuwright_templates: null  # noqa: var-naming[no-role-prefix]
 common_preflight: false
 common_may_end: false

@@ -1,8 +1,8 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 argument_specs:
   main:
-    short_description: The survey, and the tasks that the other roles share.
+    short_description: Survey the hosts, for the other roles, which all depend on this one.
     options:
       gpuwright_kubeconfig:
         description: A kubeconfig on the controller to reach the cluster with, instead of a control-plane
@@ -52,6 +52,27 @@ argument_specs:
       gpuwright_node_selector:
         description: Labels, as key=value,key=value. The entry then stands for the Nodes that have them,
           with no SSH.
+        type: str
+      gpuwright_patches:
+        description: Changes to the Kubernetes objects that gpuwright renders.
+        type: raw
+        default: []
+      gpuwright_before_batch:
+        description: A command that runs on the controller before each batch of hosts is changed.
+        type: list
+        elements: str
+        default: []
+      gpuwright_after_batch:
+        description: A command that runs on the controller after each batch, even one that failed.
+        type: list
+        elements: str
+        default: []
+      gpuwright_batch_command_timeout:
+        description: Seconds that each of those two commands may take.
+        type: int
+        default: 600
+      gpuwright_templates:
+        description: A folder on the controller with Jinja2 templates that replace gpuwright's own.
         type: str
       common_preflight:
         description: Plan every step of the play first, and stop on bad input.

@@ -1,7 +1,8 @@
 ---
+# Written by scripts/generate.py. Edit the step in src/, not this file.
 galaxy_info:
   author: The gpuwright maintainers
-  description: The survey, and the tasks that the other roles share.
+  description: Survey the hosts, for the other roles, which all depend on this one.
   license: Apache-2.0
-  min_ansible_version: "2.19"
+  min_ansible_version: '2.19'
 dependencies: []

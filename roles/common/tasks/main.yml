@@ -15,7 +15,7 @@
 
 - name: Leave out their machines that are off
   gpuwright:  # noqa: fqcn[action]
-    do: find_sleepers
+    do: find_parked_hosts
   become: true
   run_once: true  # noqa: run-once[task]
   any_errors_fatal: true

@@ -22,6 +22,8 @@
 - name: Uncordon them, and stop if too many hosts have failed
   gpuwright:  # noqa: fqcn[action]
     do: close_wave
+    step: "{{ common_step }}"
+    undo: "{{ common_undo | default(false) }}"
     wave: "{{ common_wave }}"
   become: true
   run_once: true  # noqa: run-once[task]

@@ -1,6 +1,6 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 argument_specs:
   main:
-    short_description: Look for faults, and change nothing.
+    short_description: Look for known faults.
     options: {}

@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 gpuwright_driver_version: null  # noqa: var-naming[no-role-prefix]
 gpuwright_driver_modules: null  # noqa: var-naming[no-role-prefix]
 gpuwright_driver_repository: https://developer.download.nvidia.com/compute/cuda/repos  # noqa: var-naming[no-role-prefix]

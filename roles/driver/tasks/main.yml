@@ -1,5 +1,6 @@
 ---
-- name: Install or upgrade NVIDIA's driver
+# Written by scripts/generate.py. Edit the step in src/, not this file.
+- name: Install or upgrade NVIDIA's driver on the GPU hosts
   ansible.builtin.import_tasks: ../../common/tasks/hosts.yml
   vars:
     common_step: driver

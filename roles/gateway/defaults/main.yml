@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 gpuwright_image_pull_secrets: []  # noqa: var-naming[no-role-prefix]
 gpuwright_gateway: true  # noqa: var-naming[no-role-prefix]
 gpuwright_namespace: gpuwright  # noqa: var-naming[no-role-prefix]

@@ -1,8 +1,8 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 argument_specs:
   main:
-    short_description: Build gpuwright's image and get it onto the nodes.
+    short_description: Load gpuwright's image onto each node, or push it to the registry.
     options:
       gpuwright_base_image:
         description: The Python image that ours is built on. The controller fetches it.

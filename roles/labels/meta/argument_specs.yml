@@ -1,8 +1,8 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 argument_specs:
   main:
-    short_description: Label the GPU Nodes for sharing.
+    short_description: Label the GPU Nodes.
     options:
       gpuwright_node_name:
         description: The host's Node, where its identity and addresses do not settle that. It also names

@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 gpuwright_health_timeout: 120  # noqa: var-naming[no-role-prefix]
 gpuwright_replace_default_runtime: false  # noqa: var-naming[no-role-prefix]
 gpuwright_registry_mirrors: []  # noqa: var-naming[no-role-prefix]

@@ -1,4 +1,5 @@
 ---
+# Written by scripts/generate.py. Edit the step in src/, not this file.
 - name: Add the nvidia runtime to Docker and containerd
   ansible.builtin.import_tasks: ../../common/tasks/hosts.yml
   vars:

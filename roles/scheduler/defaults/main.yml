@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 gpuwright_health_timeout: 120  # noqa: var-naming[no-role-prefix]
 gpuwright_second_scheduler: false  # noqa: var-naming[no-role-prefix]
 gpuwright_extender_port: 10276  # noqa: var-naming[no-role-prefix]

@@ -1,10 +1,11 @@
 ---
-- name: Point each kube-scheduler at the extender
+# Written by scripts/generate.py. Edit the step in src/, not this file.
+- name: Point each kube-scheduler at the extender (on the hosts)
   ansible.builtin.import_tasks: ../../common/tasks/hosts.yml
   vars:
     common_step: scheduler
 
-- name: Record that with kubeadm
+- name: Point each kube-scheduler at the extender (in the cluster)
   ansible.builtin.import_tasks: ../../common/tasks/cluster.yml
   vars:
     common_step: scheduler

@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit src/gpuwright/settings/, not this file.
+# Written by scripts/generate.py. Edit the settings in src/, not this file.
 gpuwright_toolkit_repository: https://nvidia.github.io/libnvidia-container  # noqa: var-naming[no-role-prefix]
 gpuwright_toolkit_key_fingerprint: C95B321B61E88C1809C4F759DDCAE044F796ECB0  # noqa: var-naming[no-role-prefix]
 gpuwright_toolkit_version: 1.20.2-1  # noqa: var-naming[no-role-prefix]

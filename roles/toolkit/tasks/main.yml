@@ -1,5 +1,6 @@
 ---
-- name: Install NVIDIA's container toolkit
+# Written by scripts/generate.py. Edit the step in src/, not this file.
+- name: Install NVIDIA's container toolkit on the GPU hosts
   ansible.builtin.import_tasks: ../../common/tasks/hosts.yml
   vars:
     common_step: toolkit

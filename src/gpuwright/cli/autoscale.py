@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuwright.cli import options
-from gpuwright.errors import GpuwrightError
+from gpuwright.shared.errors import GpuwrightError
 
 if TYPE_CHECKING:
-    from gpuwright.autoscale.decide import Decision
-    from gpuwright.autoscale.loop import Autoscaler, Result
-    from gpuwright.fleet import Fleet
+    from gpuwright.controller.autoscale.decide import Decision
+    from gpuwright.controller.autoscale.loop import Autoscaler, Result
+    from gpuwright.controller.execute.fleet import Fleet
 
 
 @options.on_hosts(without=["ask_vault", "ask_become"])
@@ -31,9 +31,9 @@ def autoscale(
 ) -> None:
     """Start the pools' machines for pods that wait, and park those that nothing needs."""
     with hosts.connect(sleepers=True) as runner:
-        from gpuwright.autoscale import loop, unit
-        from gpuwright.autoscale.pools import pools_of
-        from gpuwright.inventory import reader
+        from gpuwright.controller.autoscale import loop, unit
+        from gpuwright.controller.autoscale.pools import pools_of
+        from gpuwright.controller.config.inventory import reader
 
         fleet = runner.fleet
         pools, cluster = pools_of(fleet.inventory), fleet.required_cluster()
@@ -61,11 +61,11 @@ def autoscale(
 
 
 def _autoscaler(hosts: options.Hosts, fleet: "Fleet", same_inventory: list[str]) -> "Autoscaler":
-    from gpuwright.autoscale.access import OverSSH
-    from gpuwright.autoscale.loop import Autoscaler
-    from gpuwright.autoscale.pools import pools_of
-    from gpuwright.autoscale.providers import provider_of
-    from gpuwright.cluster import Cluster
+    from gpuwright.controller.autoscale.access import OverSSH
+    from gpuwright.controller.autoscale.loop import Autoscaler
+    from gpuwright.controller.autoscale.pools import pools_of
+    from gpuwright.controller.autoscale.providers import provider_of
+    from gpuwright.controller.clients.cluster import Cluster
 
     def connect() -> Cluster:
         del fleet.cluster

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuwright.cli import options
-from gpuwright.errors import InputError
+from gpuwright.shared.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuwright.bundle.collect import Item
+    from gpuwright.controller.bundle.collect import Item
 
 
 @options.on_hosts()
@@ -36,20 +36,21 @@ def bundle(
         )
     hosts = replace(hosts, bundle="")
     if from_needs:
-        from gpuwright.bundle import manifest, needs
+        from gpuwright.controller.bundle import needs
+        from gpuwright.controller.formats import manifest
 
         wanted = manifest.read_document(from_needs, needs.Needs, "Write it with --save-needs.")
         inventory = hosts.load().inventory
     else:
         with hosts.connect() as runner:
-            from gpuwright.bundle import needs
+            from gpuwright.controller.bundle import needs
 
             wanted, inventory = needs.survey(runner.fleet), runner.fleet.inventory
             runner.fleet.require_no_failure()
 
     from gpuwright import __version__
-    from gpuwright.bundle import collect
     from gpuwright.cli import output
+    from gpuwright.controller.bundle import collect
 
     if wanted.gpuwright != __version__:
         raise InputError(f"{from_needs} is from gpuwright {wanted.gpuwright}. Use one version on both sides.")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gpuwright.cli import options
-from gpuwright.errors import if_interrupted
+from gpuwright.shared.errors import if_interrupted
 
 CHANGES_PENDING = 3
 
@@ -23,9 +23,9 @@ def plan(
     """Show what apply would change, with diffs and disruptions. Writes nothing."""
     with if_interrupted("Nothing was changed."), hosts.connect() as runner:
         from gpuwright.cli import output, run
-        from gpuwright.plan import steps
+        from gpuwright.controller.steps import catalog
 
-        planned = run.Run(runner).plan(steps.select(only or ()))
+        planned = run.Run(runner).plan(catalog.select(only or ()))
     if as_json:
         output.print_json(planned.as_json())
     else:
@@ -46,12 +46,12 @@ def apply(
     """Show the plan, ask, carry it out, and verify what changed."""
     with hosts.connect() as runner:
         from gpuwright.cli.run import Run
-        from gpuwright.plan import steps
+        from gpuwright.controller.steps import catalog
 
-        wanted = steps.select(only or ())
+        wanted = catalog.select(only or ())
         with Run(runner, yes=yes, as_json=as_json, whole=whole) as run:
             run.carry_out(lambda: wanted)
-            run.verify(wanted, everything=steps.VERIFY in steps.names(only or ()))
+            run.verify(wanted, everything=catalog.VERIFY in catalog.names(only or ()))
 
 
 def _undoing(everything: bool, description: str) -> options.Command:
@@ -63,10 +63,10 @@ def _undoing(everything: bool, description: str) -> options.Command:
     ) -> None:
         with hosts.connect() as runner:
             from gpuwright.cli.run import Run
-            from gpuwright.plan import undo
+            from gpuwright.controller.steps import catalog
 
             with Run(runner, yes=yes, as_json=as_json, whole=whole) as run:
-                run.carry_out(lambda: undo.steps(runner.fleet.undo_scope(everything)))
+                run.carry_out(lambda: catalog.undo_steps(runner.fleet.undo_scope(everything)))
 
     command.__name__, command.__doc__ = "remove" if everything else "rollback", description
     return options.on_hosts("allow_disruption")(command)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuwright.cli import options
-from gpuwright.errors import GpuwrightError
+from gpuwright.shared.errors import GpuwrightError
 
 if TYPE_CHECKING:
-    from gpuwright.doctor.model import Finding
-    from gpuwright.fleet import Fleet
+    from gpuwright.controller.doctor.model import Finding
+    from gpuwright.controller.execute.fleet import Fleet
 
 _STYLES = {"problem": "bold red", "warning": "yellow", "note": ""}
 
@@ -32,8 +32,8 @@ def doctor(
     """Look for known faults, and give the evidence and a fix for each. Nothing is changed."""
     with hosts.connect() as runner:
         from gpuwright.cli import output
-        from gpuwright.doctor.report import check_path
-        from gpuwright.doctor.run import all_findings
+        from gpuwright.controller.doctor.report import check_path
+        from gpuwright.controller.doctor.run import all_findings
 
         if report:
             check_path(report)
@@ -64,7 +64,7 @@ def doctor(
 
 def _write_report(path: Path, fleet: "Fleet", findings: list["Finding"], *gaps: str) -> None:
     from gpuwright.cli import output
-    from gpuwright.doctor.report import gather
+    from gpuwright.controller.doctor.report import gather
 
     with output.waiting("gather the report", if_interrupted="No report was written."):
         gathered = gather(fleet, findings)

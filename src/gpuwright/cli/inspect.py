@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuwright.cli import options
-from gpuwright.errors import GpuwrightError
+from gpuwright.shared.errors import GpuwrightError
 
 if TYPE_CHECKING:
-    from gpuwright.sharing.usage import NodeUsage
+    from gpuwright.shared.gpu.usage import NodeUsage
 
 
 @options.on_hosts()
@@ -29,7 +29,7 @@ def inspect(
     with hosts.connect() as runner:
         from gpuwright.cli import output
         from gpuwright.cli.usage_table import usage_table
-        from gpuwright.sharing.usage import usage_json
+        from gpuwright.shared.gpu.usage import usage_json
 
         if watch:
             with contextlib.suppress(KeyboardInterrupt):
@@ -44,7 +44,7 @@ def follow(look: Callable[[], list["NodeUsage"]], pause: Callable[[], None], as_
     """Print each new state: over the last on a terminal, and in JSON as one line. An outage is waited out."""
     from gpuwright.cli import output
     from gpuwright.cli.usage_table import usage_table
-    from gpuwright.sharing.usage import usage_json
+    from gpuwright.shared.gpu.usage import usage_json
 
     shown: object = None
     state: list[NodeUsage] | str = look()

@@ -42,7 +42,7 @@ def _interrupt(*_: object) -> None:
 
 
 class Group(TyperGroup):
-    """The root command. It prints the text of :func:`gpuwright.errors.if_interrupted`."""
+    """The root command. It prints the text of :func:`gpuwright.shared.errors.if_interrupted`."""
 
     def invoke(self, ctx: Any) -> Any:
         try:

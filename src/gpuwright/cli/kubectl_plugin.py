@@ -9,10 +9,10 @@ from typing import Annotated
 
 import typer
 
-from gpuwright.cluster import Cluster
-from gpuwright.errors import GpuwrightError, InputError
-from gpuwright.sharing.cards import gib
-from gpuwright.sharing.usage import NodeUsage, cluster_usage, restrictions
+from gpuwright.controller.clients.cluster import Cluster
+from gpuwright.shared.errors import GpuwrightError, InputError
+from gpuwright.shared.gpu.cards import gib
+from gpuwright.shared.gpu.usage import NodeUsage, cluster_usage, restrictions
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -23,7 +23,7 @@ from gpuwright.cli import (
     why,
     workspace,
 )
-from gpuwright.errors import GpuwrightError
+from gpuwright.shared.errors import GpuwrightError
 
 app = typer.Typer(
     cls=interrupts.Group,

@@ -17,7 +17,7 @@ def migrate(
 ) -> None:
     """Print the settings that stand for elastic-jupyter-operator's resources, and warn of each difference."""
     from gpuwright.cli import output
-    from gpuwright.migration import documents, translate
+    from gpuwright.controller.migration import documents, translate
 
     settings, warnings = translate.translate([one for path in files for one in documents.read(path)])
     if as_json:

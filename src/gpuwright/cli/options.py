@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from gpuwright.engine.runner import Runner
-    from gpuwright.inventory.reader import Loaded
+    from gpuwright.controller.config.inventory.reader import Loaded
+    from gpuwright.controller.engines.pyinfra.runner import Runner
 
 
 def _step_names(incomplete: str) -> list[str]:
-    from gpuwright.plan import steps
+    from gpuwright.controller.steps import catalog
 
     before, comma, _ = incomplete.rpartition(",")
-    return [before + comma + name for name in (*steps.STEPS, steps.VERIFY)]
+    return [before + comma + name for name in catalog.all_names()]
 
 
 Sources = Annotated[
@@ -87,7 +87,7 @@ class Hosts:
     skip_tensorflow: SkipTensorflow = False
 
     def load(self) -> "Loaded":
-        from gpuwright.inventory import reader
+        from gpuwright.controller.config.inventory import reader
 
         secrets = reader.Secrets(
             self.vault_files or (),
@@ -113,11 +113,11 @@ class Hosts:
         monkey.patch_all(dns=False)
         loaded = self.load()
 
-        from gpuwright.engine.runner import Runner
+        from gpuwright.controller.engines.pyinfra.runner import Runner
 
         with Runner(loaded) as runner:
             if not sleepers:
-                runner.fleet.leave_sleepers()
+                runner.fleet.skip_parked_hosts()
             yield runner
 
 

@@ -12,11 +12,12 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from gpuwright import errors, progress
 from gpuwright.cli import interrupts
-from gpuwright.plan import text
-from gpuwright.plan.model import Change, Plan
-from gpuwright.verify.model import Check, Report
+from gpuwright.controller.planning import text
+from gpuwright.controller.planning.model import Plan
+from gpuwright.controller.verify.model import Check, Report
+from gpuwright.shared import errors, progress
+from gpuwright.shared.changes import Change
 
 out = Console(highlight=False, markup=False, emoji=False)
 err = Console(highlight=False, markup=False, emoji=False, stderr=True)
@@ -133,6 +134,6 @@ class Activity:
 
 @contextmanager
 def waiting(description: str, if_interrupted: str = "The command did not finish.") -> Iterator[None]:
-    """Show one task while the block runs. :func:`gpuwright.progress.waiting_for` adds what it waits for."""
+    """Show one task while the block runs. `progress.waiting_for` adds what it waits for."""
     with errors.if_interrupted(if_interrupted), Activity() as activity, activity.busy(description):
         yield

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gpuwright.errors import InputError
+from gpuwright.shared.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, help="Print a file as apply would write it, with no host.")
 
@@ -19,7 +19,7 @@ File = Annotated[str, typer.Argument(metavar="FILE", show_default=False, help="I
 @app.command()
 def docker(file: File) -> None:
     """Docker's daemon.json, with the nvidia runtime as the default."""
-    from gpuwright.edits.docker import DockerWanted, edit_daemon_json
+    from gpuwright.controller.formats.edits.docker import DockerWanted, edit_daemon_json
 
     edit = edit_daemon_json(file, _read(file), DockerWanted())
     _show(edit.content, edit.notes)
@@ -36,7 +36,7 @@ def containerd(
     """containerd's config.toml, with the nvidia runtime as the default. Imports are read from disk."""
     import difflib
 
-    from gpuwright.edits.containerd import ContainerdWanted, edit_containerd
+    from gpuwright.controller.formats.edits.containerd import ContainerdWanted, edit_containerd
 
     path = os.path.abspath(file)
     files = {path: _read(file)}
@@ -67,9 +67,9 @@ def scheduler(
     ] = None,
 ) -> None:
     """The manifest of the kube-scheduler static pod, pointed at the extender."""
-    from gpuwright.edits.scheduler import configuration_paths, edit_scheduler
-    from gpuwright.objects.sharing import extender_entry
-    from gpuwright.pins import EXTENDER_PORT
+    from gpuwright.controller.formats.edits.scheduler import configuration_paths, edit_scheduler
+    from gpuwright.controller.planning.service_objects import extender_entry
+    from gpuwright.shared.pins import EXTENDER_PORT
 
     manifest = _read(file)
     paths = configuration_paths(file, manifest)
@@ -90,7 +90,7 @@ def scheduler(
 
 
 def _read(path: str) -> bytes:
-    from gpuwright.edits.source import MAX_BYTES
+    from gpuwright.controller.formats.edits.source import MAX_BYTES
 
     try:
         with open(path, "rb") as stream:
@@ -104,8 +104,8 @@ def _read_imports(files: dict[str, bytes]) -> list[str]:
     """Add to ``files`` all that they import, and return a note for each import that is not here."""
     import glob
 
-    from gpuwright.edits.containerd_config import import_patterns
-    from gpuwright.edits.toml_document import TomlDocument
+    from gpuwright.controller.formats.edits.containerd_config import import_patterns
+    from gpuwright.controller.formats.edits.toml_document import TomlDocument
 
     notes = []
     pending = list(files)

@@ -5,7 +5,7 @@ from typing import Any
 import typer
 
 from gpuwright.cli import options
-from gpuwright.errors import GpuwrightError, if_interrupted
+from gpuwright.shared.errors import GpuwrightError, if_interrupted
 
 
 @options.on_hosts(without=["ask_become"])
@@ -14,8 +14,8 @@ def inventory(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from gpuwright import parallel
     from gpuwright.cli import output
+    from gpuwright.controller.execute import parallel
 
     loaded = hosts.load()
     targets = loaded.inventory.targets
@@ -47,8 +47,8 @@ def verify(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
     """Try every layer with real workloads, from the driver to TensorFlow."""
     with hosts.connect() as runner:
         from gpuwright.cli import output
-        from gpuwright.verify import run as verification
-        from gpuwright.verify.model import Report
+        from gpuwright.controller.verify import run as verification
+        from gpuwright.controller.verify.model import Report
 
         with if_interrupted("The checks did not finish."), output.Activity() as activity:
             report = Report(watch=activity.check)
@@ -67,29 +67,20 @@ def verify(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
 def render(hosts: options.Hosts, only: options.Only = None, as_json: options.AsJson = False) -> None:
     """Print the Kubernetes objects as YAML, without connecting. With no inventory, the defaults apply."""
     from gpuwright.cli import output
-    from gpuwright.inventory import reader
-    from gpuwright.objects import gateway
-    from gpuwright.plan import drift, steps, workloads, workspaces
-    from gpuwright.settings import Settings
+    from gpuwright.controller.config.inventory import reader
+    from gpuwright.controller.config.settings import Settings
+    from gpuwright.controller.planning.step import RenderInput
+    from gpuwright.controller.steps import catalog
+    from gpuwright.shared.kube import drift
 
-    given = hosts.load().inventory if hosts.sources or reader.default_sources() else None
-    settings = given.settings if given else Settings()
+    loaded = hosts.load().inventory if hosts.sources or reader.default_sources() else None
+    given = RenderInput(loaded.settings if loaded else Settings(), loaded)
+    catalog.check_patches(given)
     objects = []
-    for step in [step.name for step in steps.select(only or ()) if step.name in workloads.STEPS]:
-        if step == "gateway" and settings.gateway:
-            objects.append(gateway.namespace(settings))
-            secret = f"{settings.namespace}/{gateway.NAME}"
-            output.say(
-                output.err,
-                f"The gateway also needs the Secret {secret}, with the key '{gateway.TOKEN_KEY}'.",
-            )
-        objects += workloads.objects(step, settings, given)
-    if settings.workspaces and steps.STEPS["workspaces"] in steps.select(only or ()):
-        output.say(
-            output.err,
-            "Each Deployment workspace-NAME also needs a claim and a Secret (key 'token') of that name.",
-        )
-        objects += [item for one in workspaces.declared(settings) for item in workspaces.objects(one)]
+    for step in catalog.select(only or ()):
+        if note := step.render_note(given.settings):
+            output.say(output.err, note)
+        objects += step.render(given)
     if as_json:
         output.print_json({"apiVersion": "v1", "kind": "List", "items": objects})
     else:

@@ -1,19 +1,22 @@
 """A run that changes things, as the operator meets it: the plan, the question, progress and a summary."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Self
 
 import typer
 
 from gpuwright.cli import output
-from gpuwright.converge import Converger
-from gpuwright.engine.procedure import Procedure
-from gpuwright.engine.runner import Runner
-from gpuwright.errors import GpuwrightError, InputError
-from gpuwright.plan import steps, text
-from gpuwright.plan.model import Note, Plan
-from gpuwright.verify.model import Report
+from gpuwright.controller.engines.pyinfra.runner import Runner
+from gpuwright.controller.execute.converge import Converger
+from gpuwright.controller.planning import text
+from gpuwright.controller.planning.model import Plan
+from gpuwright.controller.planning.step import Step
+from gpuwright.controller.run.procedure import Procedure
+from gpuwright.controller.verify.model import Report
+from gpuwright.shared.changes import Note
+from gpuwright.shared.errors import GpuwrightError, InputError
 
 
 class Run(Procedure):
@@ -28,9 +31,10 @@ class Run(Procedure):
     def __enter__(self) -> Self:
         return self
 
-    def plan(self, wanted: Sequence[steps.Step]) -> Plan:
+    @contextmanager
+    def surveying(self) -> Iterator[None]:
         with output.Activity() as activity, activity.busy("Surveying"):
-            return super().plan(wanted)
+            yield
 
     def show(self, planned: Plan) -> None:
         output.print_plan(output.err if self.as_json else output.out, planned, self.whole)
@@ -39,7 +43,7 @@ class Run(Procedure):
         super().tell(note)
         output.say(output.err if self.as_json else output.out, next(text.notes([note])), "yellow")
 
-    def change(self, converger: Converger, wanted: Sequence[steps.Step]) -> None:
+    def change(self, converger: Converger, wanted: Sequence[Step]) -> None:
         with output.Activity(self.whole) as activity:
             converger.watch = activity.change
             super().change(converger, wanted)

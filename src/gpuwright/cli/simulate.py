@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from gpuwright.cli import options
-from gpuwright.errors import InputError
+from gpuwright.shared.errors import InputError
 
 
 class Placement(StrEnum):
@@ -34,9 +34,9 @@ def simulate(
 ) -> None:
     """Place pods in file order with the extender's own policy, and no cluster."""
     from gpuwright.cli import output
-    from gpuwright.sharing.policy import Policy
-    from gpuwright.simulation import trace
-    from gpuwright.simulation.replay import replay
+    from gpuwright.controller.simulation import trace
+    from gpuwright.controller.simulation.replay import replay
+    from gpuwright.shared.gpu.policy import Policy
 
     cluster, workload = trace.read_nodes(nodes), trace.read_pods(pods)
     capacity = trace.CARD_UNITS * sum(node.cards for node in cluster)

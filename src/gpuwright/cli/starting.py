@@ -10,8 +10,9 @@ from typing import Annotated
 
 import typer
 
-from gpuwright import names
-from gpuwright.errors import GpuwrightError, InputError
+import gpuwright
+from gpuwright.shared import names
+from gpuwright.shared.errors import GpuwrightError, InputError
 
 _STARTER = ("hosts.ini", "group_vars/all.yml")
 _DEMO_NAMESPACE = "gpuwright-demo"
@@ -28,7 +29,9 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
         for name in _STARTER:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(
-                resources.files("gpuwright.inventory").joinpath("starter", name).read_bytes()
+                resources.files("gpuwright.controller.config.inventory")
+                .joinpath("starter", name)
+                .read_bytes()
             )
     except OSError as error:
         raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
@@ -39,7 +42,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
 
 def where() -> None:
     """Print the folder that holds playbooks/, roles/, deploy_scripts/ and inventory/."""
-    package = Path(names.__file__).resolve().parent
+    package = Path(gpuwright.__file__).resolve().parent
     for folder in (package.parent / "ansible_collections/gpuwright/platform", package.parents[1]):
         if (folder / "deploy_scripts").is_dir():
             print(folder)
@@ -50,7 +53,7 @@ def where() -> None:
 def demo() -> None:
     """Start the lab, provision it, run a few pods that share cards, and show them."""
     from gpuwright.cli import output
-    from gpuwright.inventory import reader
+    from gpuwright.controller.config.inventory import reader
     from gpuwright.lab import Lab
 
     lab = Lab()
@@ -72,9 +75,9 @@ def demo() -> None:
 
 def _every_step() -> str:
     """Naming verify makes apply run every check, also on a lab that has nothing to change."""
-    from gpuwright.plan import steps
+    from gpuwright.controller.steps import catalog
 
-    return ",".join([*steps.STEPS, steps.VERIFY])
+    return ",".join(catalog.all_names())
 
 
 def _gpuwright(*arguments: str) -> None:

@@ -8,8 +8,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gpuwright.sharing.cards import gib
-from gpuwright.sharing.usage import CardUsage, NodeUsage, PodUsage, restrictions
+from gpuwright.shared.gpu.cards import gib
+from gpuwright.shared.gpu.usage import CardUsage, NodeUsage, PodUsage, restrictions
 
 _BAR_WIDTH = 14
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from gpuwright.cli import options
-from gpuwright.errors import InputError
+from gpuwright.shared.errors import InputError
 
 
 @options.on_hosts()
@@ -28,12 +28,12 @@ def why(
     """Explain why a pod or a workspace waits for a share, or why its pod was refused."""
     wanted = full_name(pod, namespace)
     with hosts.connect() as runner:
-        from gpuwright import why as asking
-        from gpuwright.autoscale import snapshot
-        from gpuwright.autoscale.kinds import name_of
         from gpuwright.cli import output
-        from gpuwright.plan.nodes import selected_names
-        from gpuwright.sharing.cards import published_cards, unit_of
+        from gpuwright.controller import why as asking
+        from gpuwright.controller.autoscale import snapshot
+        from gpuwright.controller.planning.nodes import selected_names
+        from gpuwright.shared.gpu.cards import published_cards, unit_of
+        from gpuwright.shared.kube.pod_facts import name_of
 
         fleet, only = runner.fleet, None
         cluster = fleet.required_cluster()

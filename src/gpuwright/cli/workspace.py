@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gpuwright.cli import options
-from gpuwright.errors import GpuwrightError, InputError
+from gpuwright.shared.errors import GpuwrightError, InputError
 
 if TYPE_CHECKING:
-    from gpuwright.engine.runner import Runner
-    from gpuwright.workspaces.manager import Manager
+    from gpuwright.controller.engines.pyinfra.runner import Runner
+    from gpuwright.shared.workspaces.manager import Manager
 
 app = typer.Typer(no_args_is_help=True, help="Notebooks, SSH and VS Code on a GPU share.")
 
@@ -40,9 +40,11 @@ class Call:
     @contextmanager
     def connect(self) -> Iterator[tuple["Manager", "Runner"]]:
         with self.hosts.connect() as runner:
-            from gpuwright.workspaces.manager import Manager
+            from gpuwright.controller.planning.workspace_defaults import defaults_of
+            from gpuwright.shared.workspaces.manager import Manager
 
-            yield Manager(runner.fleet), runner
+            fleet = runner.fleet
+            yield Manager(fleet.required_cluster(), defaults_of(fleet.inventory.settings)), runner
 
     def report(self, manager: "Manager", name: str, line: str) -> None:
         if self.as_json:

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from gpuwright.engine.runner import Runner
-from gpuwright.errors import GpuwrightError, InputError
-from gpuwright.workspaces import logins, tunnel
-from gpuwright.workspaces.manager import Manager
+from gpuwright.controller.engines.pyinfra.runner import Runner
+from gpuwright.controller.tunnel import forwarding, logins
+from gpuwright.shared.errors import GpuwrightError, InputError
+from gpuwright.shared.workspaces.manager import Manager
 
 _SSH_FAILED = 255
 
@@ -21,8 +21,8 @@ class Door:
     def __init__(self, manager: Manager, runner: Runner, name: str, port: int, identity: Path | None) -> None:
         self._manager, self._name, self._identity = manager, name, identity
         self._blueprint, parts = manager.find(name)
-        self._port = tunnel.free_port(port)
-        self._ways = list(tunnel.ways(runner, parts["Service"], self._port))
+        self._port = forwarding.free_port(port)
+        self._ways = list(forwarding.ways(runner, parts["Service"], self._port))
 
     def _require_running(self) -> None:
         for status in self._manager.statuses(self._name):
@@ -38,11 +38,13 @@ class Door:
 
     def run(self, command: Sequence[str], terminal: bool) -> int:
         """The command's own exit status."""
-        if (kind := self._blueprint.spec.kind) != "ssh":
-            raise InputError(f"{self._name} is a {kind} workspace. Only an ssh workspace runs a command.")
+        if not (kind := self._blueprint.kind).uses_ssh:
+            raise InputError(
+                f"{self._name} is a {kind.name} workspace. Only an ssh workspace runs a command."
+            )
         self._require_running()
         argv = self._login().argv(command, terminal)
-        with tunnel.opened(self._ways, self._port):
+        with forwarding.opened(self._ways, self._port):
             code = subprocess.call(argv)
         if code == _SSH_FAILED:
             print("If the key was refused, name its private half with --identity.", file=sys.stderr)
@@ -50,13 +52,13 @@ class Door:
 
     def _directions(self) -> tuple[dict[str, object], str]:
         """As JSON, and as text."""
-        kind, url = self._blueprint.spec.kind, f"http://{tunnel.LOOPBACK}:{self._port}/"
-        if kind == "ssh":
+        kind, url = self._blueprint.kind, f"http://{forwarding.LOOPBACK}:{self._port}/"
+        if kind.uses_ssh:
             login = self._login()
             return {"host": login.host, "ssh_config": login.config()}, login.config().rstrip()
         token = self._manager.token(self._name)
-        if kind == "jupyter":
-            url += f"lab?token={quote(token)}"
+        if kind.login == "token":
+            url += kind.login_path.format(token=quote(token))
             return {"url": url}, url
         return {"url": url, "password": token}, f"{url}\nPassword: {token}"
 
@@ -67,7 +69,7 @@ class Door:
         announced = False
         with contextlib.suppress(KeyboardInterrupt):
             while True:
-                with tunnel.opened(self._ways, self._port) as until_broken:
+                with forwarding.opened(self._ways, self._port) as until_broken:
                     if not announced:
                         print(json.dumps(about) if as_json else text, flush=True)
                         print("The tunnel is open until you press Ctrl-C.", file=sys.stderr)

@@ -7,10 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from gpuwright import public_keys, textfile
-from gpuwright.errors import InputError
-from gpuwright.settings import first_problem
-from gpuwright.settings.workspaces import Workspace, workspace_name
+from gpuwright.controller.config.settings import first_problem
+from gpuwright.controller.formats import textfile
+from gpuwright.shared import public_keys
+from gpuwright.shared.errors import InputError
+from gpuwright.shared.workspaces.workspace_settings import Workspace, workspace_name
 
 _ORION = {"memory_mb": "orion_mem", "ratio": "orion_ratio", "mode": "orion_mode"}
 _OPTIONS = {"keys": "key", "kernels": "kernel", **_ORION}

@@ -1,1 +1,1 @@
-"""The pyinfra engine. It carries out plans and decides nothing."""
+"""The import path that deploy scripts use."""

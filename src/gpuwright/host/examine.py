@@ -17,7 +17,13 @@ _MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open")
 _BRIDGE_CLASS = "0x068000"
 # NVIDIA's old chipsets have bridges of the same class, with lower device numbers.
 _FIRST_NVSWITCH = 0x1A00
-_SERVICES = {"gpuwright.sharing.plugin", "gpuwright.sharing.metering.agent"}
+_SERVICES = {
+    "gpuwright.services.device_plugin.plugin",
+    "gpuwright.services.node_agent.agent",
+    # Their names in release 0.1.0, whose pods run until the upgrade is applied.
+    "gpuwright.sharing.plugin",
+    "gpuwright.sharing.metering.agent",
+}
 _SCAN_SECONDS = 20
 
 

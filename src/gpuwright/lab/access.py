@@ -4,12 +4,12 @@ import shlex
 
 import yaml
 
-from gpuwright import pins
 from gpuwright.lab import bare
 from gpuwright.lab.build.images import name_of
 from gpuwright.lab.machine import Machine
 from gpuwright.lab.state import REGISTRY, REPOSITORY_HOST, REPOSITORY_PORT, USER, State
 from gpuwright.lab.system import write
+from gpuwright.shared import pins
 
 
 def write_known_hosts(state: State) -> None:

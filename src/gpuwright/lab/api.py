@@ -10,7 +10,6 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.lab import access, cluster, requirements, services, startup, teardown
 from gpuwright.lab.machine import Machine
 from gpuwright.lab.nvidia import cards
@@ -23,6 +22,7 @@ from gpuwright.lab.state import (
     State,
 )
 from gpuwright.lab.system import Progress, run
+from gpuwright.shared.errors import GpuwrightError, InputError
 
 _DEFAULT_SPEC = LabSpec()
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import yaml
 
-from gpuwright.edits.containerd_config import CRI_V2
-from gpuwright.edits.toml_document import TomlDocument
+from gpuwright.controller.config.settings import Settings
+from gpuwright.controller.distributions.kubeadm.bootstrap import containerd
+from gpuwright.controller.formats.edits.containerd_config import CRI_V2
+from gpuwright.controller.formats.edits.toml_document import TomlDocument
 from gpuwright.lab import cluster
 from gpuwright.lab.build.images import BUSYBOX
 from gpuwright.lab.state import API_PORT, BARE_REPOSITORY, REGISTRY, State
 from gpuwright.lab.system import render, write
-from gpuwright.plan.bootstrap import containerd
-from gpuwright.settings import Settings
 
 # The checks of kubeadm's that judge this machine's kernel and swap.
 _IGNORED = ("SystemVerification", "Swap")

@@ -6,13 +6,13 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpuwright.errors import GpuwrightError
 from gpuwright.lab.build.images import COREDNS_VERSION, ETCD_TAG, PAUSE
 from gpuwright.lab.install import OPEN_FILES
 from gpuwright.lab.machine import Machine
 from gpuwright.lab.spec import Role
 from gpuwright.lab.state import API_PORT, POD_NETWORK, State
 from gpuwright.lab.system import Progress, render, run, wait_for, write
+from gpuwright.shared.errors import GpuwrightError
 
 _CRI_SOCKET = "unix:///run/containerd/containerd.sock"
 # Preflight would judge the real machine's kernel, swap and cores.

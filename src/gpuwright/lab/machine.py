@@ -5,10 +5,10 @@ import os
 import subprocess
 from pathlib import Path
 
-from gpuwright.errors import GpuwrightError
 from gpuwright.lab import network
 from gpuwright.lab.state import State
 from gpuwright.lab.system import run, tail, wait_for
+from gpuwright.shared.errors import GpuwrightError
 
 # Enough for systemd and nested containers. Not among them: modules, clock, raw I/O, reboot, kernel log.
 _CAPABILITIES = (

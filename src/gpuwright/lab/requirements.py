@@ -5,7 +5,7 @@ import platform
 import shutil
 from pathlib import Path
 
-from gpuwright.errors import InputError
+from gpuwright.shared.errors import InputError
 
 PACKAGES = Path(__file__).with_name("packages.txt")
 _PROGRAMS = ("dpkg-deb", "gcc", "gpg", "ip", "mmdebstrap", "mount", "nsenter", "ssh", "strip")

@@ -17,12 +17,12 @@ from collections.abc import Callable
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from gpuwright.errors import GpuwrightError
 from gpuwright.lab import network
 from gpuwright.lab.build import debian
 from gpuwright.lab.machine import Machine
 from gpuwright.lab.state import API_PORT, BARE_REPOSITORY_PORT, REGISTRY_PORT, REPOSITORY_PORT, ROUTER, State
 from gpuwright.lab.system import render, wait_for, write
+from gpuwright.shared.errors import GpuwrightError
 
 _DOWNLOADS_OFF = "downloads-off"
 

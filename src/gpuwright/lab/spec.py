@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-from gpuwright import pins
-from gpuwright.errors import InputError
+from gpuwright.shared import pins
+from gpuwright.shared.errors import InputError
 
 KUBERNETES_VERSION = pins.LAB_KUBERNETES_VERSION
 MAX_HOSTS = 32

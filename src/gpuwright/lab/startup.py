@@ -5,7 +5,6 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpuwright.errors import GpuwrightError
 from gpuwright.lab import access, cluster, network, services
 from gpuwright.lab.build import (
     conda,
@@ -25,6 +24,7 @@ from gpuwright.lab.nvidia import packages
 from gpuwright.lab.spec import LabSpec
 from gpuwright.lab.state import State
 from gpuwright.lab.system import Progress, run, tail, wait_for
+from gpuwright.shared.errors import GpuwrightError
 
 
 def start(directory: Path, spec: LabSpec, progress: Progress) -> None:

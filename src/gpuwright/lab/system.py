@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from string import Template
 
-from gpuwright.errors import GpuwrightError
+from gpuwright.shared.errors import GpuwrightError
 
 DATA = Path(__file__).parent / "data"
 

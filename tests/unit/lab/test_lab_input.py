@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpuwright.errors import GpuwrightError, InputError
 from gpuwright.lab import CardSpec, HostSpec, Lab, LabSpec, Role
 from gpuwright.lab.build.cache import Cache
+from gpuwright.shared.errors import GpuwrightError, InputError
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
+from gpuwright.controller.verify import cuda as verdict
+from gpuwright.controller.verify import scripts
+from gpuwright.controller.verify.model import Failed, Skipped
 from gpuwright.lab.nvidia import cards, cuda
 from gpuwright.lab.spec import HostSpec
-from gpuwright.verify import cuda as verdict
-from gpuwright.verify import scripts
-from gpuwright.verify.model import Failed, Skipped
 
 SCRIPT = scripts.source("cuda")
 

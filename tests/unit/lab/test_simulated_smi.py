@@ -7,13 +7,12 @@ import xml.etree.ElementTree as ElementTree
 
 import pytest
 
-from gpuwright import smi
 from gpuwright.host import examine
 from gpuwright.host.system import Result
 from gpuwright.lab import CardSpec, HostSpec
 from gpuwright.lab.nvidia.cards import STATE, write_cards
 from gpuwright.lab.system import DATA, write
-from gpuwright.sharing import offer
+from gpuwright.shared.gpu import offer, smi
 
 HOST = HostSpec("gpu1", cards=(CardSpec("Tesla T4", 15360), CardSpec("NVIDIA H100 80GB HBM3", 81559)))
 

@@ -12,9 +12,9 @@ import gpuwright
 from gpuwright import lab
 from gpuwright.cli import kubectl_plugin
 from gpuwright.cli.main import app
+from gpuwright.controller.config.settings import PREFIX, Settings
+from gpuwright.controller.steps import catalog
 from gpuwright.engine import deploys
-from gpuwright.plan import steps
-from gpuwright.settings import PREFIX, Settings
 from tests.manual import ROOT
 
 # What docs/python.md promises of the results. A dot leads into the items of a list.
@@ -107,7 +107,7 @@ def names():
         *_commands(typer.main.get_command(app), "gpuwright"),
         *_commands(typer.main.get_command(kubectl_plugin.app), "kubectl-inspect-gpushare"),
         *_settings(Settings, PREFIX),
-        *(f"step {name}" for name in steps.STEPS),
+        *(f"step {step.name}" for step in catalog.STEPS),
         *_python(),
         *(str(path.relative_to(ROOT)) for pattern in files for path in ROOT.glob(pattern)),
     }

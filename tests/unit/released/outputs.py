@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from gpuwright.autoscale.loop import Result
 from gpuwright.cli import autoscale, main, options
-from gpuwright.verify import run as verification
-from gpuwright.verify.model import Check
+from gpuwright.controller.autoscale.loop import Result
+from gpuwright.controller.verify import run as verification
+from gpuwright.controller.verify.model import Check
 from tests.unit.released import sample_site
 
 # Each is run with --json.

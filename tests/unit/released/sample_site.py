@@ -6,12 +6,12 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
-from gpuwright import names
-from gpuwright.cluster import Cluster
-from gpuwright.errors import UnreachableError
-from gpuwright.fleet import Fleet
+from gpuwright.controller.clients.cluster import Cluster
+from gpuwright.controller.execute.fleet import Fleet
+from gpuwright.shared import names
+from gpuwright.shared.errors import UnreachableError
 from tests.unit import builders
-from tests.unit.autoscale import builders as cluster
+from tests.unit.controller.autoscale import builders as cluster
 
 HOSTS = """\
 [control_plane]
@@ -91,7 +91,7 @@ def connect(hosts, **_):
     fleet = Fleet(hosts.load().inventory, _unreachable, surveys)
     fleet.cluster = Cluster("the cluster", [], _kubectl)
 
-    def run(session, wanted):
-        session.converger.done += session.converger.approved.changes
+    def run(converger, wanted):
+        converger.done += converger.approved.changes
 
     yield SimpleNamespace(fleet=fleet, run=run)

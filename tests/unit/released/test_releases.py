@@ -8,14 +8,17 @@ from pathlib import Path
 import pytest
 
 from gpuwright import InputError, api
-from gpuwright.autoscale import store
-from gpuwright.bundle import manifest
+from gpuwright.controller.autoscale import store
+from gpuwright.controller.config.settings import Settings
+from gpuwright.controller.formats import manifest
+from gpuwright.controller.planning import history
+from gpuwright.controller.planning.undo_scope import Scope
+from gpuwright.controller.planning.workspace_defaults import defaults_of
+from gpuwright.controller.steps import catalog
 from gpuwright.engine import deploys
 from gpuwright.host import journal
-from gpuwright.objects.workspace import Blueprint
-from gpuwright.plan import history, steps, undo
-from gpuwright.settings import Settings
-from gpuwright.workspaces import status
+from gpuwright.shared.workspaces import status
+from gpuwright.shared.workspaces.blueprint import Blueprint
 from tests.unit.builders import control_plane, machine, world, written
 from tests.unit.released import interface, outputs
 
@@ -96,7 +99,7 @@ def test_remove_restores_every_file_in_a_hosts_journal(release, host, build, mon
     after = {one["path"]: base64.b64decode(one["after"]) for one in stored}
     monkeypatch.setattr(journal, "ROOT", str(release / host))
     surveyed = build(files=after, journal=journal.in_effect(), has_journal=True)
-    plans = [steps.plan_host(step, surveyed) for step in undo.steps(undo.Scope(None, False))]
+    plans = [catalog.plan_host(step, surveyed) for step in catalog.undo_steps(Scope(None, False))]
     assert written([change for plan in plans for change in plan.changes]) == before != {}
 
 
@@ -109,7 +112,7 @@ def test_the_clusters_journal_opens_whole(release):
 
 def test_a_workspaces_record_opens_whole(release):
     stored = read(release / "workspace.json")
-    [(key, text)] = Blueprint.recorded_in(stored, Settings()).record().items()
+    [(key, text)] = Blueprint.recorded_in(stored, defaults_of(Settings())).record().items()
     assert json.loads(text)["spec"] == json.loads(stored["data"][key])["spec"] != {}
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpuwright.lab.system import Progress
-from gpuwright.progress import current
+from gpuwright.shared.progress import current
 
 # Raise this when a recipe changes in a way that its inputs do not show.
 RECIPES = 1

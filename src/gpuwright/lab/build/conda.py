@@ -4,8 +4,8 @@ import asyncio
 import threading
 from pathlib import Path
 
-from gpuwright.errors import GpuwrightError
 from gpuwright.lab.build.cache import Cache
+from gpuwright.shared.errors import GpuwrightError
 
 # Solves share one download of the channel's index, so they take turns.
 _TURN = threading.Lock()

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpuwright.errors import GpuwrightError
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.system import DATA, run
+from gpuwright.shared.errors import GpuwrightError
 
 SUITE = "trixie"
 # The archive, security and release keys of Debian 13.

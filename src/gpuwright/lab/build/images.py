@@ -5,11 +5,11 @@ import platform
 import shutil
 from pathlib import Path
 
-from gpuwright import pins
 from gpuwright.lab.build import conda, debian, python
 from gpuwright.lab.build.cache import Cache, contents
 from gpuwright.lab.build.oci import Image, Layer, layer
 from gpuwright.lab.system import DATA, run, write
+from gpuwright.shared import pins
 
 BUSYBOX = "library/busybox:stable"
 PAUSE = pins.PAUSE_FROM[24]

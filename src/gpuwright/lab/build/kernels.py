@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from gpuwright import pins
 from gpuwright.lab.build import images, python, workspaces
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.build.oci import Image, layer
 from gpuwright.lab.system import write
+from gpuwright.shared import pins
 
 # As a user might build it: the Python that comes first on PATH has no ipykernel.
 TWO_PYTHONS = "library/two-pythons:latest"

@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from gpuwright import pins
 from gpuwright.lab.build import apt, conda, debian
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.system import render, run, write
+from gpuwright.shared import pins
 
 DISTRIBUTION = "debian"
 KEY = "Release.key"

@@ -3,21 +3,21 @@
 import shutil
 from pathlib import Path
 
-from gpuwright import pins
-from gpuwright.images.sources import PACKAGE, REQUIREMENTS
+from gpuwright.controller.formats.oci.sources import PACKAGE, REQUIREMENTS
 from gpuwright.lab.build import images, python
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.build.oci import Image, layer
+from gpuwright.shared import pins
 
 _FILES = {
     "device_plugin.py": PACKAGE / "lab/nvidia/device_plugin.py",
-    "gpuwright/sharing/wire.py": PACKAGE / "sharing/wire.py",
+    "gpuwright/services/device_plugin/wire.py": PACKAGE / "services/device_plugin/wire.py",
 }
 
 
 def stand_in(cache: Cache) -> list[Image]:
     def fill(stage: Path) -> None:
-        (stage / "opt/gpuwright/sharing").mkdir(parents=True)
+        (stage / "opt/gpuwright/services/device_plugin").mkdir(parents=True)
         for name, source in _FILES.items():
             shutil.copy(source, stage / "opt" / name)
 

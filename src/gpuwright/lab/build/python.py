@@ -7,12 +7,12 @@ import shutil
 import tarfile
 from pathlib import Path
 
-import gpuwright
-from gpuwright import pins
-from gpuwright.images.wheels import MACHINES, Target
+from gpuwright.controller.clients.images.wheels import MACHINES, Target
+from gpuwright.controller.formats.oci.sources import REQUIREMENTS
 from gpuwright.lab.build import conda, oci
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.system import run
+from gpuwright.shared import pins
 
 BASE_VERSION = pins.BASE_IMAGE.rpartition(":")[2].partition("-")[0]
 # The gateway's pyzmq has no wheel for a later Python.
@@ -54,7 +54,7 @@ def libraries(cache: Cache, name: str, prefix: str, *requirements: str) -> oci.L
 
 def wheelhouse(cache: Cache) -> Path:
     """The wheels that gpuwright adds to the base image."""
-    requirements = Path(gpuwright.__file__).parent / "images/requirements.txt"
+    requirements = REQUIREMENTS
     source = conda.python(cache, BASE_VERSION)
     architecture = next(name for name, machine in MACHINES.items() if machine == platform.machine())
     # Not the newest that this machine could run, which the image's build would not take.

@@ -3,11 +3,11 @@
 import shutil
 from pathlib import Path
 
-from gpuwright import pins
 from gpuwright.lab.build import conda, debian, images, python
 from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.build.oci import Image, layer
 from gpuwright.lab.system import run, write
+from gpuwright.shared import pins
 
 # Like Alpine: busybox, and musl as the only C library.
 MUSL = "library/musl:latest"

@@ -13,7 +13,7 @@ from typing import Any
 
 import grpc
 
-from gpuwright.sharing import wire
+from gpuwright.services.device_plugin import wire
 
 _FOLDER = Path("/var/lib/kubelet/device-plugins")
 _SOCKET, _RESOURCE = "nvidia-gpu.sock", "nvidia.com/gpu"

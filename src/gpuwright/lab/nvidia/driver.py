@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpuwright import pins
 from gpuwright.lab.build import apt, debian
 from gpuwright.lab.nvidia import cuda, inject
 from gpuwright.lab.system import render
+from gpuwright.shared import pins
 
 # Hosts that are not bare start with the first, which is Debian 13's, and which nvidia-smi's files name.
 VERSIONS = pins.LAB_DRIVER_VERSIONS

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from gpuwright import pins
 from gpuwright.lab.build import apt, debian
 from gpuwright.lab.build.cache import Cache, contents
 from gpuwright.lab.nvidia import driver
 from gpuwright.lab.system import DATA, render, write
+from gpuwright.shared import pins
 
 TOOLKIT_VERSIONS = ("1.17.8-1", pins.TOOLKIT_VERSION)
 

@@ -1,0 +1,109 @@
+"""Trying pods on Nodes, real and expected, with the extender's own ledger and policy."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from gpuwright.controller.autoscale.neighbours import Neighbours
+from gpuwright.shared import names
+from gpuwright.shared.gpu import policy
+from gpuwright.shared.gpu.cards import SharedCard
+from gpuwright.shared.gpu.ledger import Ledger
+from gpuwright.shared.gpu.requests import size_of
+from gpuwright.shared.kube import matching, pod_facts
+from gpuwright.shared.kube.objects import KubeObject
+
+
+class Board:
+    def __init__(
+        self,
+        nodes: Iterable[KubeObject],
+        pods: Iterable[KubeObject],
+        ties: matching.Ties,
+        placement: policy.Placement,
+    ) -> None:
+        self.nodes = {node["metadata"]["name"]: node for node in nodes}
+        self.ties = ties
+        self.policy = policy.Policy(placement)
+        self.ledger = Ledger.of(self.nodes.values(), ())
+        self.placed: list[KubeObject] = []
+        self.whole_gpus, self.pod_count = Counter[str](), Counter[str]()
+        for pod in pods:
+            if (size := size_of(pod)).units:
+                self.policy.learn(size)
+            if pod["spec"].get("nodeName") in self.nodes:
+                self.add(pod)
+
+    def add(self, pod: KubeObject) -> None:
+        node = pod["spec"]["nodeName"]
+        self.ledger.see_pod(pod)
+        self.placed.append(pod)
+        self.pod_count[node] += 1
+        if names.WHOLE_GPU in pod_facts.devices_of(pod):
+            self.whole_gpus[node] += pod_facts.whole_gpus(pod)
+
+
+class Attempt:
+    """One pod's search for a place on the board as it stands."""
+
+    def __init__(self, board: Board, pod: KubeObject) -> None:
+        self._board, self._pod = board, pod
+        self._size, self._whole = size_of(pod), pod_facts.whole_gpus(pod)
+        self._devices = sorted(pod_facts.devices_of(pod) - {names.GPU_MEM, names.WHOLE_GPU})
+        self._ties = board.ties.of(pod)
+        self._neighbours = Neighbours(pod, board.placed, board.nodes)
+
+    def may_use(self, node: KubeObject) -> bool:
+        """Whether the pod could ever go there, whatever the node's state and load."""
+        return not matching.mismatch(self._pod, self._ties, node, matching.lasting_taints(node))
+
+    def obstacle(self, name: str) -> str | None:
+        """Why the node cannot take the pod. It names no node, so that a pool's reasons can be merged."""
+        node = self._board.nodes[name]
+        return (
+            matching.mismatch(self._pod, self._ties, node, matching.taints_of(node))
+            or self._shortage(name)
+            or self._neighbours.conflict(node)
+        )
+
+    def _shortage(self, name: str) -> str | None:
+        board, size = self._board, self._size
+        account, offered = board.ledger.account(name), board.nodes[name]["status"].get("allocatable", {})
+        if size.units and not account.cards:
+            return f"it offers no {names.GPU_MEM}"
+        if size.units and (refused := policy.refusal(account, size.units)):
+            return refused.reason
+        if size.units > max(account.free(), default=0):
+            return "the pods of an unhealthy card use up the node's total"
+        if self._whole > (free := max(_count(offered.get(names.WHOLE_GPU)) - board.whole_gpus[name], 0)):
+            return f"the pod needs {self._whole} {names.WHOLE_GPU} but {free} would be free"
+        if size.cpu > account.room.cpu:
+            return f"the pod needs {size.cpu}m of CPU but {account.room.cpu}m would be free"
+        if size.memory > account.room.memory:
+            return f"the pod needs {size.memory} MiB of main memory but {account.room.memory} would be free"
+        if "pods" in offered and board.pod_count[name] >= _count(offered["pods"]):
+            return "it takes no more pods"
+        return next((f"it offers no {one}" for one in self._devices if offered.get(one, "0") == "0"), None)
+
+    def best(self, candidates: Iterable[str]) -> str | None:
+        """The node that the extender would score highest. Without a share, the first that fits."""
+        fitting = (name for name in candidates if not self.obstacle(name))
+        if not self._size.units:
+            return next(fitting, None)
+        found: Sequence[str] = list(fitting)
+        scores = self._board.policy.scores(
+            [self._board.ledger.account(name).room for name in found], self._size
+        )
+        return found[scores.index(max(scores))] if found else None
+
+    def take(self, name: str) -> None:
+        """Book the pod there. Its uid is new, so a pod that is tried elsewhere keeps its own place too."""
+        board, pod = self._board, self._pod
+        card = board.policy.place(board.ledger.account(name), self._size) if self._size.units else None
+        notes = {names.CARD_UUID: card.uuid} if isinstance(card, SharedCard) else {}
+        metadata = pod["metadata"] | {"uid": f"tried/{pod_facts.name_of(pod)}", "annotations": notes}
+        board.add({"metadata": metadata, "spec": pod["spec"] | {"nodeName": name}, "status": {}})
+
+
+def _count(quantity: str | None) -> int:
+    """The API writes a thousand as 1k."""
+    return int((quantity or "0").replace("k", "000"))

@@ -1,0 +1,125 @@
+"""Starting a machine: power, then whatever it has missed, then open its Node."""
+
+import contextlib
+import threading
+import time
+
+from gpuwright.controller.autoscale.job import Job
+from gpuwright.controller.planning import parking
+from gpuwright.shared import names
+from gpuwright.shared.errors import GpuwrightError, UnreachableError
+from gpuwright.shared.kube import pod_facts, pods
+from gpuwright.shared.kube.matching import has_taint
+from gpuwright.shared.kube.objects import NAME_LABEL
+
+_CHANGES_PENDING = 3
+# A switch does nothing for a machine that is still shutting down, so it is pressed again this often.
+_POWER_AGAIN_SECONDS = 120
+# How long a host that answers may go on booting, since one unit can hold that up for good.
+_BOOT_SECONDS = 180
+_LOCK_PAUSE_SECONDS = 10
+_SECOND_TRY_SECONDS = 30
+_LOCKED = ("another run holds the lock", "cannot take the lock")
+# Runs that change something exclude each other, so ours queue here and not at the cluster's lock.
+_one_apply = threading.Lock()
+
+
+def start(job: Job, failed_before: bool = False) -> str:
+    begun = time.monotonic()
+    deadline = begun + job.target.settings.pool_start_timeout
+    _boot(job, deadline)
+    node = job.node()
+    if node and parking.is_parked(node):
+        job.mark(node, closed=True, off=False)
+    try:
+        deadline = _provision(job, deadline, failed_before)
+    except GpuwrightError as error:
+        # The run of an autoscaler that was killed may still be at work there, and must not lose its power.
+        if time.monotonic() + _SECOND_TRY_SECONDS > deadline:
+            raise
+        job.say(f"{error}\nTrying once more.")
+        time.sleep(_SECOND_TRY_SECONDS)
+        deadline = _provision(job, deadline, failed_before=True)
+    job.wait(lambda: _missing(job), deadline)
+    if (node := job.node()) and has_taint(node, names.PARKED):
+        job.mark(node, closed=False, off=False)
+    return f"is up and offers its cards, after {time.monotonic() - begun:.0f} s"
+
+
+def _boot(job: Job, deadline: float) -> None:
+    if not job.answers():
+        job.supervisor.check(acting=True)
+        job.say("powering on")
+        job.provider.start()
+    pressed = silent = time.monotonic()
+
+    def missing() -> str | None:
+        nonlocal pressed, silent
+        try:
+            state = job.access.system_state(job.name)
+        except UnreachableError:
+            if (silent := time.monotonic()) > pressed + _POWER_AGAIN_SECONDS:
+                pressed = silent
+                job.supervisor.check(acting=True)
+                with contextlib.suppress(GpuwrightError):
+                    job.provider.start()
+            raise
+        patient = time.monotonic() < silent + _BOOT_SECONDS
+        return (
+            None if state in ("running", "degraded") or not patient else f"its system is {state or 'booting'}"
+        )
+
+    job.wait(missing, deadline)
+
+
+def _provision(job: Job, deadline: float, failed_before: bool) -> float:
+    """Returns the deadline, later by the time spent behind other machines."""
+    node = job.node()
+    if node is None or _gpuwright(job, deadline, "plan", "--exit-code") == _CHANGES_PENDING:
+        job.say("catching up with the inventory" if node else "joining and provisioning it")
+        queued = time.monotonic()
+        with _one_apply:
+            deadline += time.monotonic() - queued
+            _gpuwright(job, deadline, "apply", "--yes", "--skip-tensorflow")
+    # An apply verifies only what it changed, and an earlier one may have been cut off, or have failed there.
+    if (node := job.node()) and (failed_before or has_taint(node, names.UNVERIFIED_TAINT)):
+        job.say("verifying it")
+        _gpuwright(job, deadline, "verify", "--skip-tensorflow")
+    return deadline
+
+
+def _gpuwright(job: Job, deadline: float, *arguments: str) -> int:
+    while True:
+        job.supervisor.check(acting=True)
+        seconds = max(deadline - time.monotonic(), 1)
+        code, text = job.access.gpuwright([*arguments, f"--limit={job.name}"], seconds, job.supervisor.check)
+        if code in (0, _CHANGES_PENDING):
+            return code
+        job.supervisor.check()  # systemd ends the children too.
+        if time.monotonic() > deadline or not any(sign in text for sign in _LOCKED):
+            raise GpuwrightError(f"`gpuwright {arguments[0]}` failed:\n{text}")
+        time.sleep(_LOCK_PAUSE_SECONDS)
+
+
+def _missing(job: Job) -> str | None:
+    """A Node's status outlives a short stop. Its device plugin's pod does not, so that is the evidence."""
+    node = job.node()
+    if node is None:
+        return "it has no Node"
+    if not pods.is_ready(node):
+        return "its Node is not Ready"
+    for taint in (names.UNVERIFIED_TAINT, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
+        if has_taint(node, taint):
+            return f"its Node has the taint {taint}"
+    own = job.cluster.get(
+        "pods", "--all-namespaces", f"--field-selector=spec.nodeName={node['metadata']['name']}"
+    )
+    plugins = [pod for pod in own if pod_facts.component_of(pod) == "device_plugin"]
+    plugins = [pod for pod in plugins if pod_facts.labels_of(pod).get(NAME_LABEL) != names.NODE_AGENT]
+    if not any(map(pods.is_ready, plugins)):
+        cause = pods.why_not_running(plugins[0]) if plugins else "it has no pod"
+        return f"its device plugin is not ready: {cause}"
+    resource = names.GPU_MEM if job.target.settings.mode == "share" else names.WHOLE_GPU
+    return (
+        f"its Node offers no {resource}" if node["status"]["allocatable"].get(resource, "0") == "0" else None
+    )

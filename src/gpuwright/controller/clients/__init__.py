@@ -1,0 +1,1 @@
+"""Clients for the hosts, the cluster and image registries."""

@@ -1,0 +1,169 @@
+"""Calling :mod:`gpuwright.host` on a host, through whichever engine holds the connection."""
+
+import base64
+import functools
+import json
+import shlex
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any, Protocol
+
+from gpuwright.host import apt
+from gpuwright.shared.errors import GpuwrightError, InputError, UnreachableError
+from gpuwright.shared.redact import redact
+
+Json = dict[str, Any]
+
+APT_ENVIRONMENT, APT_LOCK_SECONDS = apt.ENVIRONMENT, apt.LOCK_SECONDS
+
+# In import order.
+_MODULES = (
+    "system",
+    "files",
+    "journal",
+    "units",
+    "lease",
+    "workloads",
+    "apt",
+    "dnf",
+    "packages",
+    "examine",
+    "driver",
+    "daemons",
+    "guard",
+    "containers",
+    "docker",
+    "bundled",
+    "kubectl",
+    "kubeadm",
+    "survey",
+    "main",
+)
+_MARKER = "gpuwright-reply:"
+_OLD_PYTHON = "gpuwright-old-python:"
+
+# Any Python can parse this, so that an old one is named and not met with a syntax error.
+_LOADER = f"""\
+import base64, json, sys, types, zlib
+if sys.version_info < (3, 8):
+    sys.exit("{_OLD_PYTHON}" + sys.version.split()[0])
+modules, message = (json.loads(zlib.decompress(base64.b64decode(x))) for x in sys.stdin.readline().split())
+for name, source in modules:
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__path__ = []
+    exec(compile(source, name, "exec"), module.__dict__)
+print("\\n{_MARKER}" + json.dumps(module.serve(message["operation"], message["request"])))
+"""
+
+# Where python3 is missing or too old, as on RHEL 8, a newer one is often installed under its version's name.
+_FIND_PYTHON = f"""\
+python3 -I -S -c 'import sys; sys.exit(sys.version_info < (3, 8))' 2>/dev/null ||
+for python in {" ".join(f"python3.{minor}" for minor in range(15, 7, -1))}; do
+  command -v $python >/dev/null && exec $python "$@"
+done
+exec python3 "$@"
+"""
+
+
+@dataclass(frozen=True)
+class Output:
+    code: int
+    out: str
+    err: str
+
+
+class Shell(Protocol):
+    """What an engine provides for each host. All methods act as root."""
+
+    def run(self, command: str, stdin: bytes) -> Output:
+        """Run a shell command, or raise :class:`UnreachableError`."""
+
+    def upload(self, source: Path, destination: str) -> None:
+        """Copy a local file to the host."""
+
+    def install(self, pins: Sequence[str], manager: str = "apt", replacing: bool = False) -> None:
+        """Install with the engine's own step for apt or dnf. Only ``replacing`` may remove what conflicts."""
+
+    def purge(self, packages: Sequence[str], manager: str = "apt") -> None:
+        """Remove packages and their configuration, in the same way."""
+
+    def reconnect(self) -> None:
+        """Drop the connection, so that the next command makes a new one."""
+
+
+def _packed(value: object) -> bytes:
+    return base64.b64encode(zlib.compress(json.dumps(value).encode(), 1))
+
+
+@functools.cache
+def _packed_sources() -> bytes:
+    return _packed(_sources())
+
+
+def _sources() -> list[tuple[str, str]]:
+    package = resources.files("gpuwright.host")
+    modules = [(f"gpuwright.host.{name}", (package / f"{name}.py").read_text("utf-8")) for name in _MODULES]
+    return [("gpuwright", ""), ("gpuwright.host", ""), *modules]
+
+
+@dataclass(frozen=True)
+class Remote:
+    """One host. Requests travel on standard input, so no secret shows in its process list."""
+
+    name: str
+    shell: Shell
+    python: str = "python3"
+    package_proxy: str | None = field(default=None, repr=False)
+
+    def install(self, pins: Sequence[str], manager: str, replacing: bool = False) -> None:
+        """An engine's own step would put the proxy's credentials on the host's command line."""
+        if self.package_proxy:
+            self.call("install", {"pins": pins, "replacing": replacing})
+        else:
+            self.shell.install(pins, manager, replacing)
+
+    def call(self, operation: str, request: Json) -> Json:
+        if self.package_proxy:
+            request = {**request, "package_proxy": self.package_proxy}
+        message = _packed({"operation": operation, "request": request})
+        python = ["sh", "-c", _FIND_PYTHON, "sh"] if self.python == "python3" else shlex.split(self.python)
+        # The last word is only for sudo's log.
+        command = shlex.join([*python, "-I", "-S", "-B", "-c", _LOADER, operation])
+        output = self.shell.run(command, b"%s %s\n" % (_packed_sources(), message))
+        _, marker, reply = f"\n{output.out}".rpartition(f"\n{_MARKER}")
+        if not marker:
+            raise self._explain(output)
+        try:
+            answer, _ = json.JSONDecoder().raw_decode(reply)
+        except ValueError:
+            raise UnreachableError(f"{self.name}: the connection broke in the middle of a reply.") from None
+        if "error" in answer:
+            raise GpuwrightError(f"{self.name}: {redact(answer['error'])}")
+        result: Json = answer["result"]
+        return result
+
+    def _explain(self, output: Output) -> GpuwrightError:
+        text = (output.err.strip() or output.out.strip())[-1500:]
+        if "Unknown option: -I" in text:
+            text = f"{_OLD_PYTHON}2"
+        if _OLD_PYTHON in text:
+            version = text.rpartition(_OLD_PYTHON)[2].split()[0]
+            return InputError(
+                f"{self.name}: its Python is {version}, and gpuwright needs 3.8 or later. "
+                "Install one, such as python3.12 on RHEL 8. If it is not on root's PATH, or the inventory "
+                "names another, set ansible_python_interpreter to it."
+            )
+        if output.code == 127 or "command not found" in text:
+            return InputError(
+                f"{self.name}: {text}. gpuwright needs sudo (unless it logs in as root) and Python 3.8 or "
+                "later, as python3 or named in ansible_python_interpreter."
+            )
+        if "sudo" in text and ("password" in text or "authentication" in text.lower()):
+            return GpuwrightError(
+                f"{self.name}: sudo wants a password, and got none or a wrong one. "
+                "Set ansible_become_password, or pass --ask-become-pass."
+            )
+        return GpuwrightError(f"{self.name}: the command ended with status {output.code}: {redact(text)}")

@@ -1,0 +1,111 @@
+"""Advice for an inventory that was written for another Kubernetes installer.
+
+It is only advice. To act on a guess would change what an existing inventory does to a running cluster.
+"""
+
+import contextlib
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from gpuwright.controller.config.inventory import model
+from gpuwright.controller.config.inventory.login import Login
+from gpuwright.shared.errors import InputError, some
+
+Groups = Mapping[str, Sequence[str]]
+Variables = Callable[[str], Mapping[str, Any]]
+
+_CLUSTER = r"((k8s|k3s|rke2|kube|kubernetes)[-_]?)?"
+_CONTROL_PLANES = re.compile(rf"{_CLUSTER}(master|server|control[-_]?plane)s?([-_]nodes?)?")
+_WORKERS = re.compile(rf"{_CLUSTER}(worker|agent|node)s?([-_]nodes?)?")
+_GPU_HOSTS = re.compile(rf"{_CLUSTER}gpus?([-_](node|worker|host|server)s?)?")
+_RANCHER = re.compile(r"(k3s|rke2)[-_](cluster|servers?|agents?)")
+# kubeasz's sample inventories have all of these groups, with or without hosts.
+_KUBEASZ = {"harbor", "ex_lb", "chrony"}
+_BASTION = "bastion"
+
+
+def advice(groups: Groups, variables: Variables, login_of: Callable[[str], Login]) -> Iterator[str]:
+    """Yield a warning for each part of the inventory that only another installer understands."""
+    roles = model.roles(groups)
+    yield from _bastion(groups, [name for name in roles if name != _BASTION], variables, login_of)
+    yield from _control_planes(groups, roles, variables)
+    yield from _gpu_hosts(groups, roles)
+
+
+def _members(groups: Groups, names: Collection[str]) -> set[str]:
+    return {host for name in names for host in groups.get(name, ())}
+
+
+def _named_like(groups: Groups, pattern: re.Pattern[str]) -> list[str]:
+    return [name for name, hosts in groups.items() if hosts and pattern.fullmatch(name.lower())]
+
+
+def _include(group: str, children: Sequence[str]) -> str:
+    return f"list {' and '.join(children)} under [{group}:children]"
+
+
+def _bastion(
+    groups: Groups, hosts: Sequence[str], variables: Variables, login_of: Callable[[str], Login]
+) -> Iterator[str]:
+    """kubespray jumps through a host named bastion, unless the inventory sets ansible_ssh_common_args."""
+    bastions = [_BASTION] if _BASTION in groups["all"] else groups.get(_BASTION, ())
+    if not bastions:
+        return
+    direct = [name for name in hosts if "ansible_ssh_common_args" not in variables(name)]
+    with contextlib.suppress(InputError):  # Whatever uses the login reports that.
+        if direct and (login := login_of(direct[0])).ssh and not login.has_jump_host(direct[0]):
+            yield (
+                f"The inventory has a bastion, but ssh will dial {some(direct)} directly. To go through it, "
+                f"set ansible_ssh_common_args: -o ProxyJump={_destination(bastions[0], variables)}. "
+                "If direct is right, set it to -o ProxyJump=none."
+            )
+
+
+def _destination(name: str, variables: Variables) -> str:
+    own = variables(name)
+    user, address, port = (
+        own.get(f"ansible_{key}") or own.get(f"ansible_ssh_{key}") for key in ("user", "host", "port")
+    )
+    address = f"[{address}]" if ":" in str(address) else address or name
+    return f"{f'{user}@' * bool(user)}{address}{f':{port}' * bool(port)}"
+
+
+def _control_planes(groups: Groups, roles: Collection[str], variables: Variables) -> Iterator[str]:
+    if rancher := _named_like(groups, _RANCHER):
+        yield (
+            f"The group {rancher[0]} suggests k3s or RKE2. gpuwright cannot set up their nodes, and will "
+            "refuse them."
+        )
+    elif any(variables(name).get("gpuwright_kubeconfig") for name in roles):
+        return
+    elif {name.replace("-", "_") for name in groups} >= _KUBEASZ:
+        yield (
+            "This looks like an inventory of kubeasz, whose scheduler is not a static pod that gpuwright can "
+            "patch. Set gpuwright_kubeconfig (kubeasz writes clusters/NAME/kubectl.kubeconfig), "
+            "gpuwright_kube_context and gpuwright_second_scheduler=true."
+        )
+    elif not _members(groups, model.CONTROL_PLANE_GROUPS):
+        like = _named_like(groups, _CONTROL_PLANES)
+        # Alone, a group such as "servers" may as well be Docker hosts.
+        if like and (_named_like(groups, _WORKERS) or like not in (["server"], ["servers"])):
+            yield (
+                f"The inventory has no control plane by a name that gpuwright knows. If {like[0]} holds it, "
+                f"{_include('control_plane', like[:1])}."
+            )
+
+
+def _gpu_hosts(groups: Groups, roles: Collection[str]) -> Iterator[str]:
+    like = [name for name in _named_like(groups, _GPU_HOSTS) if not set(groups[name]) <= set(roles)]
+    if like:
+        left_out = sorted(_members(groups, like) - set(roles))
+        yield f"gpuwright leaves out {some(left_out)}. To take them in, {_include(model.GPU_GROUP, like)}."
+    if model.GPU_GROUP in groups or _members(groups, model.WORKER_GROUPS):
+        return
+    workers = [*_named_like(groups, _WORKERS), *_named_like(groups, _GPU_HOSTS)]
+    cluster = _members(groups, [*workers, *_named_like(groups, _CONTROL_PLANES)])
+    if workers and (others := [name for name in roles if name not in cluster]):
+        yield (
+            f"The inventory has no group gpu, so gpuwright also logs in to {some(others)}, and sets up any "
+            f"that has a card. To keep to the cluster, {_include(model.WORKER_GROUPS[0], workers)}."
+        )

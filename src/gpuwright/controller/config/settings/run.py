@@ -1,0 +1,52 @@
+"""How a run reaches the cluster, how long it waits, and what it may disturb."""
+
+from pydantic import BaseModel
+
+from gpuwright.shared.setting import setting
+from gpuwright.shared.values import NodeName, Number
+
+
+class RunSettings(BaseModel):
+    kubeconfig: str | None = setting(
+        None,
+        "A kubeconfig on the controller to reach the cluster with, instead of a control-plane host.",
+        cluster=True,
+    )
+    kube_context: str | None = setting(
+        None, "The context of that kubeconfig. It is required: the current one is never used.", cluster=True
+    )
+    node_name: NodeName | None = setting(
+        None,
+        "The host's Node, where its identity and addresses do not settle that. It also names a new Node.",
+        "cluster",
+        "labels",
+        "verify",
+    )
+    health_timeout: Number = setting(
+        120,
+        "Seconds for a daemon to be healthy after a change, before the original is restored.",
+        "runtime",
+        "scheduler",
+        ge=5,
+        le=3600,
+    )
+    pod_timeout: Number = setting(
+        900, "Seconds for a pod or a container to start, image pull included.", cluster=True, ge=10, le=86400
+    )
+    batch_size: Number = setting(
+        10, "How many hosts take a change at once, after the first has taken it alone.", cluster=True, ge=1
+    )
+    failure_budget: Number = setting(
+        0,
+        "How many GPU workers may fail before the run stops. It still ends as a failure.",
+        cluster=True,
+        ge=0,
+    )
+    drain_timeout: Number = setting(
+        600, "Seconds to wait for a Node's pods to be evicted.", cluster=True, ge=5, le=86400
+    )
+    allow_disruption: bool = setting(
+        False,
+        "Consent to a change that disturbs running work, and to the drain before it. "
+        "Workspaces and kernels are restarted only if every host has it.",
+    )

@@ -1,0 +1,115 @@
+"""How cards are offered to pods, and who places those pods."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator
+
+from gpuwright.shared import pins
+from gpuwright.shared.gpu import smi
+from gpuwright.shared.setting import setting
+from gpuwright.shared.values import Image, Number, Selector, absolute_path, matching
+
+Mode = Literal["share", "exclusive", "time_slicing"]
+# It becomes an argument of a container, in which Kubernetes would expand $(NAME).
+_CardName = Annotated[
+    str, matching(r"\w[\w ()./+-]{0,99}", "a card's UUID or its model, as `nvidia-smi -L` prints them")
+]
+
+
+def _as_names(value: Any) -> Any:
+    """Split a text at its commas alone, since a model's name has spaces."""
+    if not isinstance(value, str):
+        return value
+    return [name for item in re.split(r"[][,\"']", value) if (name := item.strip())]
+
+
+def _as_word(value: Any) -> str:
+    return str(value).lower().replace("-", "_")
+
+
+def _power_of_two(value: int) -> int:
+    if value not in (1024, 512, 256, 128):
+        raise ValueError("expected 1024, 512, 256 or 128")
+    return value
+
+
+class SharingSettings(BaseModel):
+    mode: Annotated[Mode, BeforeValidator(_as_word)] = setting(
+        "share",
+        "How the node offers its cards: share (by memory), exclusive or time_slicing (as nvidia.com/gpu).",
+        "labels",
+        "device_plugin",
+        "verify",
+    )
+    time_slices: Number = setting(
+        4,
+        "How many pods take turns on each card in time_slicing mode.",
+        "labels",
+        "device_plugin",
+        ge=2,
+        le=64,
+    )
+    nvidia_plugin_image: Image = setting(
+        pins.NVIDIA_PLUGIN_IMAGE,
+        "NVIDIA's device plugin, for the modes exclusive and time_slicing.",
+        "device_plugin",
+        cluster=True,
+    )
+    share_unit_mib: Annotated[Number, AfterValidator(_power_of_two)] = setting(
+        1024,
+        "The MiB that one aliyun.com/gpu-mem stands for: 1024, 512, 256 or 128.",
+        "device_plugin",
+        cluster=True,
+    )
+    excluded_cards: Annotated[tuple[_CardName, ...], BeforeValidator(_as_names)] = setting(
+        (),
+        "Cards that are not shared, such as one for a screen: each a UUID or a model, as in `nvidia-smi -L`.",
+        "labels",
+        "device_plugin",
+        cluster=True,
+    )
+    smi_timeout: Number = setting(
+        smi.TIMEOUT_SECONDS,
+        "How many seconds nvidia-smi may take to answer a survey or the device plugin.",
+        cluster=True,
+        ge=1,
+        le=600,
+    )
+    second_scheduler: bool = setting(
+        False,
+        "Run a scheduler of gpuwright's own, named gpuwright-scheduler, and leave the control plane alone.",
+        "extender",
+        "scheduler",
+        cluster=True,
+    )
+    scheduler_image: Image = setting(
+        pins.SCHEDULER_IMAGE,
+        "The second scheduler's image. Without a tag, it has the cluster's version.",
+        "extender",
+        cluster=True,
+    )
+    node_selector: Selector | None = setting(
+        None,
+        "Labels, as key=value,key=value. The entry then stands for the Nodes that have them, with no SSH.",
+    )
+    kubelet_dir: Annotated[str, AfterValidator(absolute_path)] = setting(
+        "/var/lib/kubelet", "The kubelet's root folder on GPU nodes.", "device_plugin", cluster=True
+    )
+    extender_port: Number = setting(
+        pins.EXTENDER_PORT,
+        "The loopback port of the extender on each control plane.",
+        "extender",
+        "scheduler",
+        cluster=True,
+        ge=1024,
+        le=65535,
+    )
+    placement: Annotated[Literal["pack", "spread"], BeforeValidator(lambda value: str(value).lower())] = (
+        setting(
+            "pack",
+            "Where sharing pods go: pack wastes the least GPU memory, and spread takes the emptiest card.",
+            "extender",
+            cluster=True,
+        )
+    )

@@ -1,0 +1,1 @@
+"""What differs between Kubernetes distributions. `catalog` lists them."""

@@ -1,0 +1,143 @@
+"""Pointing each control plane's kube-scheduler at the extender beside it."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+from gpuwright.controller.formats.edits.document import Document
+from gpuwright.controller.formats.edits.scheduler import (
+    SCHEDULER_CONFIG,
+    SchedulerEdit,
+    edit_scheduler,
+    without_extender,
+)
+from gpuwright.controller.formats.edits.scheduler_pod import OLDEST, SchedulerPod
+from gpuwright.controller.planning.model import FileEdit, GuardedEdit
+from gpuwright.controller.planning.service_objects import extender_entry
+from gpuwright.controller.planning.survey import Machine
+from gpuwright.controller.planning.undo_files import diffs_of, nothing_left, numbers, reverted
+from gpuwright.controller.planning.undo_scope import Scope
+from gpuwright.shared import names
+from gpuwright.shared.changes import Change, Disruption, Planned
+from gpuwright.shared.errors import InputError
+
+# The kubelet waits up to five minutes before it tries a crashing container again.
+_BACK_OFF_SECONDS = 300
+_KUBESPRAY_CONFIG = "/kubescheduler-config.yaml"
+_NAMED = re.compile(rb"""\bname"?\s*:\s*["']?kube-scheduler["']?\s*(?:[,}#]|$)""", re.MULTILINE)
+
+
+def plan(machine: Machine) -> Planned:
+    if machine.settings.second_scheduler:
+        yield from _plan_unpatch(machine)
+        return
+    path, port, edit = manifest_path(machine), machine.settings.extender_port, edit_for(machine)
+    manifest = machine.file(path)
+    # The configuration goes first, so that no manifest ever names a file that is not there.
+    candidates = (
+        FileEdit(edit.config_path, machine.file(edit.config_path), edit.config),
+        FileEdit(path, manifest, edit.manifest),
+    )
+    if edits := [one for one in candidates if one.before != one.after]:
+        yield Change(
+            "point kube-scheduler at the extender",
+            "".join(one.diff for one in edits),
+            [GuardedEdit(edits, daemon(machine, edits, edit.config_path, f"http://127.0.0.1:{port}/readyz"))],
+            Disruption.RESTART,
+            [*edit.notes, *_kubespray_warning(edit, port)],
+        )
+
+
+def _plan_unpatch(machine: Machine) -> Planned:
+    warnings = [
+        f"From now on, sharing pods need schedulerName: {names.SECOND_SCHEDULER}.",
+        "`rollback` does not put the patch back: switch gpuwright_second_scheduler off and apply.",
+    ]
+    for item in undo(Scope(None, limited=False), machine):
+        yield replace(item, warnings=[*item.warnings, *warnings]) if isinstance(item, Change) else item
+
+
+def _kubespray_warning(edit: SchedulerEdit, port: int) -> list[str]:
+    if not edit.config_path.endswith(_KUBESPRAY_CONFIG):
+        return []
+    return [
+        f"kubespray writes {edit.config_path} anew on each run. To keep the extender, add this to "
+        f"kube_scheduler_extenders in its inventory: {json.dumps(extender_entry(port))}"
+    ]
+
+
+def edit_for(machine: Machine) -> SchedulerEdit:
+    path, entry = manifest_path(machine), extender_entry(machine.settings.extender_port)
+    edit = edit_scheduler(path, machine.file(path) or b"", machine.files, entry)
+    if edit.version < OLDEST:
+        raise InputError(
+            f"its scheduler is {edit.version[0]}.{edit.version[1]}; gpuwright supports 1.21 and later."
+        )
+    return edit
+
+
+def daemon(
+    machine: Machine, edits: list[FileEdit], config: str | None, extender_url: str | None
+) -> dict[str, Any]:
+    """How the host activates and probes its scheduler."""
+    path = manifest_path(machine)
+    pod = SchedulerPod(path, machine.file(path) or b"")
+    address = pod.flag("bind-address") or "0.0.0.0"
+    address = "127.0.0.1" if address in ("0.0.0.0", "::") else f"[{address}]" if ":" in address else address
+    # From 1.31 kubeadm probes /readyz, which also shows that the scheduler has heard from the API server.
+    probe = pod.container.get("readinessProbe", {}).get("httpGet", {}).get("path", "/healthz")
+    back_off = 0 if machine.survey.scheduler_running else _BACK_OFF_SECONDS
+    return {
+        "kind": "scheduler",
+        "config": config,
+        "extender_url": extender_url,
+        "health_url": f"https://{address}:{pod.flag('secure-port') or 10259}{probe}",
+        "terminate": all(one.path != path for one in edits),
+        "timeout": machine.settings.health_timeout + back_off,
+    }
+
+
+def manifest_path(machine: Machine) -> str:
+    """The one static pod file that defines kube-scheduler."""
+    found = [path for path in machine.survey.manifests if _defines_scheduler(machine, path)]
+    if not found:
+        raise InputError("it is listed as a control plane, but has no kube-scheduler static pod.")
+    if len(found) > 1:
+        raise InputError(
+            f"{' and '.join(found)} all define kube-scheduler. The kubelet reads every file in that folder, "
+            "so a backup can win over the real one. Move the backup out of it."
+        )
+    return found[0]
+
+
+def _defines_scheduler(machine: Machine, path: str) -> bool:
+    """By the pod's name: a second scheduler has another, whatever its container is called."""
+    if path.endswith("/kube-scheduler.yaml"):
+        return True
+    content = machine.file(path) or b""
+    try:
+        return Document.yaml(path, content).get(["metadata", "name"], str) == "kube-scheduler"
+    except InputError:  # The kubelet's parser may be more lenient than ours.
+        return bool(_NAMED.search(content))
+
+
+def undo(scope: Scope, machine: Machine) -> Planned:
+    if not (entries := scope.on_host(machine, "scheduler")):
+        return
+    edits, warnings = reverted(machine, entries)
+    path = manifest_path(machine)
+    manifest = next((edit.after for edit in edits if edit.path == path), machine.file(path))
+    if isinstance(manifest, bytes) and SCHEDULER_CONFIG.encode() in manifest:
+        edits = [_without_extender(edit) if edit.after is None else edit for edit in edits]
+    if not edits:
+        yield nothing_left(entries)
+        return
+    edits.sort(key=lambda edit: edit.path != path)  # No manifest may name a file that is gone.
+    restore = GuardedEdit(edits, daemon(machine, edits, None, None), numbers(entries))
+    yield Change("restore kube-scheduler's files", diffs_of(edits), [restore], Disruption.RESTART, warnings)
+
+
+def _without_extender(edit: FileEdit) -> FileEdit:
+    """kubeadm wrote this manifest from its record, so the file that it names has to stay."""
+    return replace(edit, after=without_extender(edit.before or b""))

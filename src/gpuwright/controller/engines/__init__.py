@@ -1,0 +1,1 @@
+"""pyinfra and Ansible. They carry out plans, and decide nothing."""

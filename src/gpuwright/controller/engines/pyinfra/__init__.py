@@ -1,0 +1,1 @@
+"""The pyinfra engine. It carries out plans and decides nothing."""

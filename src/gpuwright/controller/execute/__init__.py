@@ -1,0 +1,1 @@
+"""Carries out plans on the hosts and in the cluster."""

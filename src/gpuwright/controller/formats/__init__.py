@@ -1,0 +1,1 @@
+"""Reads and edits file formats. Nothing here knows about hosts or steps."""

@@ -1,0 +1,1 @@
+"""OCI images: their names, their parts, and the cache that holds them."""

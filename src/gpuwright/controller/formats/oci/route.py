@@ -1,0 +1,52 @@
+"""Where images and wheels are fetched from, and under which names pods know an image."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from gpuwright.controller.formats.oci.reference import Reference
+
+
+@dataclass(frozen=True)
+class Route:
+    """The controller's way to registries and to the package index. The URLs may hold credentials."""
+
+    mirrors: Mapping[str, str] = field(default_factory=dict)
+    registry_proxy: str | None = field(default=None, repr=False)
+    wheel_index: str | None = field(default=None, repr=False)
+    wheel_proxy: str | None = field(default=None, repr=False)
+
+    def source(self, reference: Reference) -> Reference:
+        return Reference.parse(mirrored(str(reference), self.mirrors), "gpuwright_image_mirrors")
+
+
+DIRECT = Route()
+
+
+def is_bare(image: str) -> bool:
+    """Whether it has neither a tag nor a digest."""
+    return ":" not in image.rpartition("/")[2]
+
+
+def canonical(image: str) -> str:
+    return str(Reference.parse(image, "An image setting"))
+
+
+def mirrored(image: str, mirrors: Mapping[str, str]) -> str:
+    """The image at its registry's mirror. One whose registry has none stays as it was written."""
+    name = Reference.parse(image, "An image setting")
+    if name.registry not in mirrors:
+        return image
+    return str(replace(name, registry=mirrors[name.registry], tag=None if is_bare(image) else name.tag))
+
+
+def bundled(image: str, registry: str | None) -> str:
+    """The name under which an image from a bundle is loaded, or pushed to ``registry``.
+
+    A kubelet pulls `latest` even where it has it, and Docker loads nothing under a digest: both get a tag.
+    """
+    name = Reference.parse(image, "An image setting")
+    tag = "bundled" if name.tag in (None, "latest") else name.tag
+    if name.digest:
+        tag = f"{tag}-{name.digest.removeprefix('sha256:')[:12]}"
+    home = f"{registry}/{name.registry.lower().replace(':', '-')}" if registry else name.registry
+    return f"{home}/{name.repository}:{tag}"

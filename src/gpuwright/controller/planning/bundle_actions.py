@@ -1,0 +1,33 @@
+"""The actions that use a bundle. ``image`` is its name there, and ``name`` that for pods."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuwright.controller.formats.manifest import PackageSet
+from gpuwright.shared.changes import Action
+
+
+@dataclass(frozen=True)
+class InstallBundled(Action):
+    packages: PackageSet
+    pins: Sequence[str]
+    # Whether it may remove what conflicts.
+    replacing: bool = False
+
+
+@dataclass(frozen=True)
+class LoadBundled(Action):
+    image: str
+    name: str
+    architecture: str
+    runtime: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class PushBundled(Action):
+    image: str
+    name: str
+    architectures: Sequence[str]
+
+
+BundleAction = InstallBundled | LoadBundled | PushBundled

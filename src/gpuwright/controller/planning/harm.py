@@ -1,0 +1,47 @@
+"""Which changes disturb running work. Those need consent, and on a Node a drain."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuwright.controller.planning.service_objects import DEVICE_PLUGIN
+from gpuwright.controller.planning.survey import Containerd, Docker, Machine
+from gpuwright.shared.changes import Change, Disruption
+from gpuwright.shared.names import NODE_AGENT
+
+
+def of_packages(machine: Machine, change: Change) -> Change:
+    """The toolkit's packages may run `systemctl daemon-reload`. Our services get over that by themselves."""
+    holders = [one.name for one in machine.survey.containers if one.has_cards]
+    users = [name for name in holders if DEVICE_PLUGIN not in name and NODE_AGENT not in name]
+    if not users:
+        return change
+    harm = f"The packages may run `systemctl daemon-reload`, which can take the cards from {listed(users)}."
+    return _harming(change, harm, drain=any("/" in name for name in users))
+
+
+def of_restart(machine: Machine, runtime: Docker | Containerd, change: Change) -> Change:
+    docker = machine.survey.docker
+    if isinstance(runtime, Docker) and runtime.running_containers and not runtime.live_restore:
+        harm = f"Docker has no live-restore, so its restart stops {runtime.running_containers} container(s)."
+    elif isinstance(runtime, Containerd) and runtime.kill_mode not in ("process", "none"):
+        harm = f"{runtime.unit} has KillMode={runtime.kill_mode}, so its restart stops every container."
+    elif isinstance(runtime, Containerd) and docker and docker.unit in runtime.dependants:
+        return of_restart(machine, docker, change)
+    else:
+        return change
+    stops_pods = machine.kubelet_runtime is runtime
+    # Two control planes stopped together would cost etcd its quorum.
+    change = replace(change, one_host_at_a_time=stops_pods and machine.target.control_plane)
+    return _harming(change, harm, drain=stops_pods)
+
+
+def _harming(change: Change, harm: str, drain: bool) -> Change:
+    if drain:
+        harm += " The Node is drained first, which deletes its pods' emptyDir data."
+        return replace(change, consent_reason=harm, disruption=Disruption.DRAIN)
+    return replace(change, consent_reason=harm, disruption=Disruption.RESTART)
+
+
+def listed(names: Sequence[str]) -> str:
+    distinct = sorted(set(names))
+    return ", ".join(distinct[:5]) + (f" and {len(distinct) - 5} more" if len(distinct) > 5 else "")

@@ -1,0 +1,117 @@
+"""Which device plugin serves a Node, and changing that without ever handing a card out twice."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from gpuwright.controller.config.settings import Settings
+from gpuwright.controller.planning import harm, service_objects
+from gpuwright.controller.planning.model import DropCapacity, RequireIdle, World
+from gpuwright.shared import names
+from gpuwright.shared.changes import Action
+from gpuwright.shared.errors import InputError
+from gpuwright.shared.gpu.cards import CARDS_ANNOTATION, UNIT_MIB
+from gpuwright.shared.kube import drift
+from gpuwright.shared.kube.actions import AwaitNoPods, PatchObject
+from gpuwright.shared.kube.objects import KubeObject
+
+Labels = Mapping[str, str | None]
+
+LABELS = (names.MODE_LABEL, names.SHARE_LABEL, names.SLICES_LABEL)
+_SHARE = "share"
+
+
+def pods_per_card(settings: Settings) -> int:
+    """Under NVIDIA's plugin. It is 0 where ours serves the node."""
+    return {"share": 0, "exclusive": 1, "time_slicing": settings.time_slices}[settings.mode]
+
+
+def labels_for(settings: Settings) -> dict[str, str]:
+    if count := pods_per_card(settings):
+        return {names.MODE_LABEL: settings.mode, names.SHARE_LABEL: "false", names.SLICES_LABEL: str(count)}
+    return {names.MODE_LABEL: settings.mode, names.SHARE_LABEL: "true"}
+
+
+def offer(labels: Labels) -> str | None:
+    """What tells one way of offering cards from another. None where no plugin of ours is called for."""
+    return _SHARE if labels.get(names.SHARE_LABEL) == "true" else labels.get(names.SLICES_LABEL)
+
+
+def selects(workload: KubeObject, labels: Labels) -> bool:
+    return bool(workload["spec"]["template"]["spec"].get("nodeSelector", {}).items() <= labels.items())
+
+
+def plugins(world: World) -> list[KubeObject]:
+    owned = drift.owned_by("device_plugin", world.cluster.objects).values()
+    return [item for item in owned if item["kind"] == "DaemonSet"]
+
+
+def holders(pods: Iterable[KubeObject], resources: Collection[str], node: str | None = None) -> list[str]:
+    """Those of these unfinished pods that hold one of the resources, on a node or anywhere."""
+
+    def holds(spec: KubeObject) -> bool:
+        containers = [*spec.get("initContainers", ()), *spec["containers"]]
+        limits = [container.get("resources", {}).get("limits", {}) for container in containers]
+        placed = spec.get("nodeName") == node if node else "nodeName" in spec
+        return placed and any(str(one.get(name, 0)) != "0" for one in limits for name in resources)
+
+    return [f"{one['metadata']['namespace']}/{one['metadata']['name']}" for one in pods if holds(one["spec"])]
+
+
+def busy(node: str, found: list[str]) -> str:
+    return (
+        f"The Node {node} cannot change its mode while pods hold its cards, since the next device plugin "
+        f"would hand them out again. Let these end, or drain the Node: {harm.listed(found)}."
+    )
+
+
+def switch(world: World, node: KubeObject, wanted: Labels) -> list[Action]:
+    """What must happen before the Node gets these labels. A busy Node is refused."""
+    name, present = node["metadata"]["name"], node["metadata"].get("labels", {})
+    if offer(wanted) in (None, offer(present)):
+        return []
+    # Our plugin takes up the pods that it has left, as after `remove`.
+    in_the_way = [names.WHOLE_GPU] + [names.GPU_MEM] * (offer(wanted) != _SHARE)
+    if found := holders(world.pods(), in_the_way, name):
+        raise InputError(busy(name, found))
+    if offer(present) is None:
+        return []
+    reference = drift.reference(node)
+    closed = {names.SHARE_LABEL: "false", names.SLICES_LABEL: None}
+    reopening = PatchObject(reference, {"metadata": {"labels": {key: present.get(key) for key in closed}}})
+    return [
+        PatchObject(reference, {"metadata": {"labels": closed}}),
+        *(AwaitNoPods(plugin, name) for plugin in plugins(world) if selects(plugin, present)),
+        # Only now can no pod slip in any more.
+        RequireIdle(name, in_the_way, reopening),
+        *withdrawal(node, present),
+    ]
+
+
+def withdrawal(node: KubeObject, labels: Labels) -> list[Action]:
+    """Take back what the plugin for these labels has published. It must have left the Node."""
+    name = node["metadata"]["name"]
+    if offer(labels) != _SHARE:
+        return [DropCapacity(name, [names.WHOLE_GPU])]
+    unpublish = PatchObject(drift.reference(node), {"metadata": {"annotations": {CARDS_ANNOTATION: None}}})
+    return [unpublish, DropCapacity(name, [names.GPU_COUNT, names.GPU_MEM])]
+
+
+def check_unit(world: World, wanted: Iterable[KubeObject]) -> list[str]:
+    """Warnings about a new unit. Under it, the device IDs of running pods would stand for other amounts."""
+    before, after = _unit_in(plugins(world)) or UNIT_MIB, _unit_in(wanted)
+    if after in (None, before):
+        return []
+    if found := holders(world.pods(), [names.GPU_MEM]):
+        raise InputError(
+            f"The unit of {names.GPU_MEM} cannot change from {before} to {after} MiB while pods hold shares. "
+            f"Let these end: {harm.listed(found)}."
+        )
+    return [f"In every manifest, one {names.GPU_MEM} will stand for {after} MiB, not for {before}."]
+
+
+def _unit_in(items: Iterable[KubeObject]) -> int | None:
+    for item in items:
+        if (item["kind"], item["metadata"]["name"]) == ("DaemonSet", service_objects.DEVICE_PLUGIN):
+            for argument in item["spec"]["template"]["spec"]["containers"][0]["args"]:
+                if argument.startswith(service_objects.UNIT_FLAG):
+                    return int(argument.removeprefix(service_objects.UNIT_FLAG))
+    return None

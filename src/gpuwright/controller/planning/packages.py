@@ -1,0 +1,11 @@
+"""What differs between apt and dnf when packages are named or held."""
+
+from collections.abc import Mapping
+
+UNHOLD = {"apt": "apt-mark unhold", "dnf": "dnf versionlock delete"}
+
+
+def pins(versions: Mapping[str, str], manager: str) -> list[str]:
+    """Packages at exact versions, as apt or dnf spells them. An empty version leaves the choice to it."""
+    joint = "=" if manager == "apt" else "-"
+    return [f"{name}{joint}{version}" if version else name for name, version in versions.items()]

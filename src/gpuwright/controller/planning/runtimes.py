@@ -1,0 +1,17 @@
+"""What the plans for Docker and for containerd have in common."""
+
+from typing import Any
+
+from gpuwright.controller.planning.survey import Containerd, Docker, Machine
+
+NVIDIA = "nvidia"
+EXPOSURE = (
+    "With nvidia as the default runtime, a container whose image sets NVIDIA_VISIBLE_DEVICES=all, as CUDA "
+    "images do, sees every card of this host even if it booked none."
+)
+
+
+def daemon(machine: Machine, runtime: Docker | Containerd, verb: str, /, **expected: Any) -> dict[str, Any]:
+    """How the host activates and probes a runtime."""
+    described = runtime.model_dump(include={"kind", "unit", "program", "address", "config"})
+    return {**described, "verb": verb, "timeout": machine.settings.health_timeout, **expected}

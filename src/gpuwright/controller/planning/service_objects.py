@@ -1,0 +1,104 @@
+"""The objects that run the device plugin and the scheduler extender, each list in apply order."""
+
+from gpuwright.shared import names
+from gpuwright.shared.kube.objects import (
+    NAME_LABEL,
+    KubeObject,
+    labels,
+    metadata,
+    role,
+    role_binding,
+    service_account,
+)
+
+DEVICE_PLUGIN = "gpuwright-device-plugin"
+EXTENDER = "gpuwright-extender"
+UNIT_FLAG = "--unit-mib="
+
+CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+NOBODY = {
+    "runAsNonRoot": True,
+    "runAsUser": 65534,
+    "runAsGroup": 65534,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+# The scheduler adds score * weight * 10 to its own plugins' scores, which are 0 to 100 times a weight of 1
+# to 3. So one point of ours is 1,000, and all its spreading together is at most 400.
+_SCORE_WEIGHT = 100
+
+
+def extender_entry(port: int) -> KubeObject:
+    """The item for ``extenders`` in a scheduler configuration, the same from v1beta1 to v1."""
+    return {
+        "urlPrefix": f"http://127.0.0.1:{port}{names.EXTENDER_PATH}",
+        "filterVerb": "filter",
+        "prioritizeVerb": "prioritize",
+        "weight": _SCORE_WEIGHT,
+        "preemptVerb": "preempt",
+        "bindVerb": "bind",
+        "nodeCacheCapable": True,
+        # Without the extender a sharing pod has to wait. Other pods never reach it.
+        "ignorable": False,
+        "managedResources": [{"name": names.GPU_MEM, "ignoredByScheduler": False}],
+        "httpTimeout": "30s",
+    }
+
+
+def daemon_objects(
+    name: str,
+    namespace: str,
+    rules: list[KubeObject],
+    pod: KubeObject,
+    *,
+    component: str,
+    max_unavailable: int | str,
+) -> list[KubeObject]:
+    account = service_account(name, namespace, component=component)
+    cluster_role = role(name, rules, component=component)
+    daemon_set = {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": metadata(name, namespace, component=component),
+        "spec": {
+            "selector": {"matchLabels": {NAME_LABEL: name}},
+            "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": max_unavailable}},
+            "template": {
+                "metadata": {"labels": {NAME_LABEL: name, **labels(component)}},
+                "spec": {
+                    "serviceAccountName": name,
+                    "enableServiceLinks": False,
+                    "tolerations": [{"operator": "Exists"}],
+                    **pod,
+                },
+            },
+        },
+    }
+    return [account, cluster_role, role_binding(cluster_role, account), daemon_set]
+
+
+def probes(address: KubeObject) -> KubeObject:
+    return {
+        "livenessProbe": {
+            "httpGet": {**address, "path": "/healthz"},
+            "periodSeconds": 15,
+            "timeoutSeconds": 10,
+            "failureThreshold": 8,
+        },
+        "readinessProbe": {
+            "httpGet": {**address, "path": "/readyz"},
+            "periodSeconds": 2,
+            "timeoutSeconds": 5,
+        },
+    }
+
+
+def confinement() -> KubeObject:
+    return {
+        "securityContext": {
+            # A pointer in the API's types, so the server keeps this false.
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }

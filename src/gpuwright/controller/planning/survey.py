@@ -1,0 +1,322 @@
+"""What is asked of hosts and of the cluster, and the typed answers that planning works from."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from gpuwright.controller.config.inventory.model import Target
+from gpuwright.controller.config.settings import Settings
+from gpuwright.controller.formats.edits.scheduler import SCHEDULER_CONFIG
+from gpuwright.controller.planning.membership import (
+    JOINING_FILES,
+    KUBERNETES_PACKAGES,
+    ControlPlanes,
+    Groundwork,
+    Membership,
+)
+from gpuwright.host import packages
+from gpuwright.shared.errors import InputError
+from gpuwright.shared.gpu import smi
+from gpuwright.shared.kube.objects import KubeObject
+
+TOOLKIT_PACKAGES = (
+    "libnvidia-container1",
+    "libnvidia-container-tools",
+    "nvidia-container-toolkit-base",
+    "nvidia-container-toolkit",
+)
+NVIDIA_DOCKER2 = "nvidia-docker2"
+KEYRING = "/usr/share/keyrings/nvidia-container-toolkit-keyring.gpg"
+RPM_KEY = "/etc/pki/rpm-gpg/RPM-GPG-KEY-nvidia-container-toolkit"
+DRIVER_KEY = "/etc/pki/rpm-gpg/RPM-GPG-KEY-nvidia-driver"
+NOUVEAU_BLACKLIST = "/etc/modprobe.d/gpuwright-nvidia.conf"
+PERSISTENCE_DROP_IN = "/etc/systemd/system/nvidia-persistenced.service.d/gpuwright.conf"
+DKMS_CONFIG = "/etc/dkms/framework.conf.d/gpuwright.conf"
+DKMS_ENVIRONMENT = "/etc/dkms/gpuwright-compiler.sh"
+DEVICE_NODES_UNIT = "/etc/systemd/system/gpuwright-nvidia-devices.service"
+DEVICE_NODES_WANTS = "/etc/systemd/system/multi-user.target.d/gpuwright-nvidia-devices.conf"
+TOOLKIT_CONFIG = "/etc/nvidia-container-runtime/config.toml"
+# The name under which our image is loaded onto nodes. The domain is reserved, so nothing can be pulled.
+LOCAL_REPOSITORY = "gpuwright.invalid/gpuwright"
+KUBEADM_CONFIG = "kubeadm-config"
+GPUSHARE_PLUGIN = "gpushare-device-plugin-ds"
+GPUSHARE_EXTENDER = "gpushare-schd-extender"
+
+HOST_REQUEST = {
+    "smi": smi.QUERY,
+    "smi_older": smi.OLDER_QUERIES,
+    "smi_timeout": smi.TIMEOUT_SECONDS,
+    "packages": [*TOOLKIT_PACKAGES, NVIDIA_DOCKER2, *KUBERNETES_PACKAGES],
+    "joining_files": JOINING_FILES,
+    "keyring": KEYRING,
+    "driver_files": [
+        RPM_KEY,
+        DRIVER_KEY,
+        NOUVEAU_BLACKLIST,
+        PERSISTENCE_DROP_IN,
+        DKMS_CONFIG,
+        DKMS_ENVIRONMENT,
+        DEVICE_NODES_UNIT,
+        DEVICE_NODES_WANTS,
+    ],
+    "toolkit_config": TOOLKIT_CONFIG,
+    "scheduler_config": SCHEDULER_CONFIG,
+    "image_repository": LOCAL_REPOSITORY,
+}
+
+
+class _Facts(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Smi(_Facts):
+    code: int
+    output: str
+
+
+class Package(_Facts):
+    version: str
+    held: bool = False
+
+
+class DriverFacts(_Facts):
+    # PCI device IDs.
+    cards: list[int] = []
+    nvswitches: int = 0
+    nouveau_cards: list[str] = []
+    secure_boot: bool = False
+    # Whether the firmware trusts the key that DKMS signs modules with.
+    dkms_key_enrolled: bool = False
+    # Those of the device nodes that CUDA needs which do not exist.
+    absent_nodes: list[str] = []
+    loaded_version: str | None = None
+    run_installer: bool = False
+    boot_id: str = ""
+    kernel: str = ""
+    boot_kernels: list[str] = []
+    # NVIDIA's, and the kernel's.
+    packages: dict[str, Package] = {}
+    # The files that may list the system's own apt archive.
+    archives: list[str] = []
+
+
+class Driver(_Facts):
+    # A branch, or more of a version.
+    version: str
+    flavour: str
+
+    @property
+    def branch(self) -> int:
+        return int(self.version.partition(".")[0])
+
+
+class DriverRecord(_Facts):
+    """It is journalled before an installation, and again once that is ``proven``."""
+
+    wanted: Driver
+    previous: Driver | None
+    # Whether the previous one was held.
+    was_held: bool = False
+    proven: bool = False
+
+
+class Kubelet(_Facts):
+    endpoint: str
+    cgroup_driver: str
+    manifest_folder: str | None
+    name_override: str | None
+    root: str
+
+
+class Docker(_Facts):
+    kind: Literal["docker"] = "docker"
+    argv: list[str]
+    program: str
+    unit: str | None
+    config: str
+    address: str
+    error: str | None = None
+    runtimes: list[str] = []
+    default_runtime: str | None = None
+    live_restore: bool = False
+    running_containers: int = 0
+    # The command line of its next start, and the files that make it up.
+    next_argv: list[str] = []
+    flag_files: list[str] = []
+    images: list[str] = []
+
+
+class Containerd(_Facts):
+    kind: Literal["containerd"] = "containerd"
+    program: str
+    unit: str | None
+    config: str
+    address: str
+    version: tuple[int, int] | None
+    patch: int | None = None
+    # That of the running daemon; None where the host has no crictl to ask with.
+    default_runtime: str | None
+    kill_mode: str
+    # The units that restart with it.
+    dependants: list[str] = []
+    images: list[str]
+
+
+class Container(_Facts):
+    # A pod's is namespace/name, and any other's has no slash.
+    name: str
+    nvidia_runtime: bool
+    has_cards: bool
+
+
+class FileRecord(_Facts):
+    path: str
+    # In base64; None stands for no file.
+    before: str | None
+    after: str | None
+    folders: list[str]
+
+
+class JournalEntry(_Facts):
+    """A change in effect: to files, to packages (their versions before), or by loading an image."""
+
+    number: int
+    run: str
+    step: str
+    summary: str
+    files: list[FileRecord]
+    daemon: dict[str, Any] = {}
+    packages: dict[str, str | None] = {}
+    image: str | None = None
+    driver: DriverRecord | None = None
+
+    @property
+    def daemon_kind(self) -> str | None:
+        return self.daemon.get("kind")
+
+
+class Stock(_Facts):
+    """Every package's name, and every image's by runtime. It is asked for only where a bundle matters."""
+
+    packages: list[str]
+    images: dict[str, list[str]]
+
+
+class HostSurvey(_Facts):
+    hostname: str
+    machine_id: str
+    system_uuid: str
+    addresses: list[str]
+    architecture: str
+    os: dict[str, str]
+    distribution: str | None
+    smi: Smi
+    pci_cards: int
+    packages: dict[str, Package]
+    apt_sources: list[str]
+    dnf_sources: list[str] = []
+    # The text of TOOLKIT_CONFIG. It is not among the files, which are those that gpuwright may edit.
+    toolkit_config: str = ""
+    driver: DriverFacts = DriverFacts()
+    membership: Membership = Membership()
+    groundwork: Groundwork = Groundwork()
+    kubelet: Kubelet | None
+    kubelet_stopped: bool
+    docker: Docker | None
+    docker_installed: bool
+    containerd: Containerd | None
+    manifests: list[str]
+    scheduler_running: bool
+    unfinished: list[str]
+    journal: list[JournalEntry] = []
+    has_journal: bool = False
+    stock: Stock | None = None
+    containers: list[Container] = []
+    # In base64, so that a survey can travel as JSON.
+    files: dict[str, str]
+    unreadable: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A host of the inventory, with what was found on it."""
+
+    target: Target
+    survey: HostSurvey
+    # Known only for a host with gpuwright_cluster.
+    control_planes: ControlPlanes = field(default_factory=ControlPlanes)
+
+    @property
+    def name(self) -> str:
+        return self.target.name
+
+    @property
+    def settings(self) -> Settings:
+        return self.target.settings
+
+    @property
+    def manager(self) -> str:
+        """Either apt or dnf."""
+        return packages.manager(self.survey.os)
+
+    @cached_property
+    def reading(self) -> smi.Reading:
+        reading = smi.parse(self.survey.smi.code, self.survey.smi.output)
+        if reading.fault is None and len(reading.cards) < self.survey.pci_cards:
+            evidence = (
+                f"the PCI bus has {self.survey.pci_cards} cards, and nvidia-smi lists {len(reading.cards)}"
+            )
+            return smi.Reading(reading.cards, smi.Fault.LOST_CARD, evidence)
+        return reading
+
+    @property
+    def is_gpu(self) -> bool:
+        if self.target.gpu is not None:
+            return self.target.gpu
+        return bool(self.reading.cards or self.survey.pci_cards)
+
+    @property
+    def is_gpu_node(self) -> bool:
+        return self.is_gpu and self.survey.kubelet is not None
+
+    @property
+    def kubelet_runtime(self) -> Docker | Containerd | None:
+        """The runtime that the kubelet really uses, whatever else is installed."""
+        if self.survey.kubelet is None:
+            return None
+        return self.survey.docker if "docker" in self.survey.kubelet.endpoint else self.survey.containerd
+
+    @cached_property
+    def files(self) -> Mapping[str, bytes]:
+        return {path: base64.b64decode(content) for path, content in self.survey.files.items()}
+
+    def file(self, path: str) -> bytes | None:
+        """A surveyed file's bytes, or None where the host has none."""
+        if path in self.survey.unreadable:
+            raise InputError(self.survey.unreadable[path])
+        return self.files.get(path)
+
+
+class ClusterSurvey(_Facts):
+    nodes: list[KubeObject]
+    namespaces: list[str]
+    # Those with our ownership label.
+    objects: list[KubeObject]
+    # Every DaemonSet's namespace, name and images, to recognise another device plugin by.
+    daemon_sets: list[dict[str, Any]]
+    # kubeadm's record and the two workloads of Alibaba's gpushare, where they exist.
+    foreign: list[KubeObject] = []
+    # Every unfinished pod, but only while Alibaba's plugin is running.
+    gpushare_pods: list[KubeObject] = []
+    # Whether the operator's registry holds our image; None where images are loaded over SSH.
+    image_pushed: bool | None = None
+    # The bundle's other images that this registry lacks.
+    unpushed: list[str] = []
+    # The API server's, where a second scheduler has to match it.
+    version: str | None = None
+    # The objects of gpuwright_pod_network, but only while the cluster lacks one.
+    pod_network: list[KubeObject] = []

@@ -1,0 +1,79 @@
+"""NVIDIA's device plugin, for the modes exclusive and time_slicing.
+
+Its settings hold for a whole DaemonSet, so there is one for each number of pods that a card takes.
+"""
+
+import json
+
+from gpuwright.shared import names
+from gpuwright.shared.kube.objects import NAME_LABEL, KubeObject, labels, metadata
+
+PREFIX = "gpuwright-nvidia-"
+_STEP = "device_plugin"
+_NAMESPACE = "kube-system"
+_SOCKETS = "/var/lib/kubelet/device-plugins"
+_FOLDER, _FILE = "/etc/gpuwright", "config.json"
+
+
+def name_for(pods_per_card: int) -> str:
+    return PREFIX + ("exclusive" if pods_per_card == 1 else f"sliced-{pods_per_card}")
+
+
+def configuration(pods_per_card: int) -> KubeObject:
+    # Device nodes in the allocation survive a systemd reload. The plugin finds them in its own /dev,
+    # so it needs no privilege for that.
+    config: KubeObject = {
+        "version": "v1",
+        "flags": {"migStrategy": "none", "failOnInitError": True, "plugin": {"passDeviceSpecs": True}},
+    }
+    if pods_per_card > 1:
+        resource = {"name": names.WHOLE_GPU, "replicas": pods_per_card}
+        # Two slices may lie on one card, and give no more time than one.
+        config["sharing"] = {"timeSlicing": {"failRequestsGreaterThanOne": True, "resources": [resource]}}
+    return config
+
+
+def nvidia_plugin_objects(image: str, pods_per_card: int) -> list[KubeObject]:
+    name = name_for(pods_per_card)
+    config_map = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": metadata(name, _NAMESPACE, component=_STEP),
+        "data": {_FILE: json.dumps(configuration(pods_per_card), indent=1) + "\n"},
+    }
+    container = {
+        "name": "device-plugin",
+        "image": image,
+        "env": [{"name": "CONFIG_FILE", "value": f"{_FOLDER}/{_FILE}"}],
+        "resources": {"requests": {"cpu": "20m", "memory": "64Mi"}},
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": "device-plugins", "mountPath": _SOCKETS},
+            {"name": "config", "mountPath": _FOLDER, "readOnly": True},
+        ],
+    }
+    pod = {
+        # With the first label, no node can match this selector and that of our own plugin.
+        "nodeSelector": {names.SHARE_LABEL: "false", names.SLICES_LABEL: str(pods_per_card)},
+        "tolerations": [{"operator": "Exists"}],
+        "priorityClassName": "system-node-critical",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "containers": [container],
+        "volumes": [
+            {"name": "device-plugins", "hostPath": {"path": _SOCKETS, "type": "Directory"}},
+            {"name": "config", "configMap": {"name": name}},
+        ],
+    }
+    daemon_set = {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": metadata(name, _NAMESPACE, component=_STEP),
+        "spec": {
+            "selector": {"matchLabels": {NAME_LABEL: name}},
+            "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "25%"}},
+            "template": {"metadata": {"labels": {NAME_LABEL: name, **labels(_STEP)}}, "spec": pod},
+        },
+    }
+    return [config_map, daemon_set]

@@ -1,0 +1,88 @@
+"""The objects that run the device plugin, in the order in which they are applied."""
+
+from collections.abc import Sequence
+
+from gpuwright.controller.planning.service_objects import (
+    DEVICE_PLUGIN,
+    UNIT_FLAG,
+    confinement,
+    daemon_objects,
+    probes,
+)
+from gpuwright.shared import names
+from gpuwright.shared.gpu import smi
+from gpuwright.shared.gpu.cards import UNIT_MIB
+from gpuwright.shared.kube.objects import KubeObject, rule
+
+_PLUGIN_PROBE_PORT = 8080
+
+
+def device_plugin_objects(
+    *,
+    namespace: str = "kube-system",
+    image: str,
+    pull_policy: str,
+    kubelet_dir: str = "/var/lib/kubelet",
+    unit_mib: int = UNIT_MIB,
+    excluded: Sequence[str] = (),
+    smi_timeout: int = smi.TIMEOUT_SECONDS,
+) -> list[KubeObject]:
+    """The device plugin, on every node labelled for sharing. ``kubelet_dir`` is the kubelet's --root-dir."""
+    rules = [
+        rule(["nodes"], ["get"]),
+        rule(["pods"], ["list", "watch"]),
+        # Annotations can be written through the status, which gives no way to change an image or a taint.
+        rule(["nodes/status", "pods/status"], ["patch"]),
+    ]
+    # Name: the path on the host, the path in the container, and whether it is read-only.
+    volumes = {
+        # The kubelet keeps this one here whatever its --root-dir is.
+        "device-plugins": ("/var/lib/kubelet/device-plugins", "/kubelet/device-plugins", False),
+        "pod-resources": (f"{kubelet_dir.rstrip('/')}/pod-resources", "/kubelet/pod-resources", True),
+        # Only to see which device nodes exist: the container's cgroup does not let it open them.
+        "dev": ("/dev", "/host/dev", True),
+    }
+    container = {
+        "name": "device-plugin",
+        "image": image,
+        "imagePullPolicy": pull_policy,
+        "command": ["python3", "-m", "gpuwright.services.device_plugin.plugin"],
+        "args": [
+            "--node=$(NODE_NAME)",
+            "--kubelet-dir=/kubelet",
+            "--host-dev=/host/dev",
+            f"{UNIT_FLAG}{unit_mib}",
+            f"--probe-port={_PLUGIN_PROBE_PORT}",
+            f"--smi-timeout={smi_timeout}",
+            *(f"--exclude={card}" for card in excluded),
+        ],
+        "env": [
+            {
+                "name": "NODE_NAME",
+                "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "spec.nodeName"}},
+            },
+            {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"},
+            {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "utility"},
+        ],
+        "resources": {"requests": {"cpu": "20m", "memory": "96Mi"}},
+        "volumeMounts": [
+            {"name": name, "mountPath": path, **({"readOnly": True} if read_only else {})}
+            for name, (_, path, read_only) in volumes.items()
+        ],
+        **probes({"port": _PLUGIN_PROBE_PORT}),
+        **confinement(),
+    }
+    pod = {
+        "nodeSelector": {names.SHARE_LABEL: "true"},
+        "priorityClassName": "system-node-critical",
+        # Root owns the kubelet's sockets. It needs no capability to use them.
+        "securityContext": {"runAsUser": 0, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [container],
+        "volumes": [
+            {"name": name, "hostPath": {"path": path, "type": "Directory"}}
+            for name, (path, _, _) in volumes.items()
+        ],
+    }
+    return daemon_objects(
+        DEVICE_PLUGIN, namespace, rules, pod, component="device_plugin", max_unavailable="25%"
+    )

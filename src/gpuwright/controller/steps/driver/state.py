@@ -1,0 +1,53 @@
+"""The driver that a host has, and what its journal says of ours."""
+
+from gpuwright.controller.planning.survey import Driver, DriverRecord, Machine
+from gpuwright.controller.steps.driver import cards, kernels, packages
+from gpuwright.shared.errors import GpuwrightError
+from gpuwright.shared.gpu.smi import Fault
+
+
+def running(machine: Machine) -> str | None:
+    """The version of a driver that works."""
+    return None if machine.reading.fault else machine.reading.cards[0].driver_version
+
+
+def parts(machine: Machine, version: str | None = None) -> list[str]:
+    """The installed packages of the driver of that version, or of any."""
+    return sorted(
+        name
+        for name, package in machine.survey.driver.packages.items()
+        if packages.is_driver(name) and version in (None, packages.upstream(package.version))
+    )
+
+
+def held(machine: Machine) -> list[str]:
+    names = sorted({*parts(machine), *kernels.tied_to_driver(machine)})
+    return [name for name in names if machine.survey.driver.packages[name].held]
+
+
+def present(machine: Machine) -> Driver | None:
+    """The driver that works, if it came in packages."""
+    version, modules = running(machine), list(filter(packages.is_module, parts(machine)))
+    if not (version and modules):
+        return None
+    is_open = any("-open" in name for name in modules)
+    return Driver(version=version, flavour=cards.OPEN if is_open else cards.PROPRIETARY)
+
+
+def is_absent(machine: Machine) -> bool:
+    """Whether there are cards and no trace of a driver. A broken one is not ours to replace."""
+    facts = machine.survey.driver
+    traces = facts.run_installer or facts.loaded_version or any(map(packages.is_module, parts(machine)))
+    return bool(facts.cards) and machine.reading.fault is Fault.NOT_INSTALLED and not traces
+
+
+def unfinished(machine: Machine) -> DriverRecord | None:
+    """An installation of ours that began, and has not been shown to work."""
+    records = [entry.driver for entry in machine.survey.journal if entry.driver]
+    return records[-1] if records and not records[-1].proven else None
+
+
+def check_driver(machine: Machine) -> None:
+    if machine.reading.fault:
+        mend = "Run the driver step" if is_absent(machine) else "Mend the driver"
+        raise GpuwrightError(f"{machine.reading.problem}. {mend}, or leave the host out with --limit.")

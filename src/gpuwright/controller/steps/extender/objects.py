@@ -1,0 +1,44 @@
+"""The objects that run the scheduler extender, in the order in which they are applied."""
+
+from gpuwright.controller.planning.service_objects import (
+    CONTROL_PLANE_LABELS,
+    EXTENDER,
+    NOBODY,
+    confinement,
+    daemon_objects,
+    probes,
+)
+from gpuwright.shared.kube.objects import KubeObject, on_any_of, rule
+
+
+def extender_objects(
+    *, namespace: str = "kube-system", image: str, pull_policy: str, port: int, placement: str = "pack"
+) -> list[KubeObject]:
+    """The extender, on the loopback interface of every control plane."""
+    rules = [
+        rule(["nodes"], ["list", "watch"]),
+        rule(["pods"], ["get", "list", "watch"]),
+        rule(["pods/binding"], ["create"]),
+    ]
+    container = extender_container(image, pull_policy, port, placement)
+    container |= probes({"host": "127.0.0.1", "port": port})
+    pod = {
+        "hostNetwork": True,
+        "affinity": on_any_of(CONTROL_PLANE_LABELS),
+        "priorityClassName": "system-cluster-critical",
+        "securityContext": NOBODY,
+        "containers": [container],
+    }
+    return daemon_objects(EXTENDER, namespace, rules, pod, component="extender", max_unavailable=1)
+
+
+def extender_container(image: str, pull_policy: str, port: int, placement: str) -> KubeObject:
+    return {
+        "name": "extender",
+        "image": image,
+        "imagePullPolicy": pull_policy,
+        "command": ["python3", "-m", "gpuwright.services.extender.server"],
+        "args": [f"--port={port}", f"--placement={placement}"],
+        "resources": {"requests": {"cpu": "50m", "memory": "96Mi"}},
+        **confinement(),
+    }

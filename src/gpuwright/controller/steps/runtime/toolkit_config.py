@@ -1,0 +1,79 @@
+"""Settings in the NVIDIA toolkit's own file that keep cards from containers. gpuwright never edits it."""
+
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpuwright.controller.planning.survey import TOOLKIT_CONFIG, Machine
+from gpuwright.controller.steps.toolkit import plan as toolkit
+
+ACCEPT_VARIABLE = "accept-nvidia-visible-devices-envvar-when-unprivileged"
+# From this version on, the mode `auto` no longer means `legacy`.
+_CDI_BY_DEFAULT = "1.18"
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    cause: str
+    fix: str
+    # Whether no unprivileged container can get a card. Otherwise that depends on more than this file.
+    certain: bool
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.fix}"
+
+
+def obstacles(machine: Machine) -> Iterator[Obstacle]:
+    """Find what stands in the way of asking for a card with NVIDIA_VISIBLE_DEVICES, as our pods do."""
+    try:
+        config = tomllib.loads(machine.survey.toolkit_config.removeprefix("\ufeff"))
+    except tomllib.TOMLDecodeError as error:
+        yield Obstacle(
+            f"{TOOLKIT_CONFIG} is not valid TOML: {error}.",
+            "Correct it: the nvidia runtime starts no container while it cannot read this file.",
+            certain=False,  # Its parser is more lenient than ours.
+        )
+        return
+    if config.get(ACCEPT_VARIABLE) is False:
+        yield Obstacle(
+            f"{TOOLKIT_CONFIG} sets {ACCEPT_VARIABLE} = false, so the nvidia runtime ignores "
+            "NVIDIA_VISIBLE_DEVICES, with which gpuwright gives a container its card.",
+            _set(f"{ACCEPT_VARIABLE}=true"),
+            certain=True,
+        )
+    mode = _value(config, "nvidia-container-runtime", "mode") or "auto"
+    if mode == "cdi":
+        yield Obstacle(
+            f'{TOOLKIT_CONFIG} sets mode = "cdi", so containers get only cards whose UUID is in a CDI file.',
+            "Check that `nvidia-ctk cdi list` shows every card's UUID, also after each change of driver.",
+            certain=False,
+        )
+    if mode == "csv" and machine.survey.pci_cards:
+        yield Obstacle(
+            f'{TOOLKIT_CONFIG} sets mode = "csv", which is meant for Jetson boards and not for PCI cards.',
+            _set("nvidia-container-runtime.mode=auto"),
+            certain=False,
+        )
+    if _value(config, "nvidia-container-cli", "no-cgroups") is True and _is_legacy(machine, mode):
+        yield Obstacle(
+            f"{TOOLKIT_CONFIG} sets no-cgroups = true, as rootless Docker needs. A container that root's "
+            "Docker or containerd starts may then see a card that it cannot open.",
+            _set("nvidia-container-cli.no-cgroups=false"),
+            certain=False,
+        )
+
+
+def _value(config: dict[str, Any], table: str, key: str) -> Any:
+    section = config.get(table)
+    return section.get(key) if isinstance(section, dict) else None
+
+
+def _is_legacy(machine: Machine, mode: str) -> bool:
+    installed = machine.survey.packages.get("nvidia-container-toolkit")
+    is_old = installed is not None and toolkit.order(installed.version) < toolkit.order(_CDI_BY_DEFAULT)
+    return mode == "legacy" or (mode == "auto" and is_old)
+
+
+def _set(assignment: str) -> str:
+    return f"If your site allows it, run `nvidia-ctk config --in-place --set {assignment}` there."

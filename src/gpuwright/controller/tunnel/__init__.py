@@ -1,0 +1,1 @@
+"""Connects the operator's machine to a workspace."""

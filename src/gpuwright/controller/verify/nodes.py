@@ -1,0 +1,256 @@
+"""The checks that run pods on one GPU node."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+from gpuwright.controller.config.settings import Settings
+from gpuwright.controller.distributions.kubeadm.bootstrap.nodes import is_unverified
+from gpuwright.controller.planning import offers, own_image, service_objects, trial_objects
+from gpuwright.controller.planning.nodes import GpuNode, name_of
+from gpuwright.controller.planning.survey import ClusterSurvey, Machine
+from gpuwright.controller.planning.workspace_defaults import defaults_of
+from gpuwright.controller.verify import cuda, network, scripts, taints, tensorflow, whole_cards
+from gpuwright.controller.verify.hosts import ANY_DRIVER, SMI_COMMAND, expect_only
+from gpuwright.controller.verify.model import Failed, Report, Skipped
+from gpuwright.controller.verify.trials import (
+    SCHEDULING_SECONDS,
+    Finished,
+    Trials,
+    layer_of_refusal,
+    require_booking,
+)
+from gpuwright.host.system import tail
+from gpuwright.shared import names
+from gpuwright.shared.errors import InputError
+from gpuwright.shared.gpu import smi
+from gpuwright.shared.gpu.cards import gib
+from gpuwright.shared.gpu.offer import Cause
+from gpuwright.shared.gpu.usage import NodeUsage, cluster_usage
+from gpuwright.shared.kube import pods
+from gpuwright.shared.kube.objects import NAME_LABEL, KubeObject
+from gpuwright.shared.polling import poll
+from gpuwright.shared.workspaces.asking import GpuWish
+
+_PLUGIN_SECONDS = 90
+
+
+@dataclass
+class NodeChecks:
+    """``subject`` is a host, or a Node that is not logged in to."""
+
+    subject: Machine | GpuNode
+    cluster: ClusterSurvey
+    trials: Trials
+    # The card on which the CUDA trial passed.
+    card: cuda.Card | None = field(default=None, init=False)
+
+    @property
+    def settings(self) -> Settings:
+        return self.subject.target.settings
+
+    def run(self, report: Report) -> None:
+        """Make the checks that decide whether the node is sound."""
+        host, settings = self.subject.name, self.settings
+        first, trial = (
+            ("shared_pod", self.shared_pod) if settings.mode == "share" else ("gpu_pod", self.gpu_pod)
+        )
+        report.run(first, host, settings.simulated, trial, after="driver")
+        blocker = "driver" if report.failed("driver", host) else first
+        if settings.mode == "share":
+            report.run("oversized_pod", host, settings.simulated, self.oversized_pod, after=blocker)
+        report.run("ordinary_pod", host, False, self.ordinary_pod)
+        report.run("cuda", host, settings.simulated, self.cuda, after=blocker)
+        try:
+            node = self._surveyed_node()
+        except Failed:
+            return  # The host is no Node, as its other checks have said.
+        if is_unverified(node):
+            report.run("pod_network", host, False, self.pod_network, after="ordinary_pod")
+        if barring := taints.untolerated(node, GpuWish().placing(defaults_of(settings))):
+            report.run("user_pods", host, False, partial(_closed_to_users, barring))
+
+    def run_tensorflow(self, report: Report) -> None:
+        """Try TensorFlow. That tells about its image, and does not decide whether the node is sound."""
+        host, settings = self.subject.name, self.settings
+        needed = ("driver", "shared_pod", "gpu_pod", "cuda")
+        blocker = next((name for name in needed if report.failed(name, host)), "")
+        simulated = settings.simulated or settings.tensorflow_device != "GPU"
+        report.run("tensorflow", host, simulated, self.tensorflow, after=blocker)
+
+    @cached_property
+    def node(self) -> str:
+        if isinstance(self.subject, GpuNode):
+            return self.subject.name
+        try:
+            return name_of(self.subject, self.cluster.nodes)
+        except InputError as error:
+            raise Failed("labels", str(error)) from None
+
+    def gpu_pod(self) -> str:
+        self._require_room()
+        done = self._run_smi()
+        reading = smi.parse(done.code, done.log)
+        if reading.fault:
+            raise Failed("runtime", f"in a pod with {names.WHOLE_GPU}, {reading.problem}")
+        if len(reading.cards) != 1:
+            raise Failed("device_plugin", f"a pod that asked for one card sees {len(reading.cards)}")
+        return f"a pod that asks for one {names.WHOLE_GPU} sees one card alone"
+
+    def shared_pod(self) -> str:
+        self._require_room()
+        done = self._run_smi()
+        booked = done.pod["metadata"]["annotations"][names.BOOKED_CARD]
+        expect_only(booked, smi.parse(done.code, done.log), "device_plugin")
+        index = done.pod["metadata"]["annotations"][names.CARD_INDEX]
+        return f"a pod that the extender booked on card {index} sees that card alone"
+
+    def oversized_pod(self) -> str:
+        """One unit more than any card has, which a node with several cards does have in total."""
+        units = max(card.total for card in self._usage().cards) + 1
+        with self.trials.pod(self.node, self.settings.cuda_image, ["true"], units) as name:
+
+            def judged() -> KubeObject | None:
+                pod = self.trials.read(name)
+                return pod if pods.condition(pod, "PodScheduled") else None
+
+            pod = poll(judged, SCHEDULING_SECONDS)
+        if pod is None:
+            raise Failed("scheduler", f"no scheduler looked at the pod in {SCHEDULING_SECONDS} s")
+        if pod["spec"].get("nodeName"):
+            require_booking(pod)
+            raise Failed(
+                "extender", f"a pod of {self._gib(units)} GiB was placed, though no card is that large"
+            )
+        if layer_of_refusal(pod) == "extender":
+            raise Failed("extender", pods.why_not_running(pod))
+        return f"a pod of {self._gib(units)} GiB, more than any one card, stays Pending"
+
+    def ordinary_pod(self) -> str:
+        self._require_schedulable(self.trials.cluster.get("node", self.node)[0])
+        done = self.trials.run(self.node, self.settings.cuda_image, ["true"], 0)
+        if done.code != 0:
+            raise Failed(
+                "runtime", f"a pod without a share ended with status {done.code}: {tail(done.log, 3)}"
+            )
+        return "a pod without a share is placed and runs"
+
+    def pod_network(self) -> str:
+        self._require_schedulable(self.trials.cluster.get("node", self.node)[0])
+        return network.check(self.trials, self.node, self._our_image())
+
+    def cuda(self) -> str:
+        self._require_room()
+        fields = {
+            "imagePullPolicy": own_image.pull_policy(self.settings),
+            "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
+        }
+        done = self._run_on_card(self._our_image(), ["python3", "-c", scripts.source("cuda")], fields)
+        booked = done.pod["metadata"].get("annotations", {}).get(names.BOOKED_CARD)
+        self.card = cuda.judge(done.code, done.log, booked)
+        return f"a pod runs a CUDA kernel on its {self.card.name}, and the results are right"
+
+    def tensorflow(self) -> str:
+        settings, kind = self.settings, self.settings.tensorflow_device
+        if not settings.tensorflow_check:
+            raise Skipped("gpuwright_tensorflow_check is off")
+        architecture = self._surveyed_node()["status"]["nodeInfo"]["architecture"]
+        unfit = tensorflow.why_unfit(settings.tensorflow_image, architecture, self.card)
+        if unfit and kind == "GPU":
+            raise Skipped(f"{unfit}. To try another image, set gpuwright_tensorflow_image.")
+        self._require_room()
+        command = ["python3", "-c", scripts.source("tensorflow"), kind]
+        done = self._run_on_card(settings.tensorflow_image, command)
+        return tensorflow.judge(kind, done.code, done.log)
+
+    def _run_smi(self) -> Finished:
+        return self._run_on_card(self.settings.cuda_image, list(SMI_COMMAND), {"env": [ANY_DRIVER]})
+
+    def _run_on_card(self, image: str, command: list[str], fields: KubeObject | None = None) -> Finished:
+        # CUDA's context alone takes some hundreds of MiB, so a finer unit must not shrink the share.
+        amount = (self._one_gib, names.GPU_MEM) if self.settings.mode == "share" else (1, names.WHOLE_GPU)
+        return self.trials.run(self.node, image, command, *amount, fields)
+
+    def _our_image(self) -> str:
+        """This release's image. Between an upgrade and the next apply, the one that the cluster runs."""
+        wanted = own_image.reference(self.settings)
+        runtime = self.subject.kubelet_runtime if isinstance(self.subject, Machine) else None
+        if self.cluster.image_pushed or (runtime and wanted in runtime.images):
+            return wanted
+        running = (
+            item["spec"]["template"]["spec"]["containers"][0]["image"]
+            for item in self.cluster.objects
+            if item["metadata"]["name"] in (service_objects.DEVICE_PLUGIN, service_objects.EXTENDER)
+            and item["kind"] in ("DaemonSet", "Deployment")
+        )
+        return next(running, wanted)
+
+    def _surveyed_node(self) -> KubeObject:
+        return next(node for node in self.cluster.nodes if node["metadata"]["name"] == self.node)
+
+    def _require_schedulable(self, node: KubeObject) -> None:
+        if not pods.is_ready(node):
+            raise Failed("kubelet", f"the Node {self.node} is not Ready")
+        if node["spec"].get("unschedulable"):
+            raise Skipped(f"the Node {self.node} is cordoned")
+
+    @property
+    def _one_gib(self) -> int:
+        return GpuWish(gib=1).units(defaults_of(self.settings))
+
+    def _gib(self, units: int) -> str:
+        return gib(units, self.settings.share_unit_mib)
+
+    def _require_room(self) -> None:
+        if self.settings.mode != "share":
+            cards = offers.whole_card_count(self.subject) if isinstance(self.subject, Machine) else None
+            whole_cards.require_offer(self.trials, self.node, self.settings, cards, self._require_schedulable)
+            return
+        usage = self._usage()
+        if not any(card.healthy for card in usage.cards):
+            raise Failed("device_plugin", "the device plugin reports every card as unhealthy")
+        if not any(card.room >= self._one_gib for card in usage.cards):
+            raise Skipped(
+                f"the node is full: {self._gib(usage.booked)} of {self._gib(usage.total)} GiB are booked"
+            )
+
+    def _usage(self) -> NodeUsage:
+        """Who holds the node's cards, once a device plugin that has just started offers them."""
+        if isinstance(self.subject, Machine) and not offers.usable(self.subject):
+            why = " ".join(["no card is shared.", *offers.remarks(self.subject)])
+            causes = {one.cause for one in offers.obstacles(self.subject).values()}
+            raise Failed("driver", why) if Cause.NEEDS_RESET in causes else Skipped(why)
+        cluster, on_node = self.trials.cluster, f"--field-selector=spec.nodeName={self.node}"
+
+        def offered() -> NodeUsage | None:
+            nodes, residents = cluster.get_each(("node", self.node), ("pods", "--all-namespaces", on_node))
+            self._require_schedulable(nodes[0])
+            if nodes[0]["metadata"]["labels"].get(names.SHARE_LABEL) != "true":
+                raise Failed(
+                    "labels", f"the Node lacks the label {names.SHARE_LABEL}=true. Run gpuwright apply."
+                )
+            if not any(
+                item["metadata"]["name"] == service_objects.DEVICE_PLUGIN for item in self.cluster.objects
+            ):
+                raise Failed("device_plugin", "the device plugin is not rolled out. Run gpuwright apply.")
+            usages = cluster_usage(nodes, residents)
+            if not usages or usages[0].unit_mib != self.settings.share_unit_mib:
+                return None
+            # After a change of unit, the kubelet's total follows the plugin's by some seconds.
+            healthy = sum(card.total for card in usages[0].cards if card.healthy)
+            allocatable = int(nodes[0]["status"]["allocatable"].get(names.GPU_MEM, "0").replace("k", "000"))
+            return usages[0] if allocatable and allocatable >= healthy else None
+
+        if (usage := poll(offered, _PLUGIN_SECONDS)) is None:
+            selector = f"--selector={NAME_LABEL}={service_objects.DEVICE_PLUGIN}"
+            plugins = cluster.get("pods", "--namespace", trial_objects.NAMESPACE, selector, on_node)
+            why = f"its pod: {pods.why_not_running(plugins[0])}" if plugins else "it has no pod there"
+            raise Failed("device_plugin", f"the Node offers no {names.GPU_MEM}; {why}")
+        return usage
+
+
+def _closed_to_users(barring: list[str]) -> str:
+    """A site may mean to keep a node for other work, so this is no failure."""
+    raise Skipped(
+        f"no kernel or workspace can run here, as the Node has the taint {', '.join(barring)}. "
+        "To let them, add it to gpuwright_tolerations."
+    )

@@ -1,0 +1,13 @@
+"""Taints that keep users' pods off a Node. Test pods tolerate them, so the other checks do not notice."""
+
+from gpuwright.shared.kube import matching
+from gpuwright.shared.kube.objects import KubeObject
+
+
+def untolerated(node: KubeObject, placing: KubeObject) -> list[str]:
+    """The site's taints that a pod with this ``placing`` does not tolerate, as kubectl writes them."""
+    return [
+        f"{taint['key']}{'=' + taint['value'] if taint.get('value') else ''}:{taint['effect']}"
+        for taint in matching.lasting_taints(node)
+        if not matching.tolerates({"spec": placing}, taint)
+    ]

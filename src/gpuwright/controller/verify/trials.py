@@ -1,0 +1,186 @@
+"""Running test pods, and taking them away again."""
+
+import contextlib
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from gpuwright.controller.clients.cluster import Cluster
+from gpuwright.controller.planning import trial_objects
+from gpuwright.controller.verify.model import Failed, Skipped
+from gpuwright.shared import names, progress
+from gpuwright.shared.errors import GpuwrightError
+from gpuwright.shared.kube import drift, pods
+from gpuwright.shared.kube.objects import COMPONENT_LABEL, KubeObject
+from gpuwright.shared.polling import poll
+
+# How long the scheduler may take, and how long it may keep refusing a pod that ought to fit.
+SCHEDULING_SECONDS = 90
+_REFUSAL_SECONDS = 30
+_FULL = ("Too many pods", "Insufficient cpu", "Insufficient memory", f"Insufficient {names.WHOLE_GPU}")
+_OURS = f"{names.OWNER_LABEL}={names.OWNER},{COMPONENT_LABEL}=verify"
+
+
+@dataclass(frozen=True)
+class Finished:
+    pod: KubeObject
+    code: int
+    log: str
+
+
+class Trials:
+    """The test pods of one run. Leaving the ``with`` block deletes any that an interruption left."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        timeout: int,
+        has_class: bool,
+        scheduler: str | None = None,
+        pull_secrets: KubeObject | None = None,
+    ) -> None:
+        self.scheduler, self.pull_secrets = scheduler, pull_secrets
+        self.cluster, self.timeout, self.has_class = cluster, timeout, has_class
+        self.alive: dict[str, KubeObject] = {}
+
+    def __enter__(self) -> "Trials":
+        # Those of a run that was killed. Younger ones may belong to a run that is going on.
+        found = self.cluster.get("pods", "--namespace", trial_objects.NAMESPACE, "--selector", _OURS)
+        if expired := [
+            drift.reference(pod) for pod in found if _age(pod) > pod["spec"]["activeDeadlineSeconds"]
+        ]:
+            self.cluster.delete(expired)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.alive:
+            self.cluster.delete(list(self.alive.values()))
+
+    @contextlib.contextmanager
+    def owning(self, pod: KubeObject) -> Iterator[None]:
+        """Delete this pod afterwards, and wait until it is gone and its share is free."""
+        name = pod["metadata"]["name"]
+        self.alive[name] = drift.reference(pod)
+        try:
+            yield
+        finally:
+            self.cluster.delete([self.alive[name]])
+            del self.alive[name]
+
+    @contextlib.contextmanager
+    def pod(
+        self,
+        node: str,
+        image: str,
+        command: Sequence[str],
+        units: int,
+        resource: str = names.GPU_MEM,
+        container_fields: KubeObject | None = None,
+    ) -> Iterator[str]:
+        name = f"{trial_objects.NAME}-{uuid.uuid4().hex[:8]}"
+        pod = trial_objects.trial_pod(
+            name,
+            node,
+            image,
+            command,
+            limits={resource: units} if units else {},
+            deadline=self.timeout + 60,
+            has_class=self.has_class,
+            scheduler=self.scheduler,
+            pull_secrets=self.pull_secrets,
+            container_fields=container_fields,
+        )
+        with self.owning(pod):
+            try:
+                self.cluster.create(pod)
+            except GpuwrightError as error:
+                raise Failed("admission", f"the cluster refused the test pod: {error}") from None
+            yield name
+
+    def read(self, name: str) -> KubeObject:
+        for pod in self.cluster.get("pod", name, "--namespace", trial_objects.NAMESPACE):
+            return pod
+        raise Skipped("something deleted the test pod; a pod of higher priority may have needed its room")
+
+    def run(
+        self,
+        node: str,
+        image: str,
+        command: Sequence[str],
+        units: int,
+        resource: str = names.GPU_MEM,
+        container_fields: KubeObject | None = None,
+    ) -> Finished:
+        """Run a pod to its end."""
+        with self.pod(node, image, command, units, resource, container_fields) as name:
+            start, pull = time.monotonic(), pods.PullWatch()
+            pod = poll(lambda: _ended(self.read(name), time.monotonic() - start, pull), self.timeout)
+            if pod is None:
+                late = self.read(name)
+                pulling = pods.container_state(late, "waiting").get("reason") in pods.PULL_FAILURES
+                raise Failed(
+                    "registry" if pulling else "kubelet",
+                    f"the pod did not end in {self.timeout} s: {pods.why_not_running(late)}",
+                )
+            code = pods.container_state(pod, "terminated")["exitCode"]
+            return Finished(
+                pod,
+                code,
+                self.cluster.must("logs", "--namespace", trial_objects.NAMESPACE, "--tail=200", name),
+            )
+
+
+def _age(pod: KubeObject) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])).total_seconds()
+
+
+def _ended(pod: KubeObject, waited: float, pull: pods.PullWatch) -> KubeObject | None:
+    """The pod once its container has run; None while there is hope."""
+    why = pods.why_not_running(pod)
+    progress.waiting_for(f"the test pod: {why}")
+    if not pod["spec"].get("nodeName"):
+        _judge_wait(pod, why, waited)
+        return None
+    if names.GPU_MEM in pod["spec"]["containers"][0]["resources"].get("limits", {}):
+        require_booking(pod)
+    waiting, ended = pods.container_state(pod, "waiting"), pods.container_state(pod, "terminated")
+    pull.see(pod)
+    if pull.given_up:
+        unloaded = waiting.get("reason") == "ErrImageNeverPull"
+        raise Failed("registry", why + ". Run gpuwright apply, which loads it." * unloaded)
+    if waiting.get("reason") in ("CreateContainerError", "RunContainerError"):
+        raise Failed("runtime", why)
+    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+        raise Failed("runtime", why)
+    if pod["status"].get("reason") == "UnexpectedAdmissionError":
+        raise Failed("device_plugin", why)
+    if pod["status"]["phase"] == "Failed" and not ended:
+        raise Failed("kubelet", why)
+    return pod if ended else None
+
+
+def require_booking(pod: KubeObject) -> None:
+    if names.BOOKED_CARD not in pod["metadata"].get("annotations", {}):
+        raise Failed(
+            "scheduler",
+            "the scheduler placed a sharing pod without asking the extender, so cards can be overbooked. "
+            "Run gpuwright apply.",
+        )
+
+
+def _judge_wait(pod: KubeObject, why: str, waited: float) -> None:
+    refused = pods.condition(pod, "PodScheduled").get("status") == "False"
+    if refused and any(reason in why for reason in _FULL):
+        raise Skipped(f"the node is full: {why}")
+    if waited > (_REFUSAL_SECONDS if refused else SCHEDULING_SECONDS):
+        raise Failed(layer_of_refusal(pod), f"the pod was not placed: {why}")
+
+
+def layer_of_refusal(pod: KubeObject) -> str:
+    scheduled = pods.condition(pod, "PodScheduled")
+    broken = scheduled.get("reason") == "SchedulerError" or names.EXTENDER_PATH in scheduled.get(
+        "message", ""
+    )
+    return "extender" if broken else "scheduler"

@@ -1,9 +1,0 @@
-"""Build the in-cluster services' image from a base in a registry, with no Docker on the controller."""
-
-from gpuwright.images.archive import write_archive
-from gpuwright.images.build import build_image
-from gpuwright.images.model import BuiltImage
-from gpuwright.images.publish import image_exists, push_image
-from gpuwright.images.sources import image_tag
-
-__all__ = ["BuiltImage", "build_image", "image_exists", "image_tag", "push_image", "write_archive"]

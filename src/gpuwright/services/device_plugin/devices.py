@@ -1,0 +1,65 @@
+"""The device IDs that the plugin lists to the kubelet.
+
+A card can come to offer fewer units than before, or none. The IDs that pods hold then stay listed as healthy.
+Otherwise a kubelet that admits those pods again would fail them, and the scheduler would take their units
+from the node's other cards. Free IDs are dropped instead, so nobody else gets more than the card offers.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from gpuwright.shared.gpu.cards import SharedCard, card_of
+
+
+class Devices:
+    def __init__(self) -> None:
+        self._units: dict[str, int] = {}
+        # Whether each listed ID is healthy.
+        self.health: dict[str, bool] = {}
+        # Set and replaced whenever the list changes.
+        self.changed = asyncio.Event()
+
+    def update(self, cards: Collection[SharedCard], held: set[str] | None) -> None:
+        """List the IDs of these cards. ``held`` is None if the kubelet does not say which ones pods hold."""
+        self._units = {card.uuid: card.units for card in cards}
+        # An ID that is listed already is not swapped for another, since the kubelet may be granting it.
+        candidates = _by_card({*self.health, *(held or ())})
+        health: dict[str, bool] = {}
+        for card in cards:
+            ids = candidates[card.uuid]
+            missing = [each for each in card.device_ids() if each not in ids]
+            ids.update(missing[: max(card.units - len(ids), 0)])
+            if held is not None:
+                ids -= _surplus(ids, ids - held, card.units)
+            health |= dict.fromkeys(_in_order(ids), card.healthy or card.withheld)
+        if health != self.health:
+            self.health = health
+            self.changed.set()
+            self.changed = asyncio.Event()
+
+    def grantable(self, free: Iterable[str]) -> list[str]:
+        """Take from the kubelet's free IDs those that the next update drops, as after a pod has ended."""
+        listed = _by_card(self.health)
+        return [
+            each
+            for uuid, ids in _by_card(each for each in free if each in self.health).items()
+            for each in ids - _surplus(listed[uuid], ids, self._units[uuid])
+        ]
+
+
+def _surplus(listed: set[str], free: set[str], units: int) -> set[str]:
+    """Choose the free IDs by which a card's list is too long, the highest first."""
+    return set(_in_order(free)[::-1][: max(len(listed) - units, 0)])
+
+
+def _by_card(ids: Iterable[str]) -> defaultdict[str, set[str]]:
+    found = defaultdict[str, set[str]](set)
+    for each in ids:
+        found[card_of(each)].add(each)
+    return found
+
+
+def _in_order(ids: Iterable[str]) -> list[str]:
+    """Sort one card's IDs by the number that they end in."""
+    return sorted(ids, key=lambda each: (len(each), each))

@@ -1,0 +1,222 @@
+"""The device plugin: offers this node's GPU memory to the kubelet, and records which card each pod got."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+
+from gpuwright.services.common import service
+from gpuwright.services.common.discovery import Discovery
+from gpuwright.services.common.kube import NODES, PODS, ApiError, Kube, pod_path
+from gpuwright.services.common.mirror import Mirror
+from gpuwright.services.device_plugin.admission import Admission, Holdings
+from gpuwright.services.device_plugin.devices import Devices
+from gpuwright.services.device_plugin.endpoint import Endpoint
+from gpuwright.services.device_plugin.kubelet import PodResources, Registration
+from gpuwright.services.device_plugin.records import node_patch, pod_patch
+from gpuwright.shared.gpu import smi
+from gpuwright.shared.gpu.cards import UNIT_MIB, SharedCard, published_cards
+from gpuwright.shared.gpu.ledger import balance
+from gpuwright.shared.gpu.requests import effective_units, share_of
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 15.0
+RETRY_SECONDS = 2.0
+# Lets a burst of events share one pass, and the kubelet finish the admission that caused them.
+GATHER_SECONDS = 0.2
+# The kubelet restarts a container at once if it has run for ten minutes, and with a growing delay otherwise.
+PROMPT_RESTART_SECONDS = 610.0
+
+
+class Plugin:
+    def __init__(
+        self,
+        kube: Kube,
+        node: str,
+        kubelet_dir: Path,
+        host_dev: Path,
+        unit_mib: int = UNIT_MIB,
+        excluded: Collection[str] = (),
+        smi_timeout: float = smi.TIMEOUT_SECONDS,
+    ) -> None:
+        self._kube, self._node_path = kube, f"{NODES}/{node}"
+        self._started = time.monotonic()
+        self._stale = asyncio.Event()
+        self._unpublished = "the cards are not published on the Node yet"
+        self._discovery = Discovery(host_dev, unit_mib, excluded, smi_timeout)
+        self._devices = Devices()
+        self._resources = PodResources(kubelet_dir / "pod-resources/kubelet.sock")
+        self._admission = Admission(self._resources.holdings, lambda: kube.pods_on(node), unit_mib)
+        endpoint = Endpoint(self._discovery, self._devices, self._admission, self._stale.set)
+        self._registration = Registration(kubelet_dir / "device-plugins", endpoint)
+        self._pods = Mirror(
+            kube,
+            PODS,
+            key="uid",
+            see=self._see_pod,
+            forget=self._forget_pod,
+            selector=f"spec.nodeName={node}",
+        )
+        self._has_read = asyncio.Event()
+
+    async def run(self, probe_host: str | None, probe_port: int) -> None:
+        probes = web.Application()
+        probes.add_routes(service.probe_routes(self._problem))
+        await service.together(
+            service.serve_http(probes, probe_host, probe_port),
+            self._pods.run(),
+            self._follow_cards(),
+            self._register(),
+            self._correct_pods(),
+        )
+
+    def _problem(self) -> str:
+        parts = (self._discovery, self._registration, self._resources, self._pods)
+        return next((part.problem for part in parts if part.problem), self._unpublished)
+
+    def _see_pod(self, pod: dict[str, Any]) -> None:
+        self._admission.pods[pod["metadata"]["uid"]] = pod
+        if effective_units(pod):
+            self._stale.set()
+
+    def _forget_pod(self, uid: str) -> None:
+        if uid in self._admission.pods and effective_units(self._admission.pods[uid]):
+            self._stale.set()
+        self._admission.forget(uid)
+
+    async def _register(self) -> None:
+        # An empty first list of devices would have the kubelet turn pods away.
+        await self._has_read.wait()
+        await self._registration.run()
+
+    async def _follow_cards(self) -> None:
+        while True:
+            await self._read_and_publish()
+            if self._discovery.blind and self._may_restart():
+                log.warning("exiting, because a new container gets access to the cards again")
+                return
+            await asyncio.sleep(RETRY_SECONDS if self._unpublished else POLL_SECONDS)
+
+    async def _read_and_publish(self) -> None:
+        try:
+            node = await self._kube.get(self._node_path)
+        except ApiError as error:
+            # The kubelet has to learn of the cards even while the API server is away.
+            node = None
+            self._cannot_publish(error)
+        await self._discovery.refresh(published_cards(node) if node else ())
+        self._list_devices(await self._resources.holdings())
+        self._has_read.set()
+        if node is None:
+            return
+        try:
+            # Checked on every round, because a kubelet that registers its Node anew resets the count.
+            if patch := node_patch(node, self._cards_to_publish()):
+                await self._kube.patch(f"{self._node_path}/status", patch)
+            self._unpublished = ""
+        except ApiError as error:
+            self._cannot_publish(error)
+
+    def _list_devices(self, holdings: Holdings | None) -> None:
+        cards = [*self._discovery.cards.values(), *self._discovery.withheld.values()]
+        self._devices.update(cards, None if holdings is None else set().union(*holdings.values()))
+
+    def _cards_to_publish(self) -> list[SharedCard]:
+        """List the shared cards, and each withheld one that pods still hold, so that their card is known."""
+        cards = [*self._discovery.cards.values(), *self._discovery.withheld.values()]
+        shares = filter(None, map(share_of, self._admission.pods.values()))
+        return [
+            replace(account.card, units=account.booked) if account.card.withheld else account.card
+            for account in balance(sorted(cards, key=lambda card: card.index), shares).cards
+            if account.booked or not account.card.withheld
+        ]
+
+    def _cannot_publish(self, error: ApiError) -> None:
+        problem = f"cannot publish the cards: {error}"
+        if problem != self._unpublished:
+            log.warning("%s", problem)
+        self._unpublished = problem
+
+    def _may_restart(self) -> bool:
+        """Whether the plugin would be back within seconds, with no pod turned away or left unrecorded."""
+        shares = filter(None, map(share_of, self._admission.pods.values()))
+        settled = all(
+            share.granted or not (share.card or share.uid in self._admission.grants) for share in shares
+        )
+        return settled and time.monotonic() - self._started > PROMPT_RESTART_SECONDS
+
+    async def _correct_pods(self) -> None:
+        await self._has_read.wait()
+        while True:
+            self._stale.clear()
+            done = await self._correct_once()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS if done else RETRY_SECONDS):
+                    await self._stale.wait()
+            await asyncio.sleep(GATHER_SECONDS)
+
+    async def _correct_once(self) -> bool:
+        pods, grants = dict(self._admission.pods), dict(self._admission.grants)
+        holdings = await self._resources.holdings()
+        if holdings is None:
+            return False
+        self._list_devices(holdings)
+        done = True
+        for uid, pod in pods.items():
+            namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+            ids = holdings.get((namespace, name), ())
+            if patch := pod_patch(pod, ids, grants.get(uid, ""), self._discovery.cards):
+                try:
+                    await self._kube.patch(f"{pod_path(namespace, name)}/status", patch)
+                except ApiError as error:
+                    if error.status != 404:
+                        log.warning("cannot record the card of %s/%s: %s", namespace, name, error)
+                        done = False
+        return done
+
+
+def main() -> None:
+    parser = service.argument_parser(__doc__)
+    parser.add_argument("--node", required=True, help="the name of this machine's Node")
+    parser.add_argument(
+        "--kubelet-dir",
+        type=Path,
+        default=Path("/var/lib/kubelet"),
+        help="holds the kubelet's device-plugins and pod-resources folders",
+    )
+    parser.add_argument(
+        "--host-dev", type=Path, default=Path("/dev"), help="where the host's /dev is mounted"
+    )
+    parser.add_argument("--unit-mib", type=int, default=UNIT_MIB, help="the memory of one device ID")
+    parser.add_argument(
+        "--exclude", action="append", default=[], metavar="CARD", help="a UUID or a model that is not shared"
+    )
+    parser.add_argument("--smi-timeout", type=float, default=smi.TIMEOUT_SECONDS, metavar="SECONDS")
+    parser.add_argument("--probe-host", help="the address for /healthz and /readyz; default: all of them")
+    parser.add_argument("--probe-port", type=int, default=8080)
+    flags = parser.parse_args()
+
+    async def start(kube: Kube) -> None:
+        plugin = Plugin(
+            kube,
+            flags.node,
+            flags.kubelet_dir,
+            flags.host_dev,
+            flags.unit_mib,
+            flags.exclude,
+            flags.smi_timeout,
+        )
+        await plugin.run(flags.probe_host, flags.probe_port)
+
+    service.run(flags, start)
+
+
+if __name__ == "__main__":
+    main()

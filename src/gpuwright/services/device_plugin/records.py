@@ -1,0 +1,63 @@
+"""The patches that bring the API's records in line with what is true on the node. Pure functions."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from gpuwright.shared import names
+from gpuwright.shared.gpu.cards import CARDS_ANNOTATION, SharedCard, card_of, to_annotation
+from gpuwright.shared.gpu.requests import (
+    ASSIGNED,
+    GRANTED_CONDITION,
+    card_annotations,
+    granted_card,
+    share_of,
+)
+
+
+def node_patch(node: dict[str, Any], cards: Collection[SharedCard]) -> dict[str, Any] | None:
+    """The patch to a Node's status that publishes its cards, or None if they are published."""
+    annotation, count = to_annotation(cards), str(sum(not card.withheld for card in cards))
+    published = (
+        (node["metadata"].get("annotations") or {}).get(CARDS_ANNOTATION),
+        node.get("status", {}).get("capacity", {}).get(names.GPU_COUNT),
+    )
+    if published == (annotation, count):
+        return None
+    return {
+        "metadata": {"annotations": {CARDS_ANNOTATION: annotation}},
+        "status": {"capacity": {names.GPU_COUNT: count}, "allocatable": {names.GPU_COUNT: count}},
+    }
+
+
+def pod_patch(
+    pod: dict[str, Any], ids: Collection[str], grant: str, cards: Mapping[str, SharedCard]
+) -> dict[str, Any] | None:
+    """The patch to a Pod's status that records its real card, or None if there is nothing to correct.
+
+    ``ids`` are those that the kubelet lists under the pod's name, and ``grant`` is the card that the plugin
+    believes it gave the pod. The kubelet's word counts for more, but it omits ordinary init containers.
+    """
+    share = share_of(pod)
+    if share is None:
+        return None
+    annotations = pod["metadata"].get("annotations") or {}
+    recorded = granted_card(pod)
+    if not grant and not recorded:
+        if "startTime" not in pod.get("status", {}):
+            # The IDs may be those of an earlier pod of this name.
+            return None
+        if annotations.get(ASSIGNED) == "true" and names.CARD_UUID not in annotations:
+            # Alibaba's plugin admitted this pod, and gave it a card without regard to the IDs.
+            return None
+    held = set(map(card_of, ids))
+    card = cards.get(held.pop() if len(held) == 1 else grant or recorded)
+    if card is None:
+        return None
+    wanted = card_annotations(card, share.units, assigned=True)
+    if recorded == card.uuid and wanted.items() <= annotations.items():
+        return None
+    return {
+        # With the UID, the patch fails if another pod has taken the name.
+        "metadata": {"uid": share.uid, "annotations": wanted},
+        "status": {"conditions": [{"type": GRANTED_CONDITION, "status": "True", "message": card.uuid}]},
+    }

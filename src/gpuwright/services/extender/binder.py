@@ -1,0 +1,164 @@
+"""Book a card and bind the pod in one call, safely beside other binds and after another extender's."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+from gpuwright.services.common.kube import ApiError, Kube, pod_path
+from gpuwright.shared import names
+from gpuwright.shared.errors import GpuwrightError
+from gpuwright.shared.gpu.cards import SharedCard
+from gpuwright.shared.gpu.ledger import Ledger
+from gpuwright.shared.gpu.policy import Policy, Refusal
+from gpuwright.shared.gpu.requests import ASSUME_TIME, Share, card_annotations, share_of
+
+log = logging.getLogger(__name__)
+
+# The API server abandons a request after 60 s. A bind that has not landed well after that never will.
+SETTLE_SECONDS = 90.0
+# Shorter than the time in which leadership can pass to another scheduler and come back.
+TRUST_SECONDS = 2.0
+# With the bind's other calls, about as long as the scheduler waits.
+_LIST_SECONDS = 20.0
+# Answers that prove that nothing was written. 409 is not one: a Binding reports storage errors as conflicts.
+_REJECTED = frozenset({400, 401, 403, 404, 422, 429})
+
+
+class Binder:
+    def __init__(self, kube: Kube, ledger: Ledger, policy: Policy) -> None:
+        self._kube, self._ledger, self._policy = kube, ledger, policy
+        self._sent: deque[tuple[float, Share]] = deque()
+        # When the latest unbroken run of requests began, and when its last one came.
+        self._run_began = self._last_asked = -math.inf
+        self._listing = asyncio.Lock()
+
+    async def bind(self, namespace: str, name: str, uid: str, node: str) -> None:
+        """Bind a pod to a node and to one of its cards, or raise a GpuwrightError that says why not."""
+        now = time.monotonic()
+        if now - self._last_asked > TRUST_SECONDS:
+            self._run_began = now
+        self._last_asked = now
+        share = self._ledger.share(uid) or await self._fetch(namespace, name, uid)
+        if share is None:
+            # The scheduler also sends pods that ask for 0.
+            await self._send(namespace, name, uid, node, {})
+            return
+        if (share.namespace, share.name) != (namespace, name):
+            raise GpuwrightError(f"{namespace}/{name} is not the pod with UID {uid}")
+        unseen = [] if self._caught_up() else await self._shares_on(node, share)
+
+        # Nothing is awaited from here to the reservation, so no other bind can take the same room.
+        share = self._ledger.share(uid) or share
+        if share.node:
+            if share.node != node:
+                raise GpuwrightError(f"{namespace}/{name} is already bound to {share.node}")
+            return
+        card = self._policy.place(self._ledger.account_for(uid, node, unseen), share.size)
+        if isinstance(card, Refusal):
+            raise GpuwrightError(f"{node}: {card.reason}")
+        booking = self._reserve(share, node, card)
+        self._sent.append((time.monotonic(), booking))
+
+        annotations = {
+            **card_annotations(card, share.units, assigned=False),
+            names.BOOKED_CARD: card.uuid,
+            ASSUME_TIME: str(time.time_ns()),
+        }
+        try:
+            await self._send(namespace, name, uid, node, annotations)
+        except ApiError as error:
+            if error.status in _REJECTED or (error.status == 409 and await self._is_gone(booking)):
+                self._ledger.release(booking)
+            raise
+        log.info("bound %s/%s to %s, %d of card %d", namespace, name, node, share.units, card.index)
+
+    async def run(self) -> None:
+        """Release the reservations that the watch will never settle."""
+        while True:
+            await asyncio.sleep(SETTLE_SECONDS / 10)
+            while self._sent and time.monotonic() - self._sent[0][0] > SETTLE_SECONDS:
+                _, booking = self._sent.popleft()
+                if booking not in self._ledger.reservations(booking.uid):
+                    continue
+                if await self._may_have_landed(booking):
+                    self._sent.append((time.monotonic(), booking))
+                elif all(later != booking for _, later in self._sent):
+                    while booking in self._ledger.reservations(booking.uid):
+                        self._ledger.release(booking)
+
+    def _caught_up(self) -> bool:
+        """Whether the watch is known to have delivered every bind that another extender made.
+
+        It has if it has delivered one that this extender sent a moment ago, or in a run of requests that
+        still goes on, because events come in order and only the leading scheduler binds. After a failover or
+        a pause there is no such proof.
+        """
+        horizon = time.monotonic() - TRUST_SECONDS
+        if self._last_asked >= horizon:
+            horizon = min(horizon, self._run_began)
+        for sent_at, booking in reversed(self._sent):
+            if sent_at < horizon:
+                break
+            seen = self._ledger.share(booking.uid)
+            if seen and (seen.node, seen.card) == (booking.node, booking.card):
+                return True
+        return False
+
+    def _reserve(self, share: Share, node: str, card: SharedCard) -> Share:
+        booking = replace(share, node=node, card=card.uuid, index="", granted=False)
+        self._ledger.reserve(booking)
+        return booking
+
+    async def _shares_on(self, node: str, waiting: Share) -> list[Share]:
+        """What the watch may lack. Meanwhile ``waiting`` holds its room, so no other pod is offered it."""
+        card = self._policy.place(self._ledger.account_for(waiting.uid, node), waiting.size)
+        held = None if waiting.node or isinstance(card, Refusal) else self._reserve(waiting, node, card)
+        try:
+            # A list may make the API server read every pod from etcd, and a burst of them swamps it. So they
+            # take turns, and the first bind that the watch delivers spares the rest.
+            async with asyncio.timeout(_LIST_SECONDS), self._listing:
+                if self._caught_up():
+                    return []
+                return list(filter(None, map(share_of, await self._kube.pods_on(node))))
+        except TimeoutError:
+            raise GpuwrightError(f"the API server did not list the pods of {node} in time") from None
+        finally:
+            if held:
+                self._ledger.release(held)
+
+    async def _fetch(self, namespace: str, name: str, uid: str) -> Share | None:
+        pod = await self._kube.get(pod_path(namespace, name))
+        if pod["metadata"]["uid"] != uid:
+            raise GpuwrightError(f"{namespace}/{name} is not the pod with UID {uid}")
+        return share_of(pod)
+
+    async def _is_gone(self, booking: Share) -> bool:
+        """Whether the pod is known to be deleted, perhaps with a namesake in its place."""
+        try:
+            pod = await self._kube.get(pod_path(booking.namespace, booking.name))
+        except ApiError as error:
+            return error.status == 404
+        return bool(pod["metadata"]["uid"] != booking.uid)
+
+    async def _may_have_landed(self, booking: Share) -> bool:
+        try:
+            share = share_of(await self._kube.get(pod_path(booking.namespace, booking.name)))
+        except ApiError as error:
+            return error.status != 404
+        return share is not None and (share.uid, share.node) == (booking.uid, booking.node)
+
+    async def _send(
+        self, namespace: str, name: str, uid: str, node: str, annotations: dict[str, str]
+    ) -> None:
+        # The API server copies the annotations to the pod in the write that binds it, if the UID matches.
+        binding: dict[str, Any] = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"namespace": namespace, "name": name, "uid": uid, "annotations": annotations},
+            "target": {"apiVersion": "v1", "kind": "Node", "name": node},
+        }
+        await self._kube.create(f"{pod_path(namespace, name)}/binding", binding)

@@ -1,0 +1,182 @@
+"""The scheduler extender: keeps the nodes where one card holds the whole pod, scores them, and binds."""
+
+import json
+import logging
+from json.encoder import encode_basestring_ascii as _quoted
+from typing import Any, get_args
+
+from aiohttp import web
+
+from gpuwright.services.common import service
+from gpuwright.services.common.kube import NODES, PODS, Kube
+from gpuwright.services.common.mirror import Mirror
+from gpuwright.services.extender import arguments
+from gpuwright.services.extender.binder import Binder
+from gpuwright.shared import names
+from gpuwright.shared.errors import GpuwrightError, InputError
+from gpuwright.shared.gpu import policy, preemption
+from gpuwright.shared.gpu.ledger import Ledger
+from gpuwright.shared.gpu.usage import NodeUsage, node_usage
+
+log = logging.getLogger(__name__)
+
+# The largest object that the API server accepts, and the names of 5,000 nodes.
+MAX_REQUEST_BYTES = 5 * 2**20
+
+
+class Extender:
+    """The scheduler discards the body of any answer but 200, so failures that a user should read are 200s."""
+
+    def __init__(self, kube: Kube, placement: policy.Placement = "pack") -> None:
+        self._ledger = ledger = Ledger()
+        self._policy = policy.Policy(placement)
+        self._binder = Binder(kube, ledger, self._policy)
+        live = "status.phase!=Succeeded,status.phase!=Failed"
+        self._mirrors = (
+            Mirror(kube, NODES, key="name", see=ledger.see_node, forget=ledger.forget_node),
+            Mirror(kube, PODS, key="uid", see=self._see_pod, forget=ledger.forget_pod, selector=live),
+        )
+
+    async def run(self, port: int) -> None:
+        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        app.add_routes(
+            [
+                web.post(f"{names.EXTENDER_PATH}/filter", self._filter),
+                web.post(f"{names.EXTENDER_PATH}/prioritize", self._prioritize),
+                web.post(f"{names.EXTENDER_PATH}/preempt", self._preempt),
+                web.post(f"{names.EXTENDER_PATH}/bind", self._bind),
+                web.get(f"{names.EXTENDER_PATH}/inspect", self._inspect),
+                web.get(f"{names.EXTENDER_PATH}/inspect/{{node}}", self._inspect),
+                *service.probe_routes(self._problem),
+            ]
+        )
+        await service.together(
+            service.serve_http(app, "127.0.0.1", port),
+            self._binder.run(),
+            *(mirror.run() for mirror in self._mirrors),
+        )
+
+    def _see_pod(self, pod: dict[str, Any]) -> None:
+        uid = pod["metadata"]["uid"]
+        known = self._ledger.share(uid)
+        self._ledger.see_pod(pod)
+        if not known and (share := self._ledger.share(uid)):
+            self._policy.learn(share.size)
+
+    def _problem(self) -> str:
+        reason = next((mirror.problem for mirror in self._mirrors if mirror.problem), "")
+        return reason and f"the GPU extender is not in sync with the cluster: {reason}"
+
+    async def _filter(self, request: web.Request) -> web.Response:
+        try:
+            uid, size, nodes = arguments.of_filter(await _body(request))
+        except InputError as error:
+            return _failure(str(error), status=400)
+        if problem := self._problem():
+            return _failure(problem)
+        passed: list[str] = []
+        failed: dict[str, str] = {}
+        hopeless: dict[str, str] = {}
+        for node in nodes:
+            if size.units and (verdict := policy.refusal(self._ledger.account_for(uid, node), size.units)):
+                (failed if verdict.resolvable else hopeless)[node] = verdict.reason
+            else:
+                passed.append(node)
+        return web.json_response(
+            {"NodeNames": passed, "FailedNodes": failed, "FailedAndUnresolvableNodes": hopeless, "Error": ""}
+        )
+
+    async def _prioritize(self, request: web.Request) -> web.Response:
+        try:
+            uid, size, nodes = arguments.of_filter(await _body(request))
+        except InputError as error:
+            return _failure(str(error), status=400)
+        # This answer has no field for an error. With no scores, the scheduler's own decide.
+        if self._problem() or not size.units:
+            return web.json_response([])
+        scores = self._policy.scores([self._ledger.account_for(uid, node).room for node in nodes], size)
+        # Encoding a dict for each node would take nearly as long as the scores do.
+        entries = [f'{{"Host":{_quoted(node)},"Score":{n}}}' for node, n in zip(nodes, scores, strict=True)]
+        return web.json_response(text=f"[{','.join(entries)}]")
+
+    async def _preempt(self, request: web.Request) -> web.Response:
+        try:
+            (uid, size, priority), proposals = arguments.of_preempt(await _body(request))
+        except InputError as error:
+            return _failure(str(error), status=400)
+        # This answer has no field for an error either, and only a failed call makes the scheduler retry soon.
+        if problem := self._problem():
+            return _failure(problem, status=503)
+        # A node with no victims would fail the whole attempt, so it is left out.
+        candidates = {
+            node: {"Pods": [{"UID": victim} for victim in chosen], "NumPDBViolations": violations}
+            for node, (proposed, violations) in proposals.items()
+            if (chosen := preemption.victims(self._ledger, node, proposed, uid, size, priority))
+        }
+        return web.json_response({arguments.VICTIMS: candidates})
+
+    async def _bind(self, request: web.Request) -> web.Response:
+        try:
+            namespace, name, uid, node = arguments.of_bind(await _body(request))
+        except InputError as error:
+            return _failure(str(error), status=400)
+        if problem := self._problem():
+            return _failure(problem)
+        try:
+            await self._binder.bind(namespace, name, uid, node)
+        except GpuwrightError as error:
+            log.warning("did not bind %s/%s: %s", namespace, name, error)
+            return _failure(str(error))
+        return web.json_response({"Error": ""})
+
+    async def _inspect(self, request: web.Request) -> web.Response:
+        if problem := self._problem():
+            return web.json_response({"nodes": [], "error": problem}, status=503)
+        nodes = self._ledger.nodes()
+        if wanted := request.match_info.get("node"):
+            if wanted not in nodes:
+                return web.json_response({"nodes": [], "error": f"{wanted} shares no GPU"}, status=404)
+            nodes = [wanted]
+        return web.json_response({"nodes": [_as_gpushare(node_usage(self._ledger, node)) for node in nodes]})
+
+
+def _failure(message: str, status: int = 200) -> web.Response:
+    return web.json_response({"Error": message}, status=status)
+
+
+async def _body(request: web.Request) -> dict[str, Any]:
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
+    try:
+        body = json.loads(await request.read())
+    except (ValueError, RecursionError):
+        raise InputError("the request is not JSON") from None
+    if not isinstance(body, dict):
+        raise InputError("the request is not a JSON object")
+    return body
+
+
+def _as_gpushare(node: NodeUsage) -> dict[str, Any]:
+    """A node in the shape of Alibaba's extender, for the tools that read it."""
+    devs = [
+        {
+            "id": card.index,
+            "totalGPU": card.total,
+            "usedGPU": card.booked,
+            "pods": [{"name": p.name, "namespace": p.namespace, "usedGPU": p.units} for p in card.pods],
+        }
+        for card in node.cards
+    ]
+    return {"name": node.name, "totalGPU": node.total, "usedGPU": node.booked, "devs": devs}
+
+
+def main() -> None:
+    parser = service.argument_parser(__doc__)
+    parser.add_argument("--port", type=int, required=True, help="the port to listen on, at 127.0.0.1")
+    parser.add_argument("--placement", choices=get_args(policy.Placement), default="pack")
+    flags = parser.parse_args()
+    service.run(flags, lambda kube: Extender(kube, flags.placement).run(flags.port))
+
+
+if __name__ == "__main__":
+    main()

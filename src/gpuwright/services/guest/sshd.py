@@ -1,0 +1,110 @@
+"""An SSH server for one user, by key only, with SFTP, scp and forwarding."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+import asyncssh
+
+from gpuwright.services.guest import session
+from gpuwright.services.guest.activity import LOGIN
+from gpuwright.shared.guest import hostkey
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Door:
+    """Who may come in, read anew at each question, and who is inside."""
+
+    def __init__(self, keys: Path, notes: Path) -> None:
+        self._keys, self._notes = keys, notes
+        self.inside: dict[asyncssh.SSHServerConnection, str] = {}
+
+    def allowed(self) -> set[str]:
+        return {" ".join(line.split()[:2]) for line in self._keys.read_text().splitlines()}
+
+    def note_login(self) -> None:
+        with contextlib.suppress(OSError):
+            (self._notes / LOGIN).touch()
+
+    def do_rounds(self) -> None:
+        with contextlib.suppress(OSError):  # The kubelet is swapping the file.
+            allowed = self.allowed()
+            for connection in [connection for connection, key in self.inside.items() if key not in allowed]:
+                connection.disconnect(asyncssh.DISC_BY_APPLICATION, "the key was revoked")
+        if self.inside:
+            self.note_login()
+
+
+class _Server(asyncssh.SSHServer):
+    def __init__(self, door: Door) -> None:
+        self._door, self._key = door, ""
+
+    def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        self._connection = conn
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._door.inside.pop(self._connection, None)
+
+    def public_key_auth_supported(self) -> bool:
+        return True
+
+    def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+        self._key = " ".join(key.export_public_key().decode().split()[:2])
+        return self._key in self._door.allowed()
+
+    def auth_completed(self) -> None:
+        self._door.inside[self._connection] = self._key
+        self._door.note_login()
+
+    def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> bool:
+        return True
+
+    def unix_connection_requested(self, dest_path: str) -> bool:
+        return True
+
+    def server_requested(self, listen_host: str, listen_port: int) -> bool:
+        return listen_host in _LOOPBACK
+
+
+class _Files(asyncssh.SFTPServer):
+    """Serves SFTP, and the older protocol of `scp -O`."""
+
+    def map_path(self, path: bytes) -> bytes:
+        """Expand ~ in the older protocol, for which OpenSSH's server would have run a shell."""
+        return path if self.channel.get_subsystem() else os.path.expanduser(path)
+
+    def exit(self) -> None:
+        """Send an exit status. Without one, scp reports a failure after a good copy."""
+        self.channel.exit(0)
+
+
+async def listen(address: str, port: int, token: str, door: Door) -> asyncssh.SSHAcceptor:
+    return await asyncssh.listen(
+        address,
+        port,
+        server_factory=lambda: _Server(door),
+        server_host_keys=[asyncssh.import_private_key(hostkey.private(token))],
+        process_factory=session.serve,
+        sftp_factory=_Files,
+        allow_scp=True,
+        encoding=None,
+        line_editor=False,
+        password_auth=False,
+        kbdint_auth=False,
+        gss_host=None,
+        config=None,
+        keepalive_interval=60,
+    )
+
+
+async def _serve(address: str, port: int, token: str, door: Door) -> None:
+    await listen(address, port, token, door)
+    while True:
+        door.do_rounds()
+        await asyncio.sleep(0.5)
+
+
+def run(address: str, port: int, token: str, keys: Path, notes: Path) -> None:
+    asyncio.run(_serve(address, port, token, Door(keys, notes)))

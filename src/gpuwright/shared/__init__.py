@@ -1,0 +1,1 @@
+"""Code for both the controller and the services. It needs no inventory, engine or terminal."""

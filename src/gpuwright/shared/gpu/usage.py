@@ -1,0 +1,138 @@
+"""Who holds each card, for ``gpuwright inspect``: the extender's own ledger, fed from two lists."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from gpuwright.shared import names
+from gpuwright.shared.gpu.cards import UNIT_MIB, unit_of
+from gpuwright.shared.gpu.closed import why_closed
+from gpuwright.shared.gpu.ledger import CardAccount, Ledger
+from gpuwright.shared.gpu.requests import Share
+
+
+@dataclass(frozen=True)
+class PodUsage:
+    namespace: str
+    name: str
+    units: int
+
+
+@dataclass(frozen=True)
+class CardUsage:
+    index: int
+    uuid: str
+    model: str
+    total: int
+    booked: int
+    # What a new pod can book now. It is 0 on an unhealthy card, and on a node that takes no new pod.
+    free: int
+    healthy: bool
+    pods: list[PodUsage]
+    # What a pod could book here if it may run on the node, such as one that tolerates its taints.
+    room: int = 0
+    # Why the card is not healthy.
+    problem: str = ""
+    # Whether it is no longer shared, and listed only for the pods that still hold it.
+    withheld: bool = False
+
+
+@dataclass(frozen=True)
+class NodeUsage:
+    name: str
+    address: str
+    cards: list[CardUsage]
+    # Pods on the node whose card is not known yet.
+    unplaced: list[PodUsage]
+    unit_mib: int = UNIT_MIB
+    # Why the node takes no new pod, if it does not.
+    closed: str = ""
+
+    @property
+    def total(self) -> int:
+        return sum(card.total for card in self.cards)
+
+    @property
+    def booked(self) -> int:
+        return sum(card.booked for card in self.cards) + sum(pod.units for pod in self.unplaced)
+
+    @property
+    def free(self) -> int:
+        return sum(card.free for card in self.cards)
+
+
+def cluster_usage(
+    nodes: list[dict[str, Any]], pods: list[dict[str, Any]], tolerated: Collection[str] = ()
+) -> list[NodeUsage]:
+    """The usage of every node that shares cards, by name, from the API's Node and Pod objects.
+
+    ``tolerated`` holds the taints that do not close a node, as in gpuwright_tolerations.
+    """
+    nodes = [node for node in nodes if names.PARKED not in (node["metadata"].get("labels") or {})]
+    ledger = Ledger.of(nodes, pods)
+    by_name = {node["metadata"]["name"]: node for node in nodes}
+    return [
+        node_usage(ledger, name, _address(by_name[name]), why_closed(by_name[name], tolerated))
+        for name in ledger.nodes()
+    ]
+
+
+def node_usage(ledger: Ledger, name: str, address: str = "", closed: str = "") -> NodeUsage:
+    account = ledger.account(name)
+    free = [0 if closed else units for units in account.free()]
+    cards, unit = list(map(_card_usage, account.cards, free)), unit_of(one.card for one in account.cards)
+    return NodeUsage(name, address, cards, _pods(account.unplaced), unit, closed)
+
+
+def usage_json(usages: Sequence[NodeUsage]) -> dict[str, Any]:
+    """The same as plain data. Every amount is in units of ``unit_mib``."""
+    return {
+        "unit_mib": usages[0].unit_mib if usages else UNIT_MIB,
+        "total": sum(node.total for node in usages),
+        "booked": sum(node.booked for node in usages),
+        "free": sum(node.free for node in usages),
+        "nodes": [
+            {**asdict(node), "total": node.total, "booked": node.booked, "free": node.free} for node in usages
+        ],
+    }
+
+
+def restrictions(usages: Iterable[NodeUsage]) -> Iterator[str]:
+    """Give one sentence for each node and card whose unbooked memory no new pod can get."""
+    for node in usages:
+        if node.closed:
+            yield f"{node.name} {node.closed}, so nothing on it is free."
+        for card in node.cards:
+            if not card.healthy:
+                problem = card.problem or "is unhealthy"
+                yield f"GPU {card.index} of {node.name} {problem}, so it takes no new pod."
+                if card.booked and not card.withheld and any(other.room for other in node.cards):
+                    yield "Until its pods end, the scheduler counts them against the node's other cards."
+
+
+def _card_usage(account: CardAccount, free: int) -> CardUsage:
+    card, booked = account.card, account.booked
+    pods = _pods(account.shares)
+    return CardUsage(
+        card.index,
+        card.uuid,
+        card.model,
+        card.units,
+        booked,
+        free,
+        card.healthy,
+        pods,
+        account.room,
+        card.problem,
+        card.withheld,
+    )
+
+
+def _pods(shares: Iterable[Share]) -> list[PodUsage]:
+    ordered = sorted(shares, key=lambda share: (share.namespace, share.name))
+    return [PodUsage(share.namespace, share.name, share.units) for share in ordered]
+
+
+def _address(node: dict[str, Any]) -> str:
+    addresses = node.get("status", {}).get("addresses") or ()
+    return next((str(entry["address"]) for entry in addresses if entry["type"] == "InternalIP"), "")

@@ -1,0 +1,16 @@
+"""The paths and the command line of :mod:`gpuwright.services.guest` in a workspace's pod."""
+
+# Where the pod has this program, the keys that may log in, the workspace's token, and the idle watch's notes.
+RUNTIME = "/.gpuwright/runtime"
+KEYS = "/.gpuwright/keys/authorized_keys"
+TOKEN = "/.gpuwright/secret/token"
+NOTES = "/.gpuwright/notes"
+
+
+def command(*arguments: str, runtime: str = RUNTIME) -> list[str]:
+    """Start the installed copy through its own loader, deaf to the image's library and Python paths."""
+    python = [f"{runtime}/python/bin/python3", "-I", "-S", "-B", "-X", "utf8"]
+    return [f"{runtime}/ld.so", "--library-path", f"{runtime}/lib", *python, f"{runtime}/app", *arguments]
+
+
+ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"

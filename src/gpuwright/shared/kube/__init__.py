@@ -1,0 +1,1 @@
+"""Builds, compares and reads Kubernetes objects."""

@@ -1,0 +1,1 @@
+"""Creates and manages workspaces, given only a Kubernetes client and `WorkspaceDefaults`."""

@@ -1,0 +1,70 @@
+"""Keeping commands and runs that change the same workspace apart, with one Lease for each workspace."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from gpuwright.shared import progress
+from gpuwright.shared.changes import WorkspaceState
+from gpuwright.shared.errors import GpuwrightError
+from gpuwright.shared.kube.client import KubeClient
+from gpuwright.shared.kube.lease import BusyError, Holder, Lease
+from gpuwright.shared.polling import poll
+from gpuwright.shared.workspaces.blueprint import object_name
+from gpuwright.shared.workspaces.updates import state_of
+
+# How long to wait for another command to finish.
+_PATIENCE_SECONDS = 120
+# Beyond the longest single wait of a command.
+_MARGIN_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class WorkspaceLocks:
+    """Takes workspaces' Leases for one run. ``pod_timeout`` is the longest single wait of a command."""
+
+    cluster: KubeClient
+    run: str
+    pod_timeout: int
+
+    @contextlib.contextmanager
+    def held(self, namespace: str, name: str) -> Iterator[Callable[[], None]]:
+        """Hold the workspace's Lease for the block, which is given a function that renews it."""
+        holder = Holder.of(self.run, os.getpid())
+        # Not in the workspace's namespace, which need not exist.
+        lease = Lease(f"gpuwright-workspace.{namespace}.{name}", "kube-system", f"The workspace {name}")
+
+        def take() -> None:
+            lease.take(self.cluster, holder, self.pod_timeout + _MARGIN_SECONDS)
+
+        def taken() -> bool | None:
+            try:
+                take()
+            except BusyError:
+                progress.waiting_for(f"another command is changing {name}")
+                return None
+            return True
+
+        try:
+            if not poll(taken, _PATIENCE_SECONDS):
+                take()  # The last try raises an error that names the holder.
+            progress.waiting_for("")
+            yield take
+        finally:
+            with contextlib.suppress(
+                GpuwrightError
+            ):  # It expires by itself, and must not hide another error.
+                lease.release(self.cluster, holder)
+
+    @contextlib.contextmanager
+    def held_unchanged(self, seen: WorkspaceState) -> Iterator[None]:
+        """Hold the Lease for a planned change. Fail if the workspace has changed since the survey."""
+        with self.held(seen.namespace, seen.name):
+            found = self.cluster.find("deployments", object_name(seen.name), seen.namespace)
+            if state_of(seen.namespace, seen.name, {item["kind"]: item for item in found}) != seen:
+                raise GpuwrightError(
+                    f"The workspace {seen.name} was created, deleted, started or stopped since the plan was "
+                    "made."
+                )
+            yield

@@ -1,0 +1,187 @@
+"""Which node a workspace could run on. A home that is a folder must have its node before the pod exists."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuwright.shared import names
+from gpuwright.shared.errors import InputError
+from gpuwright.shared.gpu.usage import cluster_usage
+from gpuwright.shared.kube import pods
+from gpuwright.shared.kube.objects import KubeObject
+from gpuwright.shared.workspaces import asking, users
+from gpuwright.shared.workspaces.blueprint import Blueprint, Steering
+from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """Another workspace whose home is on ``node``. ``coming`` holds the limits that it is about to book."""
+
+    node: str
+    coming: Mapping[str, str]
+
+
+class _Fit:
+    """How the part of a workspace that holds the GPU fits on each node."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        nodes: Sequence[KubeObject],
+        residents: Sequence[KubeObject],
+        home_on: str | None,
+        neighbours: Sequence[Neighbour] = (),
+    ) -> None:
+        settings, user = blueprint.settings, blueprint.gpu_user
+        self._settings, self._residents, self._neighbours = settings, residents, neighbours
+        self._resource, wanted = next(iter(users.gpu_limits(user, settings).items()), ("", "0"))
+        self.wanted = int(wanted)
+        self._cards = {usage.name: usage.cards for usage in cluster_usage(list(nodes), list(residents))}
+        # The nodes that it may use, whatever the size of their cards.
+        self.allowed = [
+            node
+            for node in nodes
+            if (
+                settings.own_image_in_registry
+                or user.orion
+                or names.MODEL_LABEL in node["metadata"]["labels"]
+            )
+            and all(name in (None, _name(node)) for name in (home_on, blueprint.spec.node))
+            and blueprint.node_selector().items() <= node["metadata"]["labels"].items()
+        ]
+
+    def _sizes(self, node: KubeObject) -> list[int]:
+        if self._resource == names.GPU_MEM:
+            return [card.total for card in self._cards.get(_name(node), ())]
+        # Not allocatable, which falls to 0 while a node is off.
+        return [_count(node["status"].get("capacity", {}).get(self._resource, "0"))]
+
+    def most(self, node: KubeObject) -> int:
+        """Return the most that one pod could ever get there. 0 may also mean that it is not known yet."""
+        return max(self._sizes(node), default=0)
+
+    def is_too_small(self, node: KubeObject) -> bool:
+        return 0 < self.most(node) < self.wanted
+
+    def _free(self, node: KubeObject) -> int:
+        """Return what one pod could get there, once the neighbours have started."""
+        here = [pod for pod in self._residents if pod["spec"].get("nodeName") == _name(node)]
+        if not self._resource:
+            return -len(here)
+        if self._resource == names.GPU_MEM:
+            rooms = [card.room for card in self._cards.get(_name(node), ())] or [0]
+        else:
+            rooms = [self.most(node) - _held(here, self._resource)]
+        for neighbour in (one for one in self._neighbours if one.node == _name(node)):
+            amount = _count(neighbour.coming.get(self._resource, "0"))
+            card = min((room for room in rooms if room >= amount), default=max(rooms))
+            rooms[rooms.index(card)] -= amount
+        return max(rooms)
+
+    def rank(self, node: KubeObject) -> tuple[bool, bool, bool, float, int]:
+        """Prefer an open node with room now, then one with few homes for its size, then the most room."""
+        free, homes = self._free(node), sum(one.node == _name(node) for one in self._neighbours)
+        crowding = homes / (sum(self._sizes(node)) or 1)
+        has_room = free >= self.wanted or not self._resource
+        return _is_for_anybody(node, self._settings), _is_open(node), has_room, -crowding, free
+
+
+def best_node(
+    blueprint: Blueprint,
+    nodes: Sequence[KubeObject],
+    residents: Sequence[KubeObject],
+    home_on: str | None = None,
+    neighbours: Sequence[Neighbour] = (),
+) -> KubeObject:
+    """Return the best of the nodes that could ever hold the workspace. Raise InputError if there is none."""
+    fit = _Fit(blueprint, nodes, residents, home_on, neighbours)
+    candidates = [
+        node
+        for node in fit.allowed
+        if fit.most(node) >= fit.wanted or (home_on and not pods.is_ready(node) and not fit.most(node))
+    ]
+    if not candidates:
+        raise InputError(_nowhere(blueprint, nodes, home_on))
+    return max(candidates, key=fit.rank)
+
+
+def is_too_large(blueprint: Blueprint, nodes: Sequence[KubeObject], home_on: str | None) -> bool:
+    """Tell whether every node that the workspace may use is known to offer less than it asks for."""
+    fit = _Fit(blueprint, nodes, (), home_on)
+    return bool(fit.allowed) and all(map(fit.is_too_small, fit.allowed))
+
+
+def steering(
+    blueprint: Blueprint, nodes: Sequence[KubeObject], residents: Sequence[KubeObject], home_is_tied: bool
+) -> Steering | None:
+    """Choose nodes for a notebook's server, which holds no GPU itself, by where its default kernel fits."""
+    fit = _Fit(blueprint, nodes, residents, None)
+    fitting = [node for node in fit.allowed if fit.most(node) >= fit.wanted]
+    if not (fit.wanted and fitting):
+        return None
+    too_small = tuple(_name(node) for node in fit.allowed if fit.is_too_small(node))
+    # A home that only those nodes can mount must still open.
+    return Steering(_name(max(fitting, key=fit.rank)), too_small, strict=not home_is_tied)
+
+
+def all_closed(nodes: Sequence[KubeObject], settings: WorkspaceDefaults) -> bool:
+    """Whether every node for workspaces is parked, or has yet to pass the checks that come later."""
+    passing = (names.PARKED, names.UNVERIFIED_TAINT)
+    taints = [node["spec"].get("taints", ()) for node in nodes if _is_for_anybody(node, settings)]
+    return bool(taints) and all(any(taint["key"] in passing for taint in own) for own in taints)
+
+
+def _name(node: KubeObject) -> str:
+    return str(node["metadata"]["name"])
+
+
+def _count(quantity: str) -> int:
+    return int(quantity.replace("k", "000"))
+
+
+def _held(residents: Sequence[KubeObject], resource: str) -> int:
+    limits = [
+        one.get("resources", {}).get("limits", {}) for pod in residents for one in pod["spec"]["containers"]
+    ]
+    return sum(_count(amounts.get(resource, "0")) for amounts in limits)
+
+
+def _is_open(node: KubeObject) -> bool:
+    return pods.is_ready(node) and not node["spec"].get("unschedulable")
+
+
+def _is_for_anybody(node: KubeObject, settings: WorkspaceDefaults) -> bool:
+    """Tell whether the node has no taint that will stay and that a workspace does not tolerate."""
+    return all(
+        taint["effect"] == "PreferNoSchedule"
+        or taint["key"] in (names.PARKED, names.UNVERIFIED_TAINT)
+        or taint["key"].startswith("node.kubernetes.io/")
+        or any(_tolerates(one, taint) for one in asking.tolerations(settings))
+        for taint in node["spec"].get("taints", ())
+    )
+
+
+def _tolerates(toleration: KubeObject, taint: KubeObject) -> bool:
+    return (
+        toleration["key"] == taint["key"]
+        and toleration.get("effect") in (None, taint["effect"])
+        and (toleration["operator"] == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+    )
+
+
+def _nowhere(blueprint: Blueprint, nodes: Sequence[KubeObject], home_on: str | None) -> str:
+    user, asks = blueprint.gpu_user, users.gpu_in_words(blueprint.gpu_user)
+    start = f"The workspace {blueprint.name} asks for {asks}"
+    labels = [node["metadata"]["labels"] for node in nodes]
+    models = sorted({own[names.MODEL_LABEL] for own in labels if names.MODEL_LABEL in own})
+    if home_on:
+        start += f" on {blueprint.spec.node}" if blueprint.spec.node else ""
+        return f"{start}, but its home lies on {home_on}, which cannot offer that."
+    if not models and not user.orion:
+        return f"{start}, but no GPU node is set up. Run gpuwright apply first."
+    where = f"{blueprint.spec.node} does not offer" if blueprint.spec.node else "no node offers"
+    if user.gpu_model and blueprint.node_selector()[names.MODEL_LABEL] not in models:
+        return f"{start}, but no node has that model. There are: {', '.join(models)}."
+    if user.gpus:
+        return f"{start}, but {where} that. Whole cards come from nodes with gpuwright_mode: exclusive."
+    return f"{start}, but {where} that. `gpuwright inspect` shows the cards."

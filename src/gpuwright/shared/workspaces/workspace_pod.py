@@ -1,0 +1,247 @@
+"""The Deployment that runs a workspace, and the objects around it."""
+
+import copy
+
+from gpuwright.shared import guest, names
+from gpuwright.shared.guest import ACCOUNT
+from gpuwright.shared.kube.objects import NAME_LABEL, KubeObject, rule
+from gpuwright.shared.workspaces import gateway, users
+from gpuwright.shared.workspaces.blueprint import HOME, Blueprint, HomeAccess, Steering
+from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
+from gpuwright.shared.workspaces.kinds import GATEWAY_PORT, CopiedFolder, ServerInput
+from gpuwright.shared.workspaces.pod_keys import PodKeys
+
+CONTAINER = "workspace"
+_RBAC = "rbac.authorization.k8s.io"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_ROOT = {"runAsNonRoot": False, "runAsUser": 0, "runAsGroup": 0}
+_FS_GROUP = {"fsGroup": users.GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
+_ACCOUNTS = {
+    "passwd": f"root:x:0:0::/root:/bin/sh\nuser:x:{users.USER}:{users.GROUP}::{HOME}:/bin/sh\n",
+    "group": f"root:x:0:\nusers:x:{users.GROUP}:\n",
+}
+
+
+def workspace_objects(plan: Blueprint) -> list[KubeObject]:
+    """Return a workspace's objects, without its home and its Secret. The Deployment comes last."""
+    name, own_gateway = plan.object_name, plan.gateway
+    data = {**plan.record(), "authorized_keys": plan.authorized_keys, **_ACCOUNTS}
+    port = {"name": "main", "port": 22 if plan.kind.uses_ssh else 80, "targetPort": plan.kind.port}
+    exposure = "ClusterIP" if plan.spec.expose == "none" else plan.spec.expose
+    own_scale = {**rule(["deployments/scale"], ["patch"], group="apps"), "resourceNames": [name]}
+    account = {"kind": "ServiceAccount", "name": name, "namespace": plan.settings.namespace}
+    return [
+        plan.item("ServiceAccount"),
+        plan.item("Role", f"{_RBAC}/v1", rules=[own_scale, *(gateway.RIGHTS if own_gateway else [])]),
+        plan.item(
+            "RoleBinding",
+            f"{_RBAC}/v1",
+            roleRef={"apiGroup": _RBAC, "kind": "Role", "name": name},
+            subjects=[account],
+        ),
+        plan.item("ConfigMap", data=data | (own_gateway.data() if own_gateway else {})),
+        plan.item("Service", spec={"type": exposure, "selector": {NAME_LABEL: name}, "ports": [port]}),
+        _deployment(plan),
+    ]
+
+
+def helper(
+    name: str, settings: WorkspaceDefaults, arguments: list[str], mounts: dict[str, str]
+) -> KubeObject:
+    """A container of our image that runs one part of :mod:`gpuwright.services.guest`."""
+    return {
+        "name": name,
+        "image": settings.own_image,
+        "imagePullPolicy": settings.own_image_pull_policy,
+        "command": ["python3", "-m", "gpuwright.services.guest", *arguments],
+        "resources": users.helper_resources(settings),
+        "securityContext": users.CONFINED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": _mounts(mounts),
+    }
+
+
+def as_root(container: KubeObject) -> KubeObject:
+    """With the rights to change files, and no others."""
+    rights = {"drop": ["ALL"], "add": ["CHOWN", "DAC_OVERRIDE", "FOWNER"]}
+    return {**container, "securityContext": {**users.CONFINED, **_ROOT, "capabilities": rights}}
+
+
+def _mounts(paths: dict[str, str]) -> list[KubeObject]:
+    return [{"name": name, "mountPath": path} for name, path in paths.items()]
+
+
+def _deployment(plan: Blueprint) -> KubeObject:
+    name, own_gateway = plan.object_name, plan.gateway
+    first = _preparation(plan)
+    containers = [_main(plan)]
+    if plan.kind.copies:
+        first.append(_copy_server(plan, plan.kind.copies))
+    if own_gateway:
+        containers.append(_gateway(own_gateway))
+    if plan.idle_timeout:
+        mounts = {"notes": guest.NOTES, "api": ACCOUNT}
+        containers.append(helper("idle-stop", plan.settings, ["stop-when-idle", name], mounts))
+    used = {mount["name"] for container in first + containers for mount in container["volumeMounts"]}
+    pod = {
+        "serviceAccountName": name,
+        # Only the containers that run none of the user's code mount it.
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "hostname": plan.name,
+        "terminationGracePeriodSeconds": 10,
+        **_placing(plan),
+        "securityContext": users.IDENTITY | (_FS_GROUP if plan.home_access == HomeAccess.FS_GROUP else {}),
+        "initContainers": first,
+        "containers": containers,
+        "volumes": [volume for volume in _volumes(plan) if volume["name"] in used],
+    }
+    about = {"labels": {NAME_LABEL: name, names.WORKSPACE_LABEL: plan.name}}
+    about |= {"annotations": own_gateway.annotations()} if own_gateway else {}
+    # No replicas: `start`, `stop` and the idle limit own those. Recreate, as the old pod holds the GPU.
+    keeping = {"strategy": {"type": "Recreate"}, "revisionHistoryLimit": 1}
+    template = {"selector": {"matchLabels": {NAME_LABEL: name}}, "template": {"metadata": about, "spec": pod}}
+    return plan.item("Deployment", "apps/v1", spec=keeping | template)
+
+
+def _preparation(plan: Blueprint) -> list[KubeObject]:
+    """Return the init containers that give the home to its user, check it, and copy our programs."""
+    root, settings, mounts = plan.spec.root, plan.settings, {"home": HOME}
+    install = helper("install", settings, ["install", "--home", HOME], {**mounts, "runtime": guest.RUNTIME})
+    first = [as_root(install) if root else install]
+    if plan.home_access == HomeAccess.HAND_OVER:
+        owner = ("0", "0") if root else (str(users.USER), str(users.GROUP))
+        arguments = ["hand-over", "--home", HOME, "--owner", *owner]
+        first.insert(0, as_root(helper("hand-over", settings, arguments, mounts)))
+    return first
+
+
+def steered(deployment: KubeObject, steering: Steering) -> KubeObject:
+    """Return a copy whose pod goes where ``steering`` says.
+
+    That changes with the cluster's load, so it is no part of the wanted objects, and never counts as drift.
+    """
+
+    def names_are(operator: str, *nodes: str) -> list[KubeObject]:
+        return [{"key": "metadata.name", "operator": operator, "values": [node]} for node in nodes]
+
+    result, avoid = copy.deepcopy(deployment), names_are("NotIn", *steering.avoid)
+    affinity = result["spec"]["template"]["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    wishes = [names_are("In", steering.best)]
+    if avoid and steering.strict:
+        for term in affinity.setdefault(_REQUIRED, {"nodeSelectorTerms": [{}]})["nodeSelectorTerms"]:
+            term["matchFields"] = avoid
+    elif avoid:
+        wishes.append(avoid)
+    affinity[_PREFERRED] = [{"weight": 100, "preference": {"matchFields": wish}} for wish in wishes]
+    return result
+
+
+def _server_keys(plan: Blueprint) -> PodKeys:
+    """A notebook server holds no GPU."""
+    return PodKeys(env=plan.spec.env) if plan.gateway else plan.spec
+
+
+def _placing(plan: Blueprint) -> KubeObject:
+    placing = users.placing(_server_keys(plan), plan.settings)
+    term: KubeObject = {}
+    if selector := plan.node_selector():
+        placing["nodeSelector"] = selector
+    if not (plan.settings.own_image_in_registry or plan.gpu_user.orion):  # Only GPU nodes have our image.
+        term["matchExpressions"] = [{"key": names.MODEL_LABEL, "operator": "Exists"}]
+    if plan.spec.node:
+        term["matchFields"] = [{"key": "metadata.name", "operator": "In", "values": [plan.spec.node]}]
+    required = {_REQUIRED: {"nodeSelectorTerms": [term]}}
+    return placing | ({"affinity": {"nodeAffinity": required}} if term else {})
+
+
+def _main(plan: Blueprint) -> KubeObject:
+    spec, settings, keys = plan.spec, plan.settings, _server_keys(plan)
+    home = "/root" if spec.root else HOME
+    default_kernel = next(iter(plan.kernels)) if plan.kind.has_kernels else ""
+    server = plan.kind.server(ServerInput(plan.kind.port, home, settings.pod_timeout, default_kernel))
+    watching = [f"--idle={plan.idle_timeout}", "--whole-container"]
+    runtime = {"name": "runtime", "mountPath": guest.RUNTIME, "readOnly": True}
+    mounts = {"notes": guest.NOTES, "home": home, "shm": "/dev/shm"}
+    if plan.kind.uses_ssh:  # Its server reports logins, so that a port scan is no use of the workspace.
+        mounts |= {"keys": guest.KEYS.rpartition("/")[0], "secret": guest.TOKEN.rpartition("/")[0]}
+    else:
+        watching += [f"--port={plan.kind.port}", *([f"--gateway={GATEWAY_PORT}"] if plan.gateway else [])]
+    if plan.gateway:
+        mounts |= gateway.SERVER_MOUNTS
+    if plan.kind.copies:
+        mounts[plan.kind.name] = plan.kind.copies.target
+    accounts = [{"name": name, "mountPath": f"/etc/{name}", "subPath": name} for name in _ACCOUNTS]
+    defaults = gateway.SERVER_VARIABLES if plan.gateway else {}
+    values = {
+        **defaults,
+        **users.variables(keys),
+        **server.variables,
+        "HOME": home,
+        "USER": "root" if spec.root else "user",
+    }
+    references = [
+        *users.references(keys),
+        *(gateway.token_variable(one, plan.object_name) for one in server.token_variables),
+    ]
+    taken = {reference["name"] for reference in references}
+    return {
+        "name": CONTAINER,
+        "image": plan.image,
+        # Arguments alone leave the image's entry point in place, which runs them when it has done its work.
+        "args" if keys.entrypoint else "command": guest.command(
+            "supervise", *watching, "--", *server.command
+        ),
+        "workingDir": home,
+        "env": users.as_env({name: value for name, value in values.items() if name not in taken})
+        + references,
+        "resources": users.resources(keys, settings),
+        # Only at the start: a later probe would look like a user.
+        "startupProbe": {"tcpSocket": {"port": plan.kind.port}, "periodSeconds": 1, "failureThreshold": 300},
+        "securityContext": _ROOT if spec.root else users.CONFINED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [runtime, *_mounts(mounts), *([] if spec.root else accounts)],
+    }
+
+
+def _copy_server(plan: Blueprint, folder: CopiedFolder) -> KubeObject:
+    """Return the init container that copies the server out of its own image."""
+    return {
+        "name": plan.kind.name,
+        "image": plan.copied_image,
+        "command": ["cp", "-Rf", f"{folder.source}/.", folder.target],
+        "resources": users.helper_resources(plan.settings),
+        "securityContext": users.CONFINED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": _mounts({plan.kind.name: folder.target}),
+    }
+
+
+def _gateway(own: gateway.Gateway) -> KubeObject:
+    container = own.container()
+    container["env"] += users.as_env({"EG_IP": "127.0.0.1", "EG_PORT": str(GATEWAY_PORT)})
+    container["volumeMounts"] += _mounts({"api": ACCOUNT})
+    listens = {"command": ["bash", "-c", f": </dev/tcp/127.0.0.1/{GATEWAY_PORT}"]}
+    return {**container, "startupProbe": {"exec": listens, "periodSeconds": 1, "failureThreshold": 300}}
+
+
+def _volumes(plan: Blueprint) -> list[KubeObject]:
+    def file(volume: str, key: str) -> KubeObject:
+        return {"name": volume, "configMap": {"name": plan.object_name, "items": [{"key": key, "path": key}]}}
+
+    credentials = [
+        {"serviceAccountToken": {"path": "token"}},
+        {"configMap": {"name": "kube-root-ca.crt"}},
+        {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
+    ]
+    return [
+        {"name": "home", "persistentVolumeClaim": {"claimName": plan.object_name}},
+        *({"name": name, "emptyDir": {}} for name in ("runtime", "notes", plan.kind.name)),
+        users.SHARED_MEMORY,
+        file("keys", "authorized_keys"),
+        *(file(name, name) for name in _ACCOUNTS),
+        {"name": "secret", "secret": {"secretName": plan.object_name}},
+        {"name": "api", "projected": {"sources": credentials}},
+        *([plan.gateway.volume()] if plan.gateway else []),
+    ]
