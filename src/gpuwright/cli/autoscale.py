@@ -1,4 +1,4 @@
-"""`autoscale`: start and park the pools' machines with demand."""
+"""`autoscale`: start and park the pools' machines as demand changes."""
 
 import json
 import signal
@@ -21,33 +21,35 @@ if TYPE_CHECKING:
 @options.on_hosts(without=["ask_vault", "ask_become"])
 def autoscale(
     hosts: options.Hosts,
-    once: Annotated[bool, typer.Option("--once", help="Decide once, carry that out, and exit.")] = False,
+    once: Annotated[bool, typer.Option("--once", help="Decide once, act on it, and exit.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Decide once, and change nothing.")] = False,
-    interval: Annotated[int, typer.Option(min=1, max=60, metavar="SECONDS", help="Between decisions.")] = 10,
+    interval: Annotated[
+        int, typer.Option(min=1, max=60, metavar="SECONDS", help="The time between decisions.")
+    ] = 10,
     systemd_unit: Annotated[
         bool, typer.Option("--systemd-unit", help="Print a unit that runs the autoscaler with these options.")
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Start the pools' machines for pods that wait, and park those that nothing needs."""
-    with hosts.connect(sleepers=True) as runner:
+    """Start pool machines for pending pods, and park the machines that nothing needs."""
+    with hosts.connect(include_parked=True) as runner:
         from gpuwright.controller.autoscale import loop, unit
         from gpuwright.controller.autoscale.pools import pools_of
         from gpuwright.controller.config.inventory import reader
 
         fleet = runner.fleet
         pools, cluster = pools_of(fleet.inventory), fleet.required_cluster()
-        same = [f"--inventory={source}" for source in hosts.sources or reader.default_sources()]
-        same += [f"--vault-password-file={path}" for path in hosts.vault_files or ()]
+        inventory_flags = [f"--inventory={source}" for source in hosts.sources or reader.default_sources()]
+        inventory_flags += [f"--vault-password-file={path}" for path in hosts.vault_files or ()]
         if systemd_unit:
-            own = [f"--interval={interval}", *[f"--limit={hosts.limit}"] * bool(hosts.limit)]
-            own += ["--json"] * as_json
-            print(unit.text([*same, *own]), end="")
+            own_flags = [f"--interval={interval}", *[f"--limit={hosts.limit}"] * bool(hosts.limit)]
+            own_flags += ["--json"] * as_json
+            print(unit.text([*inventory_flags, *own_flags]), end="")
         elif dry_run:
             decisions = loop.foresee(pools, cluster)
             _print_json(decisions, []) if as_json else _print(decisions or ["Nothing to do."])
         else:
-            scaler = _autoscaler(hosts, fleet, same)
+            scaler = _autoscaler(hosts, fleet, inventory_flags)
             try:
                 if once:
                     _once(scaler, as_json)
@@ -60,7 +62,7 @@ def autoscale(
                 scaler.close()
 
 
-def _autoscaler(hosts: options.Hosts, fleet: "Fleet", same_inventory: list[str]) -> "Autoscaler":
+def _autoscaler(hosts: options.Hosts, fleet: "Fleet", inventory_flags: list[str]) -> "Autoscaler":
     from gpuwright.controller.autoscale.access import OverSSH
     from gpuwright.controller.autoscale.loop import Autoscaler
     from gpuwright.controller.autoscale.pools import pools_of
@@ -75,9 +77,9 @@ def _autoscaler(hosts: options.Hosts, fleet: "Fleet", same_inventory: list[str])
         scaler.ending = True
 
     pools = pools_of(fleet.inventory)
-    ours = [one for pool in pools for one in pool.members if one.name not in pool.untouchable]
-    providers = {one.name: provider_of(one) for one in ours}
-    access = OverSSH(hosts.load(), same_inventory)
+    managed = [one for pool in pools for one in pool.members if one.name not in pool.untouchable]
+    providers = {one.name: provider_of(one) for one in managed}
+    access = OverSSH(hosts.load(), inventory_flags)
     scaler = Autoscaler(
         pools, providers, access, connect, lambda line: print(line, file=sys.stderr, flush=True)
     )

@@ -1,4 +1,4 @@
-"""`bundle`."""
+"""`bundle`: collect packages and images for a closed network."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @options.on_hosts()
 def bundle(
     hosts: options.Hosts,
-    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Where to collect.")] = None,
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="The folder to fill.")] = None,
     only_list: Annotated[bool, typer.Option("--list", help="List the items, and collect nothing.")] = False,
     save_needs: Annotated[
         Path | None,
@@ -25,14 +25,18 @@ def bundle(
         ),
     ] = None,
     from_needs: Annotated[
-        Path | None, typer.Option("--needs", metavar="FILE", help="Read that file, and reach no host.")
+        Path | None,
+        typer.Option(
+            "--needs", metavar="FILE", help="Read a --save-needs file instead of connecting to the hosts."
+        ),
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Collect the packages and images that a closed network needs, for apply --bundle."""
     if sum(map(bool, (folder, only_list, save_needs))) != 1 or (from_needs and (save_needs or hosts.limit)):
         raise InputError(
-            "Give one of DIR, --list and --save-needs. --needs goes with DIR or --list, and no --limit."
+            "Give exactly one of DIR, --list and --save-needs. "
+            "--needs cannot be used with --save-needs or --limit."
         )
     hosts = replace(hosts, bundle="")
     if from_needs:
@@ -53,7 +57,9 @@ def bundle(
     from gpuwright.controller.bundle import collect
 
     if wanted.gpuwright != __version__:
-        raise InputError(f"{from_needs} is from gpuwright {wanted.gpuwright}. Use one version on both sides.")
+        raise InputError(
+            f"{from_needs} is from gpuwright {wanted.gpuwright}. Use the same version on both machines."
+        )
     with output.Activity() as activity:
         if folder:
             items = collect.held_items(collect.collect(wanted, inventory, folder.expanduser(), activity.busy))

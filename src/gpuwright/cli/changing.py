@@ -43,7 +43,7 @@ def apply(
     as_json: options.AsJson = False,
     whole: options.Whole = False,
 ) -> None:
-    """Show the plan, ask, carry it out, and verify what changed."""
+    """Show the plan, ask for confirmation, make the changes, and verify them."""
     with hosts.connect() as runner:
         from gpuwright.cli.run import Run
         from gpuwright.controller.steps import catalog
@@ -54,7 +54,7 @@ def apply(
             run.verify(wanted, everything=catalog.VERIFY in catalog.names(only or ()))
 
 
-def _undoing(everything: bool, description: str) -> options.Command:
+def _undo_command(everything: bool, description: str) -> options.Command:
     def command(
         hosts: options.Hosts,
         yes: options.Yes = False,
@@ -72,7 +72,7 @@ def _undoing(everything: bool, description: str) -> options.Command:
     return options.on_hosts("allow_disruption")(command)
 
 
-rollback = _undoing(False, "Undo the last run that changed something. Shows its plan and asks first.")
-remove = _undoing(
-    True, "Take everything of gpuwright's out. Shows its plan and asks first; users' data stays."
+rollback = _undo_command(False, "Undo the last run that changed something. Shows its plan and asks first.")
+remove = _undo_command(
+    True, "Remove all that gpuwright installed. Shows its plan and asks first; users' data stays."
 )

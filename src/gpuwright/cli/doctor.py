@@ -42,7 +42,7 @@ def doctor(
             with output.Activity() as activity, activity.busy(f"examine {examined}"):
                 findings = all_findings(runner.fleet)
         except Exception:
-            # A fault in gpuwright itself is what a report is most needed for.
+            # Still write the report: it is needed most when gpuwright itself fails.
             if report:
                 _write_report(report, runner.fleet, [], f"doctor failed: {traceback.format_exc()}")
             raise
@@ -73,6 +73,6 @@ def _write_report(path: Path, fleet: "Fleet", findings: list["Finding"], *gaps: 
     missing = f" {len(gathered.gaps)} part(s) could not be gathered." if gathered.gaps else ""
     output.say(
         output.err,
-        f"Wrote {path}.{missing} Secrets are removed by pattern, and names and addresses stay, "
+        f"Wrote {path}.{missing} Secrets are removed by pattern. Names and addresses stay, "
         "so look through it before you pass it on.",
     )

@@ -22,7 +22,7 @@ def inspect(
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Show each change, until Ctrl-C.")] = False,
     interval: Annotated[
         float,
-        typer.Option(metavar="SECONDS", min=0.1, max=3600, help="The pause between looks under --watch."),
+        typer.Option(metavar="SECONDS", min=0.1, max=3600, help="The time between updates with --watch."),
     ] = 2,
 ) -> None:
     """Show who holds each card. A share is a booking, not a hardware limit."""
@@ -40,14 +40,17 @@ def inspect(
             output.out.print(usage_table(runner.fleet.usage()))
 
 
-def follow(look: Callable[[], list["NodeUsage"]], pause: Callable[[], None], as_json: bool) -> None:
-    """Print each new state: over the last on a terminal, and in JSON as one line. An outage is waited out."""
+def follow(read_usage: Callable[[], list["NodeUsage"]], pause: Callable[[], None], as_json: bool) -> None:
+    """Print each new state, and keep trying during an outage.
+
+    On a terminal, a new table replaces the last one. In JSON, each state is one line.
+    """
     from gpuwright.cli import output
     from gpuwright.cli.usage_table import usage_table
     from gpuwright.shared.gpu.usage import usage_json
 
     shown: object = None
-    state: list[NodeUsage] | str = look()
+    state: list[NodeUsage] | str = read_usage()
     while True:
         if state == shown:
             pass
@@ -63,6 +66,6 @@ def follow(look: Callable[[], list["NodeUsage"]], pause: Callable[[], None], as_
         shown = state
         pause()
         try:
-            state = look()
+            state = read_usage()
         except GpuwrightError as error:
             state = str(error)

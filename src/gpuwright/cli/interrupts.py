@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM: clean up, and say in one line where things stand."""
+"""Ctrl-C and SIGTERM: clean up, and print one line that says what was done."""
 
 import signal
 import sys
@@ -9,27 +9,30 @@ import typer
 from typer.core import TyperGroup
 
 EXIT_CODE = 130
-# `timeout` signals a command and then its whole group. Such a repeat must not cut the cleaning up short.
+# `timeout` signals a command and then its whole group. The second signal must not stop the cleanup.
 _REPEAT_SECONDS = 2
 
 
 _times: list[float] = []
 
 
-def has_come() -> bool:
+def was_interrupted() -> bool:
     """Return whether the command has been interrupted."""
     return bool(_times)
 
 
 def install() -> None:
-    """Make both signals raise KeyboardInterrupt in the command's own flow."""
+    """Make SIGINT and SIGTERM raise KeyboardInterrupt in the running command."""
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # A background job ignores it.
         signal.signal(signal.SIGINT, _interrupt)
 
 
 def _interrupt(*_: object) -> None:
-    """Raise in the main greenlet. In any other, gevent would print the exception, or a worker swallow it."""
+    """Raise KeyboardInterrupt in the main greenlet.
+
+    In any other greenlet, gevent would print the exception, or a worker would swallow it.
+    """
     if _times and time.monotonic() - _times[-1] < _REPEAT_SECONDS:
         return
     _times.append(time.monotonic())
@@ -42,7 +45,7 @@ def _interrupt(*_: object) -> None:
 
 
 class Group(TyperGroup):
-    """The root command. It prints the text of :func:`gpuwright.shared.errors.if_interrupted`."""
+    """The root command. On Ctrl-C, it prints the text of :func:`gpuwright.shared.errors.if_interrupted`."""
 
     def invoke(self, ctx: Any) -> Any:
         try:

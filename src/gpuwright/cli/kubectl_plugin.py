@@ -1,6 +1,6 @@
 """`kubectl inspect gpushare`, with the columns of Alibaba's plugin of that name.
 
-As a kubectl plugin it reads the cluster that kubectl would, and needs no inventory.
+As a kubectl plugin it uses the same cluster as kubectl, and needs no inventory.
 """
 
 import sys

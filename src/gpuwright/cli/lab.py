@@ -24,7 +24,7 @@ def up(
         list[str] | None,
         typer.Option(
             metavar="NAME:ROLE[:CARDS]",
-            help="A host, in place of cp1, gpu1 and gpu2; repeat it for each. ROLE is control-plane, worker "
+            help="A host to use instead of cp1, gpu1 and gpu2. Repeatable. ROLE is control-plane, worker "
             "or standalone. CARDS is a number of Tesla T4s, or MODEL=MIB,MODEL=MIB.",
         ),
     ] = None,

@@ -1,4 +1,4 @@
-"""`migrate`: from the resources of elastic-jupyter-operator to settings."""
+"""`migrate`: convert the resources of elastic-jupyter-operator to settings."""
 
 import sys
 from pathlib import Path
@@ -15,7 +15,7 @@ def migrate(
     ],
     as_json: options.AsJson = False,
 ) -> None:
-    """Print the settings that stand for elastic-jupyter-operator's resources, and warn of each difference."""
+    """Convert elastic-jupyter-operator's resources to settings, and warn about each difference."""
     from gpuwright.cli import output
     from gpuwright.controller.migration import documents, translate
 

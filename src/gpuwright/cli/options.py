@@ -1,4 +1,4 @@
-"""The options that the commands share, and opening the inventory that they name."""
+"""The options that the commands share, and the loading of the inventory that they name."""
 
 import atexit
 import gc
@@ -44,15 +44,15 @@ AllowDisruption = Annotated[
     bool,
     typer.Option(
         "--allow-disruption",
-        help="Consent to drains, and to restarts that stop containers, workspaces or kernels.",
+        help="Allow drains, and restarts that stop containers, workspaces or kernels.",
     ),
 ]
 SkipTensorflow = Annotated[
-    bool, typer.Option("--skip-tensorflow", help="Leave out the TensorFlow check, and the pull of its image.")
+    bool, typer.Option("--skip-tensorflow", help="Skip the TensorFlow check, and the pull of its image.")
 ]
 Bundle = Annotated[
     str | None,
-    typer.Option("--bundle", metavar="DIR", help="Take packages and images from this folder alone."),
+    typer.Option("--bundle", metavar="DIR", help="Take packages and images only from this folder."),
 ]
 VaultFiles = Annotated[
     list[Path] | None,
@@ -63,9 +63,10 @@ AskBecome = Annotated[bool, typer.Option("--ask-become-pass", "-K", help="Ask fo
 
 
 def _speed_up_start() -> None:
-    """Imports make objects that never die, and the collector would go through them again and again."""
+    """Shorten startup by tuning the garbage collector and skipping gevent's plugin search."""
     from gevent import events
 
+    # Imports create objects that are never freed, and the collector would scan them again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     # For each module that it patches, gevent would search every installed package for plugins.
@@ -74,7 +75,7 @@ def _speed_up_start() -> None:
 
 @dataclass(frozen=True)
 class Hosts:
-    """Which hosts a command is for, and how to unlock them."""
+    """The options that select a command's hosts and supply their passwords."""
 
     sources: Sources = None
     limit: Limit = None
@@ -82,7 +83,7 @@ class Hosts:
     ask_vault: AskVault = False
     ask_become: AskBecome = False
     allow_disruption: AllowDisruption = False
-    # In place of gpuwright_bundle. An empty one turns that off.
+    # Overrides gpuwright_bundle. An empty string turns the bundle off.
     bundle: Bundle = None
     skip_tensorflow: SkipTensorflow = False
 
@@ -104,31 +105,31 @@ class Hosts:
         return loaded
 
     @contextmanager
-    def connect(self, *, sleepers: bool = False) -> Iterator["Runner"]:
-        """Unless ``sleepers``, the pools' machines that are off are not among the selected hosts."""
+    def connect(self, *, include_parked: bool = False) -> Iterator["Runner"]:
+        """Load the inventory and yield a Runner. Skip parked pool machines, unless ``include_parked``."""
         _speed_up_start()
         from gevent import monkey
 
-        # pyinfra's concurrency. It must come before anything imports ssl. Names are resolved by ssh.
+        # pyinfra needs gevent's patches, before anything imports ssl. ssh resolves host names itself.
         monkey.patch_all(dns=False)
         loaded = self.load()
 
         from gpuwright.controller.engines.pyinfra.runner import Runner
 
         with Runner(loaded) as runner:
-            if not sleepers:
+            if not include_parked:
                 runner.fleet.skip_parked_hosts()
             yield runner
 
 
 Command = Callable[..., None]
-_USUAL = ("sources", "limit", "vault_files", "ask_vault", "ask_become")
+_COMMON_FIELDS = ("sources", "limit", "vault_files", "ask_vault", "ask_become")
 
 
 def on_hosts(*more: str, without: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Turn a command's first parameter, a :class:`Hosts`, into options: its usual fields, and ``more``."""
+    """Turn a command's first parameter, a :class:`Hosts`, into options: the common fields and ``more``."""
     fields = inspect.signature(Hosts).parameters
-    shared = [fields[name] for name in (*_USUAL, *more) if name not in without]
+    shared = [fields[name] for name in (*_COMMON_FIELDS, *more) if name not in without]
 
     def decorate(function: Command) -> Command:
         def command(**given: Any) -> None:

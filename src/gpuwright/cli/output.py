@@ -44,7 +44,10 @@ def print_plan(console: Console, plan: Plan, whole: bool = False) -> None:
 
 
 def print_checks(report: Report, whole: bool = True) -> None:
-    """Print each check and a tally. Unless ``whole``, each of several hosts has one line for its passes."""
+    """Print each check and the totals.
+
+    With several hosts, the passed checks of each host share one line, unless ``whole`` is true.
+    """
     if not whole and len({check.host for check in report.checks} - {None}) > 1:
         passed: dict[str, list[Check]] = {}
         for check in report.ordered():
@@ -75,7 +78,7 @@ def print_checks(report: Report, whole: bool = True) -> None:
 
 
 class Activity:
-    """Shows the work in hand: on a terminal as spinners, and in a log as a line now and then.
+    """A display of the running tasks: spinners on a terminal, and an occasional line in a log.
 
     A log also gets a line for each failure, drain and reboot, and with ``whole`` for each change.
     """
@@ -98,11 +101,11 @@ class Activity:
 
     @contextmanager
     def busy(self, description: str) -> Iterator[Callable[[str, str], None]]:
-        """Show one task. The function that is yielded prints its outcome, in a style."""
+        """Show one task, and yield a function that prints its outcome in a given style."""
         start = time.monotonic()
 
         def end(outcome: str, style: str) -> None:
-            if not interrupts.has_come():  # The work in hand then fails, which is no news.
+            if not interrupts.was_interrupted():  # After an interrupt, running tasks are expected to fail.
                 say(err, f"{description}: {outcome} ({time.monotonic() - start:.0f} s)", style)
 
         with self._tracker.task(description) as task:

@@ -1,4 +1,4 @@
-"""``gpuwright preview``: print a file as ``apply`` would write it, with no host."""
+"""``gpuwright preview``: print a file as ``apply`` would write it, without connecting to a host."""
 
 import os
 import re
@@ -11,14 +11,18 @@ import typer
 
 from gpuwright.shared.errors import InputError
 
-app = typer.Typer(no_args_is_help=True, help="Print a file as apply would write it, with no host.")
+app = typer.Typer(
+    no_args_is_help=True, help="Print a file as apply would write it, without connecting to a host."
+)
 
-File = Annotated[str, typer.Argument(metavar="FILE", show_default=False, help="It is only read.")]
+File = Annotated[
+    str, typer.Argument(metavar="FILE", show_default=False, help="The file to read. It is not changed.")
+]
 
 
 @app.command()
 def docker(file: File) -> None:
-    """Docker's daemon.json, with the nvidia runtime as the default."""
+    """Print Docker's daemon.json, with the nvidia runtime as the default."""
     from gpuwright.controller.formats.edits.docker import DockerWanted, edit_daemon_json
 
     edit = edit_daemon_json(file, _read(file), DockerWanted())
@@ -33,7 +37,7 @@ def containerd(
         typer.Option(metavar="X.Y", help="By default 1.7, or 2.1 for a file of version 3 or later."),
     ] = None,
 ) -> None:
-    """containerd's config.toml, with the nvidia runtime as the default. Imports are read from disk."""
+    """Print containerd's config.toml, with the nvidia runtime as the default. Imports are read from disk."""
     import difflib
 
     from gpuwright.controller.formats.edits.containerd import ContainerdWanted, edit_containerd
@@ -66,7 +70,7 @@ def scheduler(
         str | None, typer.Option(metavar="X.Y", help="By default the version in the image's tag.")
     ] = None,
 ) -> None:
-    """The manifest of the kube-scheduler static pod, pointed at the extender."""
+    """Print the manifest of the kube-scheduler static pod, configured to use the extender."""
     from gpuwright.controller.formats.edits.scheduler import configuration_paths, edit_scheduler
     from gpuwright.controller.planning.service_objects import extender_entry
     from gpuwright.shared.pins import EXTENDER_PORT
@@ -74,7 +78,7 @@ def scheduler(
     manifest = _read(file)
     paths = configuration_paths(file, manifest)
     if config and not paths:
-        raise InputError(f"{file} points at no configuration, so there is none for --config to stand for.")
+        raise InputError(f"{file} does not refer to a configuration file. Run again without --config.")
     files = {paths[0]: _read(config)} if config else {}
     files |= {path: _read(path) for path in paths if path not in files and os.path.isfile(path)}
     edit = edit_scheduler(file, manifest, files, extender_entry(EXTENDER_PORT), _version(kubernetes_version))
@@ -101,7 +105,7 @@ def _read(path: str) -> bytes:
 
 
 def _read_imports(files: dict[str, bytes]) -> list[str]:
-    """Add to ``files`` all that they import, and return a note for each import that is not here."""
+    """Add every imported file to ``files``, and return a note for each import that is missing here."""
     import glob
 
     from gpuwright.controller.formats.edits.containerd_config import import_patterns

@@ -10,7 +10,7 @@ from gpuwright.shared.errors import GpuwrightError, if_interrupted
 
 @options.on_hosts(without=["ask_become"])
 def inventory(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
-    """Show the hosts as understood, without connecting."""
+    """Show the hosts as gpuwright reads them from the inventory, without connecting."""
     from rich.table import Table
     from rich.text import Text
 
@@ -44,7 +44,7 @@ def inventory(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
 
 @options.on_hosts("skip_tensorflow")
 def verify(hosts: options.Hosts, as_json: options.AsJson = False) -> None:
-    """Try every layer with real workloads, from the driver to TensorFlow."""
+    """Test every layer with real workloads, from the driver to TensorFlow."""
     with hosts.connect() as runner:
         from gpuwright.cli import output
         from gpuwright.controller.verify import run as verification

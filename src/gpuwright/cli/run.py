@@ -1,4 +1,4 @@
-"""A run that changes things, as the operator meets it: the plan, the question, progress and a summary."""
+"""The terminal side of a run that makes changes: the plan, the confirmation, progress and a summary."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ from gpuwright.shared.errors import GpuwrightError, InputError
 
 
 class Run(Procedure):
-    """Leaving the ``with`` block prints the summary, and sets the exit code."""
+    """A run in the terminal. Leaving the ``with`` block prints the summary and sets the exit code."""
 
     def __init__(
         self, runner: Runner, *, yes: bool = False, as_json: bool = False, whole: bool = False
@@ -91,5 +91,7 @@ def confirm(question: str, outcome: str) -> bool:
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline(100)
     if not answer:
-        raise InputError(f"\nThere is nobody to ask. Pass --yes to go ahead. {outcome}")
+        raise InputError(
+            f"\nCannot ask for confirmation: standard input is closed. Pass --yes to continue. {outcome}"
+        )
     return answer.strip().lower() in ("y", "yes")

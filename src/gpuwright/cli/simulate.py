@@ -32,7 +32,7 @@ def simulate(
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Place pods in file order with the extender's own policy, and no cluster."""
+    """Place pods in file order with the extender's own policy, without a cluster."""
     from gpuwright.cli import output
     from gpuwright.controller.simulation import trace
     from gpuwright.controller.simulation.replay import replay
@@ -43,7 +43,7 @@ def simulate(
     if not capacity:
         raise InputError(f"{nodes}: no node has a card: gpu is 0 in every row.")
     if placements and placements.exists() and any(map(placements.samefile, (nodes, pods))):
-        raise InputError(f"{placements} is an input. Give --placements another path.")
+        raise InputError(f"{placements} is one of the input files. Give --placements another path.")
     placed = replay(cluster, workload, Policy(policy.value), sample=sample)
     if placements:
         _write(placements, ((one.pod.name, one.node, one.card) for one in placed))
@@ -67,7 +67,7 @@ def simulate(
     print(f"Placed {len(placed):,} of {len(workload):,} pods on {len(cluster):,} nodes.")
     print(f"Allocated {allocated / capacity:.2%} of {capacity // trace.CARD_UNITS:,} cards.")
     if oversized:
-        print(f"Pods dropped because they ask for several cards: {oversized:,}. A share is part of one.")
+        print(f"Pods dropped because they ask for several cards: {oversized:,}. A share is part of one card.")
 
 
 def _write(path: Path, rows: Iterable[tuple[str, str, int | None]]) -> None:

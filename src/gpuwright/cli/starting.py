@@ -37,7 +37,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
         raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
     hosts = shlex.quote(str(folder / _STARTER[0]))
     print(f"Wrote {' and '.join(str(folder / name) for name in _STARTER)}.")
-    print(f"Put your hosts in, then run: gpuwright plan -i {hosts}")
+    print(f"Add your hosts, then run: gpuwright plan -i {hosts}")
 
 
 def where() -> None:
@@ -74,7 +74,7 @@ def demo() -> None:
 
 
 def _every_step() -> str:
-    """Naming verify makes apply run every check, also on a lab that has nothing to change."""
+    """Return all step names for --only. Naming verify makes apply run every check, even with no changes."""
     from gpuwright.controller.steps import catalog
 
     return ",".join(catalog.all_names())
@@ -85,7 +85,7 @@ def _gpuwright(*arguments: str) -> None:
     with subprocess.Popen([sys.executable, "-m", "gpuwright", *arguments]) as child:
         try:
             child.wait()
-        except KeyboardInterrupt:  # It cleans up, and says where things stand.
+        except KeyboardInterrupt:  # The child cleans up, and prints what was done.
             child.terminate()
             child.wait()
     if child.returncode:

@@ -15,7 +15,7 @@ _BAR_WIDTH = 14
 
 
 def usage_table(usages: Sequence[NodeUsage]) -> RenderableType:
-    """Bookings by node, card and pod. Every cell is a Text, so no name is ever read as markup."""
+    """Return a table of bookings by node, card and pod. Cells are Text, so no name is read as markup."""
     if not usages:
         return Text("No node shares a GPU yet. `gpuwright apply` sets that up.")
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -54,7 +54,7 @@ def _pod_row(pod: PodUsage, unit: int) -> tuple[Text, ...]:
 
 
 def _bar(card: CardUsage) -> Text:
-    """Draw the booked part, then what no new pod can get as crosses, and then what is free."""
+    """Draw a card's bar: the booked part, crosses for what no new pod can get, and then the free part."""
     if card.booked >= card.total:
         filled = _BAR_WIDTH if card.booked else 0
     else:

@@ -1,4 +1,4 @@
-"""`why`: what keeps a pod from a card."""
+"""`why`: explain why a pod does not get a card."""
 
 import difflib
 from dataclasses import asdict
@@ -17,7 +17,7 @@ def why(
         str,
         typer.Argument(
             metavar="POD",
-            help="NAME or NAMESPACE/NAME of a pod, a workspace, a Deployment, a Job or the like.",
+            help="NAME or NAMESPACE/NAME of a pod, a workspace, or a workload such as a Deployment or Job.",
         ),
     ],
     namespace: Annotated[
@@ -68,7 +68,7 @@ def full_name(pod: str, namespace: str | None) -> str:
         return f"{namespace or 'default'}/{pod}"
     # kubectl prints pod/NAME.
     if namespace and parts[0] not in (namespace, "pod"):
-        raise InputError(f"{pod} names another namespace than --namespace {namespace}. Give one of them.")
+        raise InputError(f"The namespace in {pod} differs from --namespace {namespace}. Give only one.")
     return f"{namespace or parts[0]}/{parts[1]}"
 
 
@@ -76,8 +76,8 @@ def find(wanted: str, pods: list[dict[str, Any]]) -> dict[str, Any]:
     by_name = {f"{pod['metadata']['namespace']}/{pod['metadata']['name']}": pod for pod in pods}
     if wanted in by_name:
         return by_name[wanted]
-    namesakes = [name for name in by_name if name.partition("/")[2] == wanted.partition("/")[2]]
-    nearest = namesakes or difflib.get_close_matches(wanted, by_name, n=1, cutoff=0.85)
+    same_name = [name for name in by_name if name.partition("/")[2] == wanted.partition("/")[2]]
+    nearest = same_name or difflib.get_close_matches(wanted, by_name, n=1, cutoff=0.85)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
     raise InputError(
         f"There is no pod {wanted}, or it has ended. No workspace or owner of pods has that name.{hint}"

@@ -27,12 +27,12 @@ def _option(flag: str, metavar: str, text: str) -> Any:
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Text = str | None
 KeyFiles = Annotated[list[Path] | None, _option("--key", "FILE", "Public keys that may log in. Repeatable.")]
-Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Return only once it runs.")]
+Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Wait until the workspace is running.")]
 
 
 @dataclass(frozen=True)
 class Call:
-    """The options that every one of these commands has."""
+    """The options that all workspace commands share."""
 
     hosts: options.Hosts
     as_json: bool
@@ -93,15 +93,19 @@ def _create(
     image: Annotated[Text, _option("--image", "IMAGE", "tensorflow, pytorch, or any image.")] = None,
     cpu: Annotated[Text, _option("--cpu", "CORES", "The cores to request.")] = None,
     memory: Annotated[Text, _option("--memory", "SIZE", "The main memory to request.")] = None,
-    cpu_limit: Annotated[Text, _option("--cpu-limit", "CORES", "The most cores to use.")] = None,
-    memory_limit: Annotated[Text, _option("--memory-limit", "SIZE", "The most main memory to use.")] = None,
-    env: Annotated[list[str] | None, _option("--env", "NAME[=VALUE]", "A variable. Repeatable.")] = None,
+    cpu_limit: Annotated[Text, _option("--cpu-limit", "CORES", "The CPU limit, in cores.")] = None,
+    memory_limit: Annotated[Text, _option("--memory-limit", "SIZE", "The main memory limit.")] = None,
+    env: Annotated[
+        list[str] | None, _option("--env", "NAME[=VALUE]", "An environment variable. Repeatable.")
+    ] = None,
     kernel: Annotated[list[str] | None, _option("--kernel", "NAME", "Only these kernels.")] = None,
-    idle_timeout: Annotated[Text, _option("--idle-timeout", "SECONDS", "Its idle limit. 0: none.")] = None,
+    idle_timeout: Annotated[
+        Text, _option("--idle-timeout", "SECONDS", "Stop after this idle time. 0: never.")
+    ] = None,
     expose: Annotated[Text, _option("--expose", "TYPE", "NodePort or LoadBalancer.")] = None,
     root: Annotated[bool | None, typer.Option("--root", help="Run as root, so that apt works.")] = None,
     node: Annotated[Text, _option("--node", "NODE", "Only this Node.")] = None,
-    home_size: Annotated[Text, _option("--home-size", "SIZE", "What to ask of a storage class.")] = None,
+    home_size: Annotated[Text, _option("--home-size", "SIZE", "The size of the home's volume claim.")] = None,
     orion_mem: Annotated[Text, _option("--orion-mem", "MB", "GPU memory from OrionX.")] = None,
     orion_ratio: Annotated[Text, _option("--orion-ratio", "PERCENT", "Compute from OrionX.")] = None,
     orion_mode: Annotated[Text, _option("--orion-mode", "MODE", "reserved or on-demand.")] = None,
@@ -132,7 +136,7 @@ def _started(name: str, waited: bool) -> str:
 
 @_command("list")
 def _list(call: Call) -> None:
-    """Show every workspace, and the homes that deleted ones have left."""
+    """Show every workspace, and the homes left by deleted workspaces."""
     with call.connect() as (manager, _):
         from rich.table import Table
         from rich.text import Text
@@ -174,8 +178,8 @@ def _connect(
     with call.connect() as (manager, runner):
         from gpuwright.cli import workspace_connect
 
-        door = workspace_connect.Door(manager, runner, name, port, identity)
-        raise typer.Exit(door.run(command, tty) if command else door.hold_open(call.as_json))
+        connection = workspace_connect.Connection(manager, runner, name, port, identity)
+        raise typer.Exit(connection.run(command, tty) if command else connection.hold_open(call.as_json))
 
 
 @_command("stop")
@@ -189,7 +193,7 @@ def _stop(call: Call, name: Name) -> None:
 
 @_command("start")
 def _start(call: Call, name: Name, wait: Wait = True) -> None:
-    """Start a stopped workspace, with any update that waits for it."""
+    """Start a stopped workspace, and apply any pending update."""
     with call.connect() as (manager, _):
         with _busy(f"Starting {name}", f"{name} may not be started. Run the same command again."):
             manager.start(name, wait)
@@ -202,19 +206,21 @@ def _keys(call: Call, name: Name, key: KeyFiles = None) -> None:
     from gpuwright.cli import workspace_input
 
     if not key:
-        raise InputError("Give --key for every key that may still log in. `workspace stop` shuts out all.")
+        raise InputError(
+            "Give --key for every key that may still log in. To block all logins, use `workspace stop`."
+        )
     keys = workspace_input.keys(key)
     with call.connect() as (manager, _):
         with _busy(f"Changing the keys of {name}", "An old key may still work. Run the same command again."):
             manager.set_keys(name, keys, workspace_input.identities(key))
-        call.report(manager, name, f"{name} now takes {len(keys)} key(s), and no other.")
+        call.report(manager, name, f"{name} now accepts only the {len(keys)} key(s) given.")
 
 
 @_command("delete")
 def _delete(
     call: Call,
     name: Name,
-    data: Annotated[bool, typer.Option("--data", help="Delete its home too, for good.")] = False,
+    data: Annotated[bool, typer.Option("--data", help="Also delete its home, permanently.")] = False,
     yes: options.Yes = False,
 ) -> None:
     """Delete a workspace. Its home stays, and a new workspace of that name gets it."""
@@ -224,7 +230,7 @@ def _delete(
             from gpuwright.cli.run import confirm
 
             unchanged = "Nothing was changed."
-            if not confirm(f"Delete every file in the home of {name}, for good?", unchanged):
+            if not confirm(f"Permanently delete every file in the home of {name}?", unchanged):
                 raise GpuwrightError(unchanged)
         with _busy(f"Deleting {name}", f"{name} may be partly deleted. Run the same command again."):
             manager.delete(name, data)

@@ -1,4 +1,4 @@
-"""`workspace connect`."""
+"""`workspace connect`: open a tunnel to a workspace, or run a command in it."""
 
 import contextlib
 import json
@@ -17,12 +17,12 @@ from gpuwright.shared.workspaces.manager import Manager
 _SSH_FAILED = 255
 
 
-class Door:
+class Connection:
     def __init__(self, manager: Manager, runner: Runner, name: str, port: int, identity: Path | None) -> None:
         self._manager, self._name, self._identity = manager, name, identity
         self._blueprint, parts = manager.find(name)
         self._port = forwarding.free_port(port)
-        self._ways = list(forwarding.ways(runner, parts["Service"], self._port))
+        self._routes = list(forwarding.ways(runner, parts["Service"], self._port))
 
     def _require_running(self) -> None:
         for status in self._manager.statuses(self._name):
@@ -37,21 +37,21 @@ class Door:
         return logins.prepare(self._blueprint, self._manager.token(self._name), self._port, self._identity)
 
     def run(self, command: Sequence[str], terminal: bool) -> int:
-        """The command's own exit status."""
+        """Run a command in the workspace over SSH, and return its exit status."""
         if not (kind := self._blueprint.kind).uses_ssh:
             raise InputError(
-                f"{self._name} is a {kind.name} workspace. Only an ssh workspace runs a command."
+                f"{self._name} is a {kind.name} workspace. Only an ssh workspace can run a command."
             )
         self._require_running()
         argv = self._login().argv(command, terminal)
-        with forwarding.opened(self._ways, self._port):
+        with forwarding.opened(self._routes, self._port):
             code = subprocess.call(argv)
         if code == _SSH_FAILED:
-            print("If the key was refused, name its private half with --identity.", file=sys.stderr)
+            print("If the key was refused, pass the private key with --identity.", file=sys.stderr)
         return code
 
-    def _directions(self) -> tuple[dict[str, object], str]:
-        """As JSON, and as text."""
+    def _login_details(self) -> tuple[dict[str, object], str]:
+        """Return the URL or the SSH configuration, both as JSON fields and as text."""
         kind, url = self._blueprint.kind, f"http://{forwarding.LOOPBACK}:{self._port}/"
         if kind.uses_ssh:
             login = self._login()
@@ -64,12 +64,12 @@ class Door:
 
     def hold_open(self, as_json: bool) -> int:
         self._require_running()
-        fields, text = self._directions()
+        fields, text = self._login_details()
         about = {"name": self._name, "kind": self._blueprint.spec.kind, "port": self._port, **fields}
         announced = False
         with contextlib.suppress(KeyboardInterrupt):
             while True:
-                with forwarding.opened(self._ways, self._port) as until_broken:
+                with forwarding.opened(self._routes, self._port) as until_broken:
                     if not announced:
                         print(json.dumps(about) if as_json else text, flush=True)
                         print("The tunnel is open until you press Ctrl-C.", file=sys.stderr)

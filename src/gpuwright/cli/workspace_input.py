@@ -1,4 +1,4 @@
-"""From the options of `workspace create` to what the settings would say."""
+"""Conversion of the options of `workspace create` into a workspace's settings."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -38,13 +38,13 @@ def keys(files: Sequence[Path]) -> list[str]:
 
 
 def identities(files: Sequence[Path]) -> tuple[str, ...]:
-    """The private keys that lie beside these public ones."""
+    """Return the paths of the private keys that are stored next to these public keys."""
     beside = [path.absolute().with_suffix("") for path in files if path.suffix == ".pub"]
     return tuple(str(path) for path in beside if path.is_file())
 
 
 def _variable(given: str) -> tuple[str, str]:
-    """A bare name takes this shell's value, which keeps a secret off the command line."""
+    """Parse NAME=VALUE. A bare NAME takes this shell's value, which keeps a secret off the command line."""
     variable, has_value, value = given.partition("=")
     if not has_value and variable not in os.environ:
         raise InputError(f"--env: there is no '=' in {variable[:40]!r}, and this shell has no such variable.")

@@ -1,4 +1,4 @@
-"""apt: its sources and packages as they are, and fetching from one source alone."""
+"""apt: reading its sources and packages, refreshing a single source, and changing packages."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gpuwright.host.system import Failure, Json, Result, environment, must, run,
 # Ubuntu's needrestart would otherwise restart other people's services after an installation.
 ENVIRONMENT = {"NEEDRESTART_SUSPEND": "1"}
 LOCK_SECONDS = 300
-# In apt's words, and in dpkg's, which apt-mark passes on.
+# The lock errors of apt and of dpkg. apt-mark prints dpkg's.
 _LOCKED = re.compile(r"(?:Could not get lock|dpkg [\w ]+ locked by another).*")
 HELPER = "/usr/lib/apt/apt-helper"
 # Where Debian and Ubuntu list their own archive.
@@ -28,8 +28,8 @@ ARCHIVE_FILES = (
 def run_when_free(argv: list[str], timeout: float = 60) -> Result:
     """Run an apt command, and repeat it while another process holds one of apt's locks.
 
-    apt's timers and cloud-init take them soon after a boot. DPkg::Lock::Timeout makes apt-get wait for
-    dpkg's lock alone, and not for those of the package lists and of the downloads.
+    apt's timers and cloud-init take the locks soon after a boot. DPkg::Lock::Timeout makes apt-get wait
+    only for dpkg's lock, and not for the locks on the package lists and the downloads.
     """
     deadline = time.monotonic() + LOCK_SECONDS
     while True:
@@ -45,7 +45,7 @@ def run_when_free(argv: list[str], timeout: float = 60) -> Result:
 
 
 def packages(names: list[str]) -> Json:
-    """The version of each of these that is fully installed, and whether it is on hold."""
+    """Return the version of each named package that is fully installed, and whether it is on hold."""
     listing = run(["dpkg-query", "-W", "-f", "${Package}\t${Version}\t${db:Status-Abbrev}\n", *names]).out
     rows = [line.split("\t") for line in listing.splitlines()]
     return {
@@ -64,7 +64,7 @@ def source_files() -> list[str]:
 
 
 def keyrings(source: bytes) -> list[str]:
-    """The key files that a source file names."""
+    """Return the key files that a source file names."""
     return re.findall(r"(?i)signed-by[=:]\s*(/[^\s\],]+)", source.decode(errors="replace"))
 
 
@@ -81,7 +81,10 @@ def download(request: Json) -> Json:
 
 
 def without_login(url: str, folder: str) -> tuple[str, list[str]]:
-    """A URL that is fit for a command line, and the options that give apt its login from a private folder."""
+    """Return the URL without its login, and the apt options that read the login from a file in ``folder``.
+
+    This keeps the login off the command line. ``folder`` must be private.
+    """
     import urllib.parse
 
     found = re.fullmatch(r"(\w+://)([^/]*)@([^/]*)(.*)", url)
@@ -90,7 +93,7 @@ def without_login(url: str, folder: str) -> tuple[str, list[str]]:
     scheme, login, host, rest = found.groups()
     user, _, password = (urllib.parse.unquote(part) for part in login.partition(":"))
     if re.search(r"\s", user + password):
-        raise Failure(f"the login for {host} has a blank in it, which apt cannot read from a file.")
+        raise Failure(f"the login for {host} contains whitespace, which apt cannot read from a file.")
     path = os.path.join(folder, "auth.conf")
     with open(path, "w", encoding="utf-8") as file:
         file.write(f"machine {scheme}{host} login {user}{' password ' if password else ''}{password}\n")
@@ -98,7 +101,7 @@ def without_login(url: str, folder: str) -> tuple[str, list[str]]:
 
 
 def install(request: Json) -> Json:
-    """As the engines' own steps do it. Only ``replacing`` may remove what conflicts."""
+    """Install packages as the engines' own steps do. Remove conflicting packages only with ``replacing``."""
     options = ["--yes", "--no-install-recommends", "--allow-downgrades", *request.get("options", ())]
     options += [] if request["replacing"] else ["--no-remove"]
     options += [f"-oDpkg::Options::=--force-{choice}" for choice in ("confdef", "confold")]
@@ -120,7 +123,7 @@ def _change(arguments: list[str]) -> Json:
 def refresh(request: Json) -> Json:
     """Update the package list of one source file, and check that it offers what is wanted.
 
-    The other sources are left out, so that a dead one of somebody else's does not stop the run.
+    The other sources are skipped, so that an unrelated broken source does not stop the run.
     """
     only = ["-o", f"Dir::Etc::sourcelist={request['source']}", "-o", "Dir::Etc::sourceparts=-"]
     strict = ["-o", "APT::Get::List-Cleanup=0", "-o", "APT::Update::Error-Mode=any"]
@@ -139,22 +142,25 @@ def refresh(request: Json) -> Json:
     return {}
 
 
-def signature_advice(said: str) -> str:
-    """Say what to do about a repository signature that apt rejects, or nothing for another error."""
-    if "Signature Packet v3" in said:
+def signature_advice(output: str) -> str:
+    """Return advice on a repository signature that apt rejects, or "" for any other error."""
+    if "Signature Packet v3" in output:
         return (
             "\nThis repository has an old kind of signature (v3), which Debian rejects from version 13 on. "
             "Repositories of ended Kubernetes releases keep it. Upgrade the cluster, or use Debian 12 or "
             "Ubuntu on this host. To accept such signatures, copy /usr/share/apt/default-sequoia.config to "
             "/etc/crypto-policies/back-ends/apt-sequoia.config, and give signature.v3 a later date there."
         )
-    if "EXPKEYSIG" in said or "Expired on" in said:
+    if "EXPKEYSIG" in output or "Expired on" in output:
         return "\nThe repository's key has expired. Use a mirror, or a new bundle, that has the renewed key."
     return ""
 
 
 def require_offered(request: Json, offered: list[list[str]]) -> None:
-    """``offered`` has rows of a name and a version, from apt or from dnf. A version may be a pattern."""
+    """Raise Failure unless each requested package is offered in the wanted version, which may be a pattern.
+
+    ``offered`` has rows of a name and a version, from apt or from dnf.
+    """
     for name, version in request["packages"].items():
         if not any(row[0] == name and fnmatch.fnmatchcase(row[1], version) for row in offered):
             others = ", ".join(row[1] for row in offered if row[0] == name)[:200] or "none"
@@ -162,9 +168,11 @@ def require_offered(request: Json, offered: list[list[str]]) -> None:
 
 
 def offers(request: Json) -> Json:
-    """Update, then list each version that fits ``patterns`` with what it needs, and which ``names`` exist.
+    """Update the package lists, and return what the sources offer.
 
-    A dead source is only ``trouble``, since it may be somebody else's.
+    ``versions`` has each version of the packages that match ``patterns`` or ``names``, with its dependencies.
+    ``found`` says which ``names`` exist. A broken source may be unrelated, so it is only reported
+    in ``trouble``.
     """
     update = run_when_free(["apt-get", "update", "-qq"], timeout=600)
     known = must(["apt-cache", "pkgnames"], timeout=120).split()
@@ -186,7 +194,7 @@ def offers(request: Json) -> Json:
 
 
 def rehearse(request: Json) -> Json:
-    """The packages that installing these would remove. It fails where they cannot be installed."""
+    """Return the packages that this installation would remove. Raise Failure if it is not possible."""
     allowed = ["--allow-downgrades", "--allow-change-held-packages", "--ignore-hold"]
     command = ["apt-get", "install", "--simulate", "--yes", "--no-install-recommends", *allowed]
     command += request.get("options", ())
@@ -210,5 +218,5 @@ def check_purge(names: list[str]) -> None:
     if "/etc/docker/daemon.json" in run(["dpkg-query", "-W", "-f", "${Conffiles}", *names]).out:
         raise Failure(
             "purging nvidia-docker2 would delete /etc/docker/daemon.json. "
-            "Run `apt-get remove nvidia-docker2` there, then this again."
+            "Run `apt-get remove nvidia-docker2` on the host, then run this command again."
         )

@@ -1,4 +1,4 @@
-"""A host in a closed network: what it has, and installing packages that were brought to it."""
+"""Hosts in a closed network: listing what they have, and installing packages from a bundle."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from gpuwright.host import apt, containers, files
 from gpuwright.host.system import Failure, Json, must, run, tail
 
 _TRUSTED = ("/etc/apt/trusted.gpg", "/etc/apt/trusted.gpg.d/*.gpg", "/etc/apt/trusted.gpg.d/*.asc")
-# All that apt resolves by.
+# The fields that apt uses to resolve dependencies.
 _FIELDS = (
     "Package Status Version Architecture Multi-Arch Essential Provides Pre-Depends Depends Conflicts Breaks"
 )
 
 
 def stock(survey: Json) -> Json:
-    """The names of all packages, and of all images in the surveyed runtimes."""
+    """Return the names of all installed packages, and of all images in the surveyed runtimes."""
     runtimes = [{**survey[kind], "kind": kind} for kind in ("docker", "containerd") if survey[kind]]
     rows = run(["dpkg-query", "-W", "-f", "${db:Status-Status} ${Package}\n"]).out
     return {
@@ -28,7 +28,7 @@ def stock(survey: Json) -> Json:
 
 
 def describe_apt(request: Json) -> Json:
-    """What another machine's apt needs to resolve as this one's would."""
+    """Return what apt on another machine needs to resolve packages as this host would."""
     layout = "".join(f"{name}: ${{{name}}}\n" for name in _FIELDS.split())
     sources = {path: files.read(path) or b"" for path in apt.source_files()}
     named = [path for content in sources.values() for path in apt.keyrings(content)]
@@ -42,14 +42,14 @@ def describe_apt(request: Json) -> Json:
 
 
 def install(request: Json) -> Json:
-    """apt checks the signatures and checksums of the uploaded repositories, and is shown no other source."""
+    """Install from the uploaded repositories only. apt checks their signatures and checksums."""
 
     with files.scratch(dir=os.path.dirname(request["path"])) as folder:
         try:
             _unpack(request["path"], folder)
         finally:
             files.discard(request["path"])
-        options = _offer(folder, request["repositories"], request["architecture"])
+        options = _load_repositories(folder, request["repositories"], request["architecture"])
         wanted = {**request, "options": options}
         if request["replacing"]:
             _check_removals(apt.rehearse(wanted)["removed"], request["removable"])
@@ -65,23 +65,24 @@ def _check_removals(removed: list[str], removable: list[str]) -> None:
 
 
 def _unpack(archive: str, folder: str) -> None:
-    """Only contents are taken, and no links, owners or modes."""
-    import tarfile  # Not at the top, where every survey would wait for it.
+    """Extract the contents of the archive's files into ``folder``, without links, owners or modes."""
+    import tarfile  # Imported here, so that it does not slow down every survey.
 
     with tarfile.open(archive) as tar:
         for member in tar:
             path, source = os.path.normpath(os.path.join(folder, member.name)), tar.extractfile(member)
             if source is None or not path.startswith(folder + os.sep):
-                raise Failure(f"the uploaded packages hold {member.name}, which is no file of theirs.")
+                raise Failure(f"the uploaded package archive has an invalid entry: {member.name}.")
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "wb") as file:
                 shutil.copyfileobj(source, file)
 
 
-def _offer(folder: str, repositories: list[Json], architecture: str) -> list[str]:
-    """Read the repositories into lists of their own, and return the options with which apt sees them.
+def _load_repositories(folder: str, repositories: list[Json], architecture: str) -> list[str]:
+    """Read the repositories into separate package lists, and return the apt options that use those lists.
 
-    Under file: instead of copy:, apt would take an unpacked index for the packed one that its release lists.
+    The sources use copy:. With file:, apt would mistake an uncompressed index for the compressed one that
+    the Release file lists.
     """
     with open(f"{folder}/sources.list", "w") as file:
         for number, one in enumerate(repositories):
@@ -105,7 +106,7 @@ def _offer(folder: str, repositories: list[Json], architecture: str) -> list[str
         "APT::Get::AllowUnauthenticated": "false",
         "Acquire::AllowInsecureRepositories": "false",
         "Acquire::By-Hash": "no",
-        # A security archive's release lapses after a week, and a bundle may travel for longer.
+        # A security archive's Release file expires after a week, and a bundle may be older than that.
         "Acquire::Check-Valid-Until": "false",
     }
     words = [word for name, value in settings.items() for word in ("-o", f"{name}={value}")]

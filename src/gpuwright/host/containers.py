@@ -17,7 +17,7 @@ def _client(runtime: Json) -> list[str]:
 
 
 def images(runtime: Json, repository: str) -> list[str]:
-    """The references under ``repository`` that the runtime holds."""
+    """Return the runtime's image references under ``repository``."""
     return [name for name in all_images(runtime) if name.startswith(f"{repository}:")]
 
 
@@ -28,19 +28,22 @@ def all_images(runtime: Json) -> list[str]:
 
 
 def inbox(request: Json) -> Json:
-    """A path for an upload, where no other user can swap the file before it is loaded."""
+    """Return a path for an upload, where no other user can replace the file before it is loaded."""
     return {"path": os.path.join(journal.folder("inbox"), "image.tar")}
 
 
 def load_image(request: Json) -> Json:
-    """Load an uploaded archive. containerd's garbage collection spares it, and no earlier one of ours."""
+    """Load an uploaded image archive.
+
+    Under containerd, pin the image against garbage collection, and unpin gpuwright's earlier images.
+    """
     runtime, reference, path = request["runtime"], request["reference"], request["path"]
     client = _client(runtime)
     try:
         if runtime["kind"] == "docker":
             must([*client, "load", "--input", path], timeout=900)
             return {}
-        if "unit" in runtime:  # On a host that is yet to join, nothing may have started it.
+        if "unit" in runtime:  # containerd may not be running on a host that has not joined yet.
             must(["systemctl", "start", runtime["unit"]])
         must([*client, "images", "import", path], timeout=900)
     finally:
@@ -51,7 +54,7 @@ def load_image(request: Json) -> Json:
 
 
 def unload_images(request: Json) -> Json:
-    """Delete images of ours. Those that stay are pinned again, since one of them is back in use."""
+    """Delete images that gpuwright loaded. Pin its remaining images, because one of them is in use again."""
     runtime, references = request["runtime"], request["references"]
     client = _client(runtime)
     if runtime["kind"] == "docker":
@@ -67,7 +70,7 @@ def unload_images(request: Json) -> Json:
 
 
 def docker_run(request: Json) -> Json:
-    """Run one container to its end. It is removed whatever happens."""
+    """Run one container until it exits, and always remove it afterwards."""
     client, name = _client(request["runtime"]), f"gpuwright-verify-{os.urandom(4).hex()}"
     try:
         result = run(

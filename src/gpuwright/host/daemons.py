@@ -1,4 +1,4 @@
-"""How each guarded daemon checks a file, takes it up, and shows that it is well."""
+"""How to validate each guarded daemon's files, reload the daemon, and check its health."""
 
 from __future__ import annotations
 
@@ -16,51 +16,51 @@ from gpuwright.host.system import Failure, Json, must, processes, read_text, run
 
 
 class Daemon:
-    """The reader of the files in a guarded change. ``spec`` comes from the plan and is journalled."""
+    """The program that reads the files of a guarded change. ``spec`` is from the plan and is journalled."""
 
-    # How long it must stay well: a daemon can start, and die on its configuration a moment later.
+    # How long the daemon must stay healthy. It can start, and crash on its configuration a moment later.
     settle_seconds = 0.0
 
     def __init__(self, spec: Json) -> None:
         self.spec = spec
 
     def prepare(self) -> None:
-        """Fail if the change must not start."""
+        """Raise Failure if the change must not start."""
 
     def validate(self, path: str, candidate: str) -> None:
-        """Fail if the daemon's own parser rejects ``candidate`` as the new ``path``."""
+        """Raise Failure if the daemon's own parser rejects ``candidate`` as the new ``path``."""
 
     def activate(self) -> None:
         """Make the daemon read its files again."""
 
-    def trouble(self, changed: bool) -> str:
-        """What is wrong now, or nothing. With ``changed``, the new files must be in effect too."""
+    def health_problem(self, changed: bool) -> str:
+        """Return the current problem, or "" if healthy. With ``changed``, the new files must be in effect."""
         return ""
 
     def logs(self) -> str:
         return ""
 
     def wait_until_well(self, changed: bool) -> None:
-        _wait(lambda: self.trouble(changed), self.spec["timeout"], self.settle_seconds)
+        _wait(lambda: self.health_problem(changed), self.spec["timeout"], self.settle_seconds)
 
 
-def _wait(trouble: Callable[[], str], timeout: float, settle: float = 0) -> None:
+def _wait(health_problem: Callable[[], str], timeout: float, settle: float = 0) -> None:
     deadline = time.monotonic() + timeout
-    well_since = None
+    healthy_since = None
     while True:
-        problem, now = trouble(), time.monotonic()
+        problem, now = health_problem(), time.monotonic()
         if problem:
-            well_since = None
+            healthy_since = None
             if now > deadline:
                 raise Failure(problem)
         else:
-            well_since = well_since or now
-            if now - well_since >= settle:
+            healthy_since = healthy_since or now
+            if now - healthy_since >= settle:
                 return
         time.sleep(0.3)
 
 
-def _http_trouble(url: str) -> str:
+def _http_problem(url: str) -> str:
     import ssl
     import urllib.request
 
@@ -82,7 +82,7 @@ class Unit(Daemon):
 
     def activate(self) -> None:
         unit = self.spec["unit"]
-        # After a few failed starts systemd refuses another, which would defeat a restore.
+        # After a few failed starts systemd refuses another, which would make a restore fail.
         run(["systemctl", "reset-failed", unit])
         running = run(["systemctl", "is-active", "--quiet", unit]).code == 0
         must(["systemctl", self.spec["verb"] if running else "restart", unit], timeout=self.spec["timeout"])
@@ -92,7 +92,7 @@ class Unit(Daemon):
 
 
 def docker_info(address: str) -> Json:
-    """What the running dockerd says of itself."""
+    """Return the output of `docker info`. Raise Failure if dockerd reports an error."""
     info: Json = json.loads(must(["docker", "-H", address, "info", "--format", "{{json .}}"], timeout=30))
     if info.get("ServerErrors"):
         raise Failure("; ".join(info["ServerErrors"]))
@@ -102,22 +102,22 @@ def docker_info(address: str) -> Json:
 class Docker(Unit):
     def validate(self, path: str, candidate: str) -> None:
         result = run([self.spec["program"], "--validate", "--config-file", candidate])
-        if result.code != 0 and "unknown flag: --validate" not in result.text:  # It came with Docker 23.
+        if result.code != 0 and "unknown flag: --validate" not in result.text:  # New in Docker 23.
             raise Failure(f"dockerd rejects the new {path}: {tail(result.text)}")
 
-    def trouble(self, changed: bool) -> str:
+    def health_problem(self, changed: bool) -> str:
         try:
             info = docker_info(self.spec["address"])
         except Failure as error:
             return f"Docker does not answer: {error}"
         runtime, default = self.spec["runtime"], self.spec["default_runtime"]
         if changed and runtime and runtime not in info["Runtimes"]:
-            return f"Docker did not take up the {runtime} runtime"
+            return f"Docker did not load the {runtime} runtime"
         if changed and default and info["DefaultRuntime"] != default:
             return f"Docker's default runtime is still {info['DefaultRuntime']}"
         loaded = {mirror.rstrip("/") for mirror in (info.get("RegistryConfig") or {}).get("Mirrors") or ()}
         if changed and not loaded.issuperset(self.spec.get("mirrors", ())):
-            return "Docker did not take up its registry mirrors"
+            return "Docker did not load its registry mirrors"
         return ""
 
 
@@ -129,7 +129,7 @@ class Containerd(Unit):
         if result.code != 0:
             raise Failure(f"containerd rejects the new {path}: {tail(result.err)}")
 
-    def trouble(self, changed: bool) -> str:
+    def health_problem(self, changed: bool) -> str:
         # containerd keeps running when its CRI plugin fails, and then no pod can start.
         plugins = run(["ctr", "--address", self.spec["address"], "--connect-timeout", "3s", "plugins", "ls"])
         if plugins.code != 0:
@@ -158,7 +158,7 @@ class Scheduler(Daemon):
     def prepare(self) -> None:
         if self.spec["extender_url"]:
             try:
-                _wait(lambda: _http_trouble(self.spec["extender_url"]), self.spec["timeout"])
+                _wait(lambda: _http_problem(self.spec["extender_url"]), self.spec["timeout"])
             except Failure as error:
                 raise Failure(
                     f"the extender must answer before the scheduler is pointed at it, and {error}."
@@ -176,18 +176,18 @@ class Scheduler(Daemon):
             raise Failure(f"kube-scheduler rejects the new {path}: {tail(result.text, 4)}")
 
     def activate(self) -> None:
-        if self.spec["terminate"]:  # The manifest is as it was, so the kubelet sees no reason to restart.
+        if self.spec["terminate"]:  # The manifest is unchanged, so the kubelet will not restart the pod.
             for process in processes("kube-scheduler"):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, signal.SIGTERM)
 
-    def trouble(self, changed: bool) -> str:
+    def health_problem(self, changed: bool) -> str:
         running = processes("kube-scheduler")
         if changed:
             running = [process for process in running if process not in self.before]
         if not running:
             return "no new kube-scheduler is running" if changed else "kube-scheduler is not running"
-        return _http_trouble(self.spec["health_url"])
+        return _http_problem(self.spec["health_url"])
 
     def logs(self) -> str:
         paths = glob.glob("/var/log/pods/kube-system_kube-scheduler-*/*/*.log")
@@ -212,22 +212,22 @@ class DeviceNodes(Unit):
 
 
 class PackageSource(Daemon):
-    """Its kind is "apt" under dnf too, as journals have it."""
+    """An apt or dnf source. Its kind is "apt" for both, because existing journals use that name."""
 
     def wait_until_well(self, changed: bool) -> None:
         if changed:
             packages.operation("refresh")(self.spec)
 
 
-class Unread(Daemon):
-    """For files that nothing is reading now."""
+class NoDaemon(Daemon):
+    """A placeholder for files that no daemon is reading now."""
 
     def wait_until_well(self, changed: bool) -> None:
         pass
 
 
 KINDS = {
-    "none": Unread,
+    "none": NoDaemon,
     "docker": Docker,
     "containerd": Containerd,
     "scheduler": Scheduler,

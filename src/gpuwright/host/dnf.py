@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 CONFIG = "/etc/dnf/dnf.conf"
 _LOCKS = "/etc/dnf/plugins/versionlock.list"
 _NAME_AND_VERSION = "%{name} %{version}-%{release}\n"
-# A lock hides every other version, also from a query.
+# A version lock hides all other versions, even from a query.
 _DNF = ["dnf", "--disableplugin=versionlock"]
 
 
@@ -24,7 +24,7 @@ def _rows(text: str) -> list[list[str]]:
 
 
 def packages(names: list[str]) -> Json:
-    """The version of each of these that is installed, and whether it is locked. Names may be patterns."""
+    """Return each installed package's version, and whether it is locked. ``names`` may hold patterns."""
     locked = re.findall(r"(?m)^(?:\d+:)?([^#!\s]\S*)-[^-\s]+-[^-\s]+$", read_text(_LOCKS))
     rows = _rows(run(["rpm", "--query", "--all", "--queryformat", _NAME_AND_VERSION, *names]).out)
     return {name: {"version": version, "held": name in locked} for name, version in rows}
@@ -46,7 +46,7 @@ def _ini(path: str) -> configparser.RawConfigParser:
 
 
 def _proxies() -> dict[str, str] | None:
-    """Return the proxy of dnf.conf with its login, or None to use that of the environment."""
+    """Return the proxy of dnf.conf with its login, or None to use the environment's proxy."""
     import urllib.parse
 
     config = _ini(CONFIG)
@@ -63,7 +63,7 @@ def _proxies() -> dict[str, str] | None:
 
 
 def download(request: Json) -> Json:
-    """Fetch a small file through dnf's proxy, with the credentials that its address may hold."""
+    """Fetch a small file through dnf's proxy, using any credentials in the URL."""
     import urllib.parse
     import urllib.request
 
@@ -94,7 +94,10 @@ def refresh(request: Json) -> Json:
 
 
 def offers(request: Json) -> Json:
-    """See :func:`gpuwright.host.apt.offers`. dnf follows exact dependencies by itself, so none is listed."""
+    """Return what the sources offer, as :func:`gpuwright.host.apt.offers` does.
+
+    No dependencies are listed, because dnf resolves exact dependencies by itself.
+    """
     wanted = [*request["patterns"], *request["names"]]
     query = ["repoquery", "--refresh", "--queryformat", _NAME_AND_VERSION, *wanted]
     versions: Json = {}
@@ -111,7 +114,7 @@ def offers(request: Json) -> Json:
 
 
 def rehearse(request: Json) -> Json:
-    """The packages that installing these would remove. It fails where they cannot be installed."""
+    """Return the packages that this installation would remove. Raise Failure if it is not possible."""
     options = ["--assumeno", "--allowerasing", "--setopt=install_weak_deps=False"]
     result = run([*_DNF, "install", *options, *request["pins"]], timeout=600)
     if "Dependencies resolved." not in result.out:
@@ -121,7 +124,7 @@ def rehearse(request: Json) -> Json:
 
 
 def install(request: Json) -> Json:
-    """See :func:`gpuwright.host.apt.install`."""
+    """Install packages, as :func:`gpuwright.host.apt.install` does."""
     options = ["--setopt=install_weak_deps=False", *(["--allowerasing"] if request["replacing"] else [])]
     must(["dnf", "--assumeyes", "install", *options, *request["pins"]], timeout=7200)
     return {}

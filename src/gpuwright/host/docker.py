@@ -1,4 +1,4 @@
-"""Reading from Docker's socket, which costs far less than two starts of its client."""
+"""Reading from Docker's socket, which is much faster than running the docker client twice."""
 
 from __future__ import annotations
 
@@ -14,8 +14,11 @@ from gpuwright.host.system import Json
 
 
 def read(address: str, repository: str) -> tuple[Json, list[str]]:
-    """`docker info`, and the images under ``repository``. On any trouble the client asks, and explains."""
-    if shutil.which("docker"):  # A change needs it, so a survey must not succeed without.
+    """Return `docker info` and the images under ``repository``.
+
+    If the socket request fails, use the docker client instead, which gives a better error message.
+    """
+    if shutil.which("docker"):  # A change needs the client, so the survey must fail without it.
         with contextlib.suppress(OSError, ValueError):
             info, listed = _get(address, "/info"), _get(address, "/images/json")
             names = [name for image in listed for name in image.get("RepoTags") or ()]

@@ -1,4 +1,4 @@
-"""The host's side of the driver step: what is on the bus and on disk, starting a driver, and rebooting."""
+"""The host's side of the driver step: finding cards and installed drivers, starting one, and rebooting."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ PACKAGE_PATTERNS = ["*nvidia*", "libcuda*", "libnvcuvid*", "libnvoptix*", "cuda-
 
 
 def cards() -> list[int]:
-    """The device IDs of the NVIDIA cards that a driver could see, so not those kept for virtual machines."""
+    """Return the PCI device IDs of the NVIDIA cards, except those reserved for virtual machines."""
     return [
         int(read_text(f"{device}/device").strip() or "0", 16)
         for device in sorted(glob.glob("/sys/bus/pci/devices/*"))
@@ -46,7 +46,7 @@ def absent_nodes() -> list[str]:
 
 
 def dkms_key_enrolled(root: str, is_ubuntu: bool) -> bool:
-    """Tell whether the certificate of DKMS is in a list that Secure Boot trusts. Both are in DER."""
+    """Tell whether DKMS's certificate is in a list that Secure Boot trusts. Both are DER-encoded."""
     path = "/var/lib/shim-signed/mok/MOK.der" if is_ubuntu else "/var/lib/dkms/mok.pub"
     settings = f"{root}/etc/dkms/framework.conf"
     for file in (settings, *sorted(glob.glob(f"{settings}.d/*.conf"))):
@@ -64,11 +64,14 @@ def _read(path: str) -> bytes:
 
 
 def start(request: Json) -> Json:
-    """Load the module, which nvidia-smi does for root, and start the services now and at every boot."""
+    """Load the kernel module, and start the services now and at every boot.
+
+    nvidia-smi loads the module when root runs it.
+    """
     run(request["smi"], timeout=request["smi_timeout"])
     must(["systemctl", "daemon-reload"])
     for unit in request["units"]:
-        # Unlike `enable`, this also takes a unit without an [Install] section, as Ubuntu's is.
+        # Unlike `enable`, this also works for a unit without an [Install] section, such as Ubuntu's.
         must(["systemctl", "add-wants", "multi-user.target", unit])
         run(["systemctl", "start", unit], timeout=600)
     stopped = [unit for unit in request["units"] if run(["systemctl", "is-active", unit]).code != 0]
@@ -88,15 +91,18 @@ def boot_id() -> str:
 
 
 def reboot(request: Json) -> Json:
-    """A moment from now, so that the answer gets out first."""
+    """Schedule a reboot in one second, so that the reply is sent first. Return the current boot id."""
     if not boot_id():
-        raise Failure("it has no boot id, so a reboot could not be told from none.")
+        raise Failure("the host has no boot id, so gpuwright could not confirm a reboot.")
     must(["systemd-run", "--on-active=1", "--timer-property=AccuracySec=100ms", "systemctl", "reboot"])
     return {"boot_id": boot_id()}
 
 
 def booted(request: Json) -> Json:
-    """After a new boot, this gives its units some time to start. One that hangs is not our concern."""
+    """Return the boot id. After a new boot, first wait up to two minutes for systemd to start its units.
+
+    A unit that hangs is not an error.
+    """
     if boot_id() != request["since"]:
         run(["systemctl", "is-system-running", "--wait"], timeout=120)
     return {"boot_id": boot_id()}

@@ -10,7 +10,7 @@ import threading
 from gpuwright.host.system import Json, read_text, run
 
 _SECURE_BOOT = "SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
-# Set by `mokutil --disable-validation`, after which the kernel takes unsigned modules.
+# Set by `mokutil --disable-validation`, after which the kernel accepts unsigned modules.
 _VALIDATION_OFF = "MokSBStateRT-605dab50-e046-4300-abb6-3dd810dd8b23"
 # Debian renames the module, so that several branches can be installed.
 _MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open")
@@ -34,7 +34,7 @@ def examine(request: Json) -> Json:
         "kernel": os.uname().release,
         "module": module(),
         "fabric_manager": fabric_manager("/proc") if facts["nvswitches"] else None,
-        "containers": _containers_in_time(),
+        "containers": _containers_with_timeout(),
         "without_persistence": without_persistence(request["smi_timeout"])
         if "smi_timeout" in request
         else [],
@@ -42,7 +42,7 @@ def examine(request: Json) -> Json:
 
 
 def kernel(sys: str) -> Json:
-    """What the sysfs at ``sys`` says of the driver, the bus and the firmware."""
+    """Return facts about the driver, the PCI bus and the firmware, from the sysfs mounted at ``sys``."""
     devices = [
         device
         for device in sorted(glob.glob(f"{sys}/bus/pci/devices/*"))
@@ -75,12 +75,12 @@ def _is_nvswitch(device: str) -> bool:
 
 
 def _is_on(variable: str) -> bool:
-    """An EFI variable is four bytes of attributes, then its value."""
+    """Tell whether an EFI variable is 1. Its file holds four bytes of attributes, then the value."""
     return read_text(variable)[4:] == "\x01"
 
 
 def module() -> Json | None:
-    """The module that the running kernel would load from disk."""
+    """Describe the NVIDIA module that the running kernel would load from disk, or return None."""
     for name in _MODULE_NAMES:
         fields = dict(re.findall(r"(?m)^(\w+):[ \t]*(.*)$", run(["modinfo", name]).out))
         if "filename" in fields:
@@ -99,7 +99,10 @@ def without_persistence(timeout: float) -> list[int]:
 
 
 def fabric_manager(proc: str) -> Json:
-    """It is looked for among all processes, since a driver container can run it too."""
+    """Return the fabric manager's version, and whether it is running.
+
+    All processes are searched, because a driver container can run it too.
+    """
     version = re.search(r"\d+\.\d+(?:\.\d+)?", run(["nv-fabricmanager", "--version"], timeout=10).out)
     names = (read_text(f"{process}/comm").strip() for process in _processes(proc))
     # The kernel cuts a process's name to 15 characters.
@@ -110,8 +113,11 @@ def _processes(proc: str) -> list[str]:
     return [f"{proc}/{pid}" for pid in sorted(int(entry) for entry in os.listdir(proc) if entry.isdigit())]
 
 
-def _containers_in_time() -> list[Json] | None:
-    """Reading the environment of a process that is stuck in the driver can block. That gives None."""
+def _containers_with_timeout() -> list[Json] | None:
+    """Return the containers that have cards, or None if the scan times out.
+
+    Reading the environment of a process that is stuck in the driver can block.
+    """
     found: list[list[Json]] = []
     scan = threading.Thread(target=lambda: found.append(containers("/proc")), daemon=True)
     scan.start()
@@ -120,7 +126,7 @@ def _containers_in_time() -> list[Json] | None:
 
 
 def containers(proc: str) -> list[Json]:
-    """The running containers that have a card's device node, and the variable that asks for cards."""
+    """Return the running containers that have a card's device node and set NVIDIA_VISIBLE_DEVICES."""
     own = _link(f"{proc}/1/ns/mnt")
     members: dict[str, list[str]] = {}
     for process in _processes(proc):
@@ -131,7 +137,10 @@ def containers(proc: str) -> list[Json]:
 
 
 def _container(processes: list[str]) -> Json | None:
-    """Of its environment, which holds users' secrets, only the host name leaves the host."""
+    """Describe the container of these processes, or return None if none sets NVIDIA_VISIBLE_DEVICES.
+
+    The environment holds users' secrets, so HOSTNAME is the only value that leaves the host.
+    """
     for process in processes:
         environment = dict(entry.partition("=")[::2] for entry in read_text(f"{process}/environ").split("\0"))
         if "NVIDIA_VISIBLE_DEVICES" not in environment:
@@ -143,13 +152,13 @@ def _container(processes: list[str]) -> Json | None:
             "pid": int(os.path.basename(process)),
             "id": identifiers[-1][:12] if identifiers else None,
             "pod_uid": pod.group(1).replace("_", "-") if pod else None,
-            "hostname": _harmless(environment.get("HOSTNAME", "")),
+            "hostname": _printable(environment.get("HOSTNAME", "")),
             "booked": "ALIYUN_COM_GPU_MEM_IDX" in environment,
             "ours": any(_SERVICES & set(read_text(f"{one}/cmdline").split("\0")) for one in processes),
         }
     return None
 
 
-def _harmless(text: str) -> str:
-    """A pod's author chose this text, and it is bound for the operator's terminal."""
+def _printable(text: str) -> str:
+    """Return the text as short, printable ASCII. A pod's author chose it, and it goes to a terminal."""
     return re.sub(r"[^ -~]", "?", text.strip())[:200]

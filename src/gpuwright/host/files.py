@@ -1,4 +1,4 @@
-"""Reading files for the controller, and replacing them so that a crash leaves the old or the new."""
+"""Reading files for the controller, and replacing them so that a crash leaves the old or the new file."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ MAX_BYTES = 1024 * 1024
 
 
 def read(path: str) -> bytes | None:
-    """The file's bytes, or None where there is none."""
+    """Return the file's bytes, or None if it does not exist."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise Failure(f"{path} is not a regular file.")
@@ -42,14 +42,14 @@ def digest(content: bytes | None) -> str | None:
 
 
 def scratch(dir: str | None = None, prefix: str | None = None) -> ContextManager[str]:
-    """A private folder for the length of a ``with`` block."""
+    """Return a private temporary folder for a ``with`` block."""
     import tempfile
 
     return tempfile.TemporaryDirectory(dir=dir, prefix=prefix)
 
 
 def ownership(path: str) -> Json:
-    """The owner and mode that a replacement must keep; for a new file, those of its maker."""
+    """Return the owner and mode that a replacement must keep. A new file gets this user and mode 0644."""
     try:
         status = os.stat(path)
     except FileNotFoundError:
@@ -58,19 +58,19 @@ def ownership(path: str) -> Json:
 
 
 def missing_parents(path: str) -> list[str]:
-    """The folders that writing ``path`` would create, innermost first."""
+    """Return the folders that writing ``path`` would create, innermost first."""
     parent = os.path.dirname(path)
     return [] if os.path.isdir(parent) else [parent, *missing_parents(parent)]
 
 
-def hidden_twin(path: str, suffix: str) -> str:
-    """A name beside ``path``, on the same file system, that the kubelet and import patterns pass over."""
+def temporary_path(path: str, suffix: str) -> str:
+    """Return a hidden name in the same folder as ``path``, which the kubelet and import patterns ignore."""
     folder, name = os.path.split(path)
     return os.path.join(folder, f".{name}.gpuwright-{suffix}")
 
 
 def write(path: str, content: bytes, owner: Json) -> None:
-    """Write a file in place and flush it to disk. Use it on a twin, then :func:`move`."""
+    """Write a file in place and flush it to disk. Use it on a :func:`temporary_path`, then :func:`move`."""
     for folder in reversed(missing_parents(path)):
         os.mkdir(folder)
         os.chmod(folder, 0o755)
@@ -101,9 +101,9 @@ def sync_folder(path: str) -> None:
 
 
 def replace(path: str, content: bytes, owner: Json) -> None:
-    twin = hidden_twin(path, "new")
-    write(twin, content, owner)
-    move(twin, path)
+    temporary = temporary_path(path, "new")
+    write(temporary, content, owner)
+    move(temporary, path)
 
 
 def discard(path: str) -> None:

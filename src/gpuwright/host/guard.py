@@ -1,7 +1,8 @@
-"""The guarded change: the one way in which gpuwright edits a file that a daemon depends on.
+"""The guarded change: the only way that gpuwright edits a file that a daemon depends on.
 
-Check that the files are still the ones surveyed, have the daemon's validator read the candidates,
-journal the originals, rename into place, activate, probe, and restore if the probe fails.
+The steps are: check that the files have not changed since the survey, validate the new files with the
+daemon, journal the originals, rename the new files into place, reload the daemon, and check its health.
+If the check fails, the originals are restored.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ _RESTORED = "The original is back in place, and the host works as before."
 
 
 def change(request: Json) -> Json:
-    """Carry out one change. It runs to its end even if the SSH session drops."""
+    """Make one change. It finishes even if the SSH session drops."""
     return detached(lambda: change_here(request))
 
 
@@ -51,7 +52,7 @@ def change_here(request: Json) -> Json:
                 _swap(record, "new", record["after"] is not None)
             daemon.activate()
             daemon.wait_until_well(changed=True)
-        except Exception as error:  # Whatever went wrong, the change has not been shown to work.
+        except Exception as error:  # After any error, the change is not known to work.
             logs = tail(daemon.logs())
             outcome = _restore(entry, daemon)
             raise Failure(
@@ -62,14 +63,17 @@ def change_here(request: Json) -> Json:
 
 
 def _stage(request: Json, daemon: daemons.Daemon) -> Json:
-    """Do all that can fail for want of space before anything that a daemon reads is touched."""
+    """Write and validate the temporary files, and return the new journal entry.
+
+    A full disk therefore stops the change before any file that a daemon reads is touched.
+    """
     records = [_record(wanted) for wanted in request["files"]]
     try:
         for wanted, record in zip(request["files"], records):
-            _write_twin(record, "old", record["before"])
-            _write_twin(record, "new", wanted["content"])
+            _write_temporary(record, "old", record["before"])
+            _write_temporary(record, "new", wanted["content"])
             if wanted["content"] is not None:
-                daemon.validate(wanted["path"], files.hidden_twin(record["target"], "new"))
+                daemon.validate(wanted["path"], files.temporary_path(record["target"], "new"))
         fields = {key: request[key] for key in ("run", "step", "summary", "daemon", "undoes")}
         return journal.start({**fields, "files": records})
     except BaseException:
@@ -78,7 +82,7 @@ def _stage(request: Json, daemon: daemons.Daemon) -> Json:
 
 
 def _record(wanted: Json) -> Json:
-    target = os.path.realpath(wanted["path"])  # A link stays a link.
+    target = os.path.realpath(wanted["path"])  # Edit a symlink's target, so that the link stays.
     before = files.read(target)
     if files.digest(before) != wanted["expect"]:
         raise Failure(f"{wanted['path']} has changed since it was surveyed. Run gpuwright again.")
@@ -95,28 +99,28 @@ def _record(wanted: Json) -> Json:
     }
 
 
-def _write_twin(record: Json, suffix: str, encoded: str | None) -> None:
+def _write_temporary(record: Json, suffix: str, encoded: str | None) -> None:
     content = files.decode(encoded)
     if content is not None:
-        files.write(files.hidden_twin(record["target"], suffix), content, record["owner"])
+        files.write(files.temporary_path(record["target"], suffix), content, record["owner"])
 
 
 def _swap(record: Json, suffix: str, exists: bool) -> None:
     if exists:
-        files.move(files.hidden_twin(record["target"], suffix), record["target"])
+        files.move(files.temporary_path(record["target"], suffix), record["target"])
     elif os.path.exists(record["target"]):
         files.discard(record["target"])
         files.sync_folder(record["target"])
 
 
 def _restore(entry: Json, daemon: daemons.Daemon) -> str:
-    """Put the originals back, last file first, and say how that went."""
+    """Put the originals back, last file first, and return a message with the outcome."""
     try:
         for record in reversed(entry["files"]):
-            # Whatever is not our version is the original, or somebody's repair since a crash.
+            # Restore only our version. Any other content is the original, or a manual fix after a crash.
             if files.encode(files.read(record["target"])) == record["after"]:
-                if not os.path.exists(files.hidden_twin(record["target"], "old")):
-                    _write_twin(record, "old", record["before"])
+                if not os.path.exists(files.temporary_path(record["target"], "old")):
+                    _write_temporary(record, "old", record["before"])
                 _swap(record, "old", record["before"] is not None)
     except (Failure, OSError) as error:
         return f"The original could NOT be put back ({error}). It is in {journal.ROOT}/journal."
@@ -143,10 +147,10 @@ def _finish(entry: Json, state: str) -> None:
 
 
 def _clean(records: list[Json]) -> None:
-    """Remove the twins, and the folders made for files that are not there."""
+    """Remove the temporary files, and any folders of these records that are now empty."""
     for record in reversed(records):
         for suffix in ("old", "new"):
-            files.discard(files.hidden_twin(record["target"], suffix))
+            files.discard(files.temporary_path(record["target"], suffix))
         for folder in record["folders"]:
             with contextlib.suppress(OSError):
                 os.rmdir(folder)

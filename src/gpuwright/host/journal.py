@@ -22,7 +22,7 @@ STARTED, APPLIED, RESTORED = "started", "applied", "restored"
 
 
 def folder(name: str) -> str:
-    """A folder of ours that only root can read, since originals may hold secrets."""
+    """Create and return a gpuwright folder that only root can read, because originals may hold secrets."""
     os.makedirs(ROOT, mode=0o700, exist_ok=True)
     path = os.path.join(ROOT, name)
     os.makedirs(path, mode=0o700, exist_ok=True)
@@ -46,7 +46,7 @@ def lock(wait: float | None = None) -> Iterator[None]:
 
 
 def entries() -> list[Json]:
-    """Every entry, oldest first."""
+    """Return every entry, oldest first."""
     path = os.path.join(ROOT, "journal")
     names = sorted(os.listdir(path)) if os.path.isdir(path) else []
     return [_load(os.path.join(path, name)) for name in names if name.endswith(".json")]
@@ -58,7 +58,9 @@ def _load(path: str) -> Json:
             entry: Json = json.load(file)
         version = entry["format"]
     except (ValueError, KeyError, TypeError):
-        raise Failure(f"the journal entry {path} is damaged. Move it out of that folder to go on.") from None
+        raise Failure(
+            f"the journal entry {path} is damaged. Move it out of that folder to continue."
+        ) from None
     if version != FORMAT:
         raise Failure(f"{path} has format {version}, from a newer gpuwright. Upgrade gpuwright.")
     return entry
@@ -79,14 +81,14 @@ def save(entry: Json, state: str) -> None:
 
 
 def in_effect() -> list[Json]:
-    """The applied entries that no later one has undone. An undoing is not itself among them."""
+    """Return the applied entries that no later entry has undone. Undo entries are not included."""
     applied = [entry for entry in entries() if entry["state"] == APPLIED]
     undone = {number for entry in applied for number in entry.get("undoes") or ()}
     return [entry for entry in applied if entry.get("undoes") is None and entry["number"] not in undone]
 
 
 def record(request: Json) -> Json:
-    """Journal a change that is not to a file, before it is made."""
+    """Journal a change that does not edit a file. Call this before making the change."""
     with lock():
         return {"entry": start({"files": [], **request}, APPLIED)["number"]}
 
@@ -94,7 +96,7 @@ def record(request: Json) -> Json:
 def forget(request: Json) -> Json:
     with lock():
         if in_effect():
-            raise Failure("its journal still has changes in effect, and is kept.")
+            raise Failure("the host's journal still has changes in effect, so it was not deleted.")
         for name in ("journal", "inbox"):
             shutil.rmtree(os.path.join(ROOT, name), ignore_errors=True)
     return {}
@@ -105,6 +107,6 @@ def exists() -> bool:
 
 
 def remove_if_empty() -> None:
-    """Call it with the lock held."""
+    """Remove gpuwright's folder if only the lock file is left. The caller must hold the lock."""
     if os.listdir(ROOT) == ["lock"]:
         shutil.rmtree(ROOT)

@@ -1,4 +1,4 @@
-"""Whether a host belongs to a cluster, and making it one's first or next member. Nothing here resets."""
+"""A host's cluster membership, and `kubeadm init` and `kubeadm join`. Nothing here runs `kubeadm reset`."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ AUTHORITY = "/etc/kubernetes/pki/ca.crt"
 API_SERVER = "/etc/kubernetes/manifests/kube-apiserver.yaml"
 SCHEDULER_CONFIG = "/etc/kubernetes/gpuwright-scheduler.yaml"
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
-# There from kubeadm's start until it has succeeded.
+# This file exists from the time kubeadm starts until it succeeds.
 STARTED = f"{journal.ROOT}/kubeadm-started"
 # In memory, so that no token reaches a disk.
 SCRATCH = "/run"
-# Stands in a JoinConfiguration for the file that names the cluster and its authority.
+# The placeholder in a JoinConfiguration for the discovery file, which names the cluster and its CA.
 DISCOVERY = "GPUWRIGHT_DISCOVERY_FILE"
 TRACES = (
     "/etc/kubernetes/*.conf",
@@ -34,7 +34,7 @@ _SECRET = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b|\b[0-9a-f]{64}\b")
 
 
 def membership() -> Json:
-    """What kubeadm, or whatever else made this a node, has left here."""
+    """Describe the files that kubeadm, or another tool that made this host a node, has left here."""
     kubeconfigs = [KUBELET, *(flag(one.argv, "--kubeconfig") or "" for one in processes("kubelet"))]
     credentials = [path for path in kubeconfigs if os.path.isfile(path)]
     traces = sorted({*credentials, *(path for pattern in TRACES for path in glob.glob(pattern))})
@@ -56,13 +56,13 @@ def membership() -> Json:
 
 
 def groundwork() -> Json:
-    """What matters on a host that is yet to join."""
+    """Return the facts needed to prepare a host that has not joined a cluster yet."""
     containerd = shutil.which("containerd")
     version = re.search(r"\d+\.\d+\.\d+", run([containerd, "--version"]).out) if containerd else None
     return {
         "swap": [line.split()[0] for line in read_text("/proc/swaps").splitlines()[1:]],
         "containerd": containerd,
-        "stock_config": os.path.isfile(CONTAINERD_CONFIG) and _is_as_shipped(CONTAINERD_CONFIG),
+        "stock_config": os.path.isfile(CONTAINERD_CONFIG) and _is_package_default(CONTAINERD_CONFIG),
         "containerd_version": version.group() if version else None,
         "cni_folders": cni_folders(run([containerd, "config", "dump"]).out) if containerd else [],
         "cgroup_v1": os.path.isdir("/sys/fs/cgroup/memory"),
@@ -80,15 +80,15 @@ def cni_folders(config: str) -> list[str]:
 def _firewall() -> str | None:
     if run(["systemctl", "is-active", "--quiet", "firewalld"]).code == 0:
         return "firewalld"
-    # ufw's unit is active on every Ubuntu, also while the firewall is off.
+    # ufw's unit is active on every Ubuntu, even while the firewall is off.
     return "ufw" if "Status: active" in run(["ufw", "status"]).out else None
 
 
-def _is_as_shipped(path: str) -> bool:
+def _is_package_default(path: str) -> bool:
     if packages.manager(packages.os_release()) == "dnf":
         digest, listed = run(["sha256sum", path]).out[:64], run(["rpm", "--query", "--dump", "--file", path])
         return bool(digest) and digest in listed.out
-    # md5 is dpkg's choice. openssl may forbid it to Python, where coreutils has its own.
+    # dpkg uses MD5. OpenSSL may forbid MD5 in Python, but md5sum has its own implementation.
     digest = run(["md5sum", path]).out[:32]
     listed = run(["dpkg-query", "-W", "-f", "${Conffiles}\n", "containerd*"])
     return bool(digest) and f"{path} {digest}" in listed.out
@@ -100,14 +100,14 @@ def prepare_kernel(request: Json) -> Json:
     for name, value in request["sysctls"].items():
         must(["sysctl", "--write", f"{name}={value}"])
     if request["swap_off"]:
-        # The target also brings the swap that fstab does not list, such as zram.
+        # swap.target also turns on swap that fstab does not list, such as zram.
         must(["systemctl", "mask", "swap.target"])
         must(["swapoff", "--all"], timeout=900)
     return {}
 
 
 def enter(request: Json) -> Json:
-    """Run `kubeadm init` or `kubeadm join`, to its end even if the SSH session drops."""
+    """Run `kubeadm init` or `kubeadm join`. It finishes even if the SSH session drops."""
     return guard.detached(lambda: enter_here(request))
 
 
@@ -129,11 +129,13 @@ def enter_here(request: Json) -> Json:
         try:
             _kubeadm(request)
         except Failure:
-            if not membership()["traces"]:  # It stopped at its checks, so the next run can try again.
+            if not membership()[
+                "traces"
+            ]:  # kubeadm stopped at its preflight checks, so the next run can try again.
                 files.discard(STARTED)
             raise
         files.discard(STARTED)
-    if request["arguments"][0] == "init":  # kubeadm insists on making a token, which nobody needs.
+    if request["arguments"][0] == "init":  # kubeadm always creates a token, which is not needed.
         tokens = "--field-selector=type=bootstrap.kubernetes.io/token"
         _kubectl(ADMIN, "delete", "secrets", "--namespace=kube-system", tokens)
     _kubectl(KUBELET, "get", "node", request["node"])
@@ -155,16 +157,21 @@ def _kubeadm(request: Json) -> None:
                 file.write(text or "")
         result = run(["kubeadm", *request["arguments"], "--config", config], timeout=request["timeout"])
     if result.code != 0:
-        said = _SECRET.sub("<hidden>", result.err or result.out)
-        checks = ", ".join(dict.fromkeys(re.findall(r"\[ERROR ([^\]]+)\]", said)))
-        advice = f"\nMend that, or add what does not apply to gpuwright_ignore_preflight_errors: {checks}."
+        output = _SECRET.sub("<hidden>", result.err or result.out)
+        checks = ", ".join(dict.fromkeys(re.findall(r"\[ERROR ([^\]]+)\]", output)))
+        advice = (
+            f"\nFix these errors, or add the checks to skip to gpuwright_ignore_preflight_errors: {checks}."
+        )
         raise Failure(
-            f"kubeadm {request['arguments'][0]} failed:\n{tail(said, 20)}{advice if checks else ''}"
+            f"kubeadm {request['arguments'][0]} failed:\n{tail(output, 20)}{advice if checks else ''}"
         )
 
 
 def _kubectl(kubeconfig: str, *arguments: str) -> None:
-    """Until it works: the API may still be settling, and the kubelet registers a moment after the join."""
+    """Run kubectl, and retry for up to two minutes.
+
+    The API server may still be starting, and the kubelet registers a moment after the join.
+    """
     deadline = time.monotonic() + 120
     with files.scratch() as cache:
         while True:

@@ -1,4 +1,4 @@
-"""Which run may change this host. The controller decides when a holder no longer counts."""
+"""The lease that says which run may change this host. The controller decides when a holder is dead."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _current() -> Json | None:
 
 
 def take(request: Json) -> Json:
-    """Take or renew the lease, unless it is held by a run other than this one and ``dead``."""
+    """Take or renew the lease. If another run holds it, return that holder, unless it is the run ``dead``."""
     if read_text("/etc/machine-id").strip() != request["machine_id"]:
         raise Failure("this is not the machine that was surveyed under that name. Nothing was changed.")
     with journal.lock():

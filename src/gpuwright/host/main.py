@@ -54,7 +54,7 @@ OPERATIONS = {
 def serve(operation: str, request: Json) -> Json:
     if os.geteuid() != 0:
         return {"error": "gpuwright needs root here. Log in as root, or as a user who may use sudo."}
-    # sudo's secure_path can lack the folders that kubespray and hand installs use.
+    # sudo's secure_path can lack the folders that kubespray and manual installations use.
     os.environ["PATH"] = (
         os.environ.get("PATH", "") + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     )

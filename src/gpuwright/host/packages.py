@@ -1,4 +1,4 @@
-"""Package operations, by whichever of apt and dnf the host's system uses."""
+"""Package operations, through apt or dnf, whichever the host uses."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, Callable, Mapping
 from gpuwright.host import apt, dnf, workloads
 from gpuwright.host.system import Failure, Json, environment, read_text, run
 
-# By a word of ID or ID_LIKE in os-release. Ubuntu comes first, since it is like Debian too.
+# The keys are words of ID or ID_LIKE in os-release. Ubuntu comes first, because its ID_LIKE is debian.
 _FAMILIES = {"ubuntu": "ubuntu", "debian": "debian", "rhel": "rhel", "centos": "rhel", "ol": "rhel"}
 _proxy: dict[str, str] = {}
 
@@ -33,7 +33,7 @@ def _tool() -> Any:
 
 
 def operation(name: str) -> Callable[[Json], Json]:
-    """The function of that name in this host's module."""
+    """Return a function that runs the named apt or dnf operation, with the package proxy set."""
 
     def through_proxy(request: Json) -> Json:
         with environment(_proxy):
@@ -43,7 +43,7 @@ def operation(name: str) -> Callable[[Json], Json]:
 
 
 def use_proxy(url: str | None) -> None:
-    """For the package operations alone, and in their environment, which only root can read."""
+    """Set the proxy for package operations only. It goes in their environment, which only root can read."""
     _proxy.clear()
     _proxy.update(dict.fromkeys(("http_proxy", "https_proxy"), url) if url else {})
 
@@ -53,16 +53,16 @@ def installed(names: list[str]) -> Json:
 
 
 def system_python(request: Json) -> Json:
-    """Return the version of the Python that apt's or dnf's bindings are for. It is empty if there is none."""
+    """Return the version of the Python that apt's or dnf's bindings use. It is empty if there is none."""
     rhel_8 = "/usr/libexec/platform-python"
     python = rhel_8 if os.path.exists(rhel_8) else "/usr/bin/python3"
     return {"version": [int(number) for number in re.findall(r"\d+", run([python, "--version"]).out)[:2]]}
 
 
 def check_purge(request: Json) -> Json:
-    """Fail if another package needs these, or if a container still runs on the runtime that is among them."""
+    """Raise Failure if another package needs these, or if a container still uses their nvidia runtime."""
     _tool().check_purge(request["packages"])
-    deadline = time.monotonic() + 60  # Pods that were just deleted take a moment to go.
+    deadline = time.monotonic() + 60  # Pods that were just deleted take a moment to stop.
     while request["runtime"] and (
         users := [one["name"] for one in workloads.containers() if one["nvidia_runtime"]]
     ):

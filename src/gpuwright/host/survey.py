@@ -1,4 +1,4 @@
-"""Everything that planning needs to know about a host, read in one go and without changing it."""
+"""Everything that planning needs to know about a host, read in one call and without changing it."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _DISTRIBUTIONS = {
 
 
 class Reader:
-    """Collects the files that the plan may edit. One that cannot be read is reported, not fatal."""
+    """A collection of the files that the plan may edit. An unreadable file is reported, and is not fatal."""
 
     def __init__(self) -> None:
         self.contents: dict[str, str | None] = {}
@@ -104,7 +104,7 @@ def survey(request: Json) -> Json:
 
 
 def _ask_smi(queries: list[list[str]], timeout: float) -> Result:
-    """Run the first query that the driver accepts. An old one refuses fields that it does not know."""
+    """Run the first query that the driver accepts. An old driver rejects fields that it does not know."""
     for query in queries:
         result = run(query, timeout=timeout)
         if result.code != _UNKNOWN_FIELD:
@@ -129,7 +129,7 @@ def _journal(reader: Reader) -> list[Json]:
 
 
 def _driver(reader: Reader, paths: list[str]) -> Json:
-    """The system's own sources are read only where there are cards to install a driver for."""
+    """Return the driver facts. Read the system's own apt sources only if the host has cards."""
     facts = driver.facts()
     archives = [path for path in apt.ARCHIVE_FILES if facts["cards"] and reader.add(path)]
     for path in paths:
@@ -217,7 +217,7 @@ def _docker(process: Process, reader: Reader, repository: str) -> Json:
 def _containerd(
     candidates: list[Process], kubelet: Json | None, reader: Reader, repository: str
 ) -> Json | None:
-    """The containerd that the kubelet talks to. One that only serves Docker is none of our business."""
+    """Describe the containerd that the kubelet uses. Ignore a containerd that serves only Docker."""
     own = [process for process in candidates if "/docker/containerd/" not in " ".join(process.argv)]
     if not own or kubelet is None or "containerd" not in kubelet["endpoint"]:
         return None
@@ -241,7 +241,7 @@ def _containerd(
 
 
 def _containerd_files(paths: Iterable[str], reader: Reader) -> None:
-    """Read these and all that they may import. The controller's parser decides which of them count."""
+    """Read these files and all that they may import. The controller's parser decides which ones apply."""
     for path in paths:
         if path in reader.contents or path in reader.problems or len(reader.contents) > 200:
             continue
@@ -260,7 +260,7 @@ def _registry_folders(contents: dict[str, str | None]) -> list[str]:
 
 
 def _live_default_runtime(address: str) -> str | None:
-    """The default runtime of the running daemon, which a later edit of its file does not change."""
+    """Return the running daemon's default runtime, which may differ from the one now in its file."""
     with contextlib.suppress(ValueError, KeyError):
         info = json.loads(run(["crictl", "--runtime-endpoint", f"unix://{address}", "info"], timeout=15).out)
         return str(info["config"]["containerd"]["defaultRuntimeName"])
@@ -268,7 +268,7 @@ def _live_default_runtime(address: str) -> str | None:
 
 
 def _manifests(kubelet: Json, reader: Reader, our_config: str) -> list[str]:
-    """The static pod files that mention the scheduler, with the configuration files that they may mount."""
+    """Return the static pod files that mention the scheduler, and read the configuration they may mount."""
     folder = kubelet["manifest_folder"]
     candidates = sorted(glob.glob(f"{glob.escape(folder)}/*")) if folder else []
     found = [path for path in candidates if "kube-scheduler" in os.path.basename(path) + read_text(path)]

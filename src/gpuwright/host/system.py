@@ -15,7 +15,7 @@ TIMED_OUT = 124
 
 
 class Failure(Exception):
-    """Something that the controller passes on to the operator as it is."""
+    """An error whose message the controller shows to the operator."""
 
 
 class Result(NamedTuple):
@@ -29,7 +29,7 @@ class Result(NamedTuple):
 
 
 def run(argv: Sequence[str], stdin: bytes = b"", timeout: float = 60) -> Result:
-    """Run a program to its end. A missing or hanging program is a result too, with the shell's codes."""
+    """Run a program and wait for it. A missing or hanging program gives a Result with the shell's code."""
     try:
         process = subprocess.Popen(
             argv,
@@ -52,7 +52,7 @@ def run(argv: Sequence[str], stdin: bytes = b"", timeout: float = 60) -> Result:
 
 
 def must(argv: Sequence[str], stdin: bytes = b"", timeout: float = 60) -> str:
-    """Return a program's output, or fail with its last words."""
+    """Return a program's output. If it fails, raise Failure with its last lines."""
     result = run(argv, stdin, timeout)
     if result.code != 0:
         raise Failure(f"`{' '.join(argv)}` failed: {tail(result.text)}")
@@ -77,7 +77,7 @@ def tail(text: str, lines: int = 12) -> str:
 
 
 def read_text(path: str) -> str:
-    """The file's text, or nothing where it cannot be read."""
+    """Return the file's text, or "" if it cannot be read."""
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             return file.read()
@@ -91,7 +91,7 @@ class Process(NamedTuple):
 
     @property
     def program(self) -> str:
-        """The running binary's path, or its name where a package upgrade has since replaced it."""
+        """The running binary's path, even if an upgrade has replaced the file, or argv[0] if unknown."""
         try:
             path = os.readlink(f"/proc/{self.pid}/exe")
         except OSError:
@@ -99,7 +99,7 @@ class Process(NamedTuple):
         return path.replace(" (deleted)", "")
 
     def shares(self, namespace: str) -> bool:
-        """Whether it is in the host's own namespace of this kind."""
+        """Tell whether the process is in the host's own namespace of this kind."""
         try:
             return os.readlink(f"/proc/{self.pid}/ns/{namespace}") == os.readlink(f"/proc/1/ns/{namespace}")
         except OSError:
@@ -107,7 +107,7 @@ class Process(NamedTuple):
 
 
 def processes(*names: str) -> list[Process]:
-    """The processes with one of these names on the host's network, oldest first.
+    """Return the processes with one of these names on the host's network, lowest PID first.
 
     That leaves out daemons inside users' containers, such as Docker in Docker.
     """
@@ -121,7 +121,7 @@ def processes(*names: str) -> list[Process]:
 
 
 def flag(argv: Sequence[str], *names: str) -> str | None:
-    """The last value that a command line gives to a flag, as ``--name value`` or ``--name=value``."""
+    """Return a flag's last value in a command line, written as ``--name value`` or ``--name=value``."""
     value = None
     for position, word in enumerate(argv):
         name, equals, rest = word.partition("=")

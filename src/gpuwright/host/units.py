@@ -1,4 +1,4 @@
-"""What systemd knows of a daemon."""
+"""What systemd knows about a daemon."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def describe(unit: str | None) -> Json:
 
 
 def _expanded(start: str, variables: str, variable_files: list[str]) -> list[str]:
-    """The command line of the unit's next start, which an edit may have made differ from the running one."""
+    """Return the command line of the unit's next start. After an edit, it may differ from the running one."""
     command = re.search(r"argv\[\]=(.*?) ; ignore_errors", start)
     try:
         assignments = shlex.split(variables)

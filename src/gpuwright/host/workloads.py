@@ -16,16 +16,19 @@ _BUNDLES = (
 
 
 def containers() -> list[Json]:
-    """Those that were started by the nvidia runtime, or that have cards. Both daemons keep such bundles."""
+    """Return the containers that the nvidia runtime started, or that have cards.
+
+    They are found by their OCI bundles, which both containerd and Docker keep.
+    """
     found = []
     for bundle in (path for pattern in _BUNDLES for path in sorted(glob.glob(pattern))):
-        with contextlib.suppress(ValueError):  # It is starting, or has just ended.
+        with contextlib.suppress(ValueError):  # The container is starting, or has just ended.
             spec = json.loads(read_text(f"{bundle}/config.json"))
             pid = int(read_text(f"{bundle}/init.pid"))
             if not os.path.exists(f"/proc/{pid}"):
                 continue
             variables = dict(entry.partition("=")[::2] for entry in spec.get("process", {}).get("env", ()))
-            # Its value says nothing: from 1.18 the toolkit overwrites it with "void".
+            # The value cannot be used: since 1.18, the toolkit overwrites it with "void".
             asked = "NVIDIA_VISIBLE_DEVICES" in variables
             facts = {
                 "name": _name(spec, os.path.basename(bundle)),
@@ -38,7 +41,7 @@ def containers() -> list[Json]:
 
 
 def _name(spec: Json, container_id: str) -> str:
-    """A pod's namespace and name, or else the container's short id."""
+    """Return the pod's namespace and name, or else the container's short id."""
     notes = spec.get("annotations") or {}
     if "io.kubernetes.cri.sandbox-name" in notes:
         return f"{notes.get('io.kubernetes.cri.sandbox-namespace')}/{notes['io.kubernetes.cri.sandbox-name']}"

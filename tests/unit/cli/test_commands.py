@@ -6,7 +6,7 @@ import sys
 
 import yaml
 
-# It prints its options with -G, and anything else would be a connection.
+# A fake ssh. With -G it prints its options. Any other call is recorded as an attempt to connect.
 SSH = '#!/bin/sh\ncase " $* " in *" -G "*) exec ssh -F none "$@" ;; esac\ntouch "$0.dialled"\nexit 255\n'
 
 
@@ -15,7 +15,7 @@ def gpuwright(folder, *arguments):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
 
-def guarded_inventory(write, folder, variables=""):
+def inventory_with_fake_ssh(write, folder, variables=""):
     hosts = "[control_plane]\ncp1:2201\n[gpu]\ncp1\ng1:2202\n"
     hosts += "[all:vars]\nansible_host=127.0.0.1\nansible_user=ops\n"
     write({"hosts.ini": f"{hosts}ansible_ssh_executable={folder}/guard\n{variables}", "guard": SSH})
@@ -35,7 +35,7 @@ def test_init_writes_a_valid_inventory_and_never_overwrites(tmp_path, load):
 
 
 def test_inventory_as_json(tmp_path, write):
-    guarded_inventory(write, tmp_path)
+    inventory_with_fake_ssh(write, tmp_path)
     result = gpuwright(tmp_path, "inventory", "--json", "-i", "hosts.ini")
     assert (result.returncode, result.stderr) == (0, "")
     rows = [
@@ -58,7 +58,7 @@ def test_bad_input_is_one_line_and_status_2(tmp_path, write):
 
 
 def test_render_follows_the_settings(tmp_path, write):
-    guarded_inventory(write, tmp_path, "gpuwright_namespace=notebooks\n")
+    inventory_with_fake_ssh(write, tmp_path, "gpuwright_namespace=notebooks\n")
     objects = list(yaml.safe_load_all(gpuwright(tmp_path, "render", "-i", "hosts.ini").stdout))
     kinds = [item["kind"] for item in objects]
     assert (kinds.count("DaemonSet"), kinds.count("Secret")) == (3, 0)

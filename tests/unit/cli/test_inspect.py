@@ -36,7 +36,7 @@ def test_a_pod_without_a_card_adds_the_pending_column():
     assert ["stray", "default", "0", "0", "2"] in details
 
 
-def test_a_finer_unit_is_read_out_in_gib():
+def test_a_finer_unit_is_shown_in_gib():
     fine = node("a")
     fine["metadata"]["annotations"][CARDS_ANNOTATION] = to_annotation(
         [SharedCard(0, "G", "T4", 59, unit_mib=256)]

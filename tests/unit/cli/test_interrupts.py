@@ -43,7 +43,7 @@ def test_apply_says_what_was_done_releases_its_lock_and_begins_nothing_more(tmp_
 
 @signals
 def test_a_survey_that_waits_for_ssh_ends_with_one_line(tmp_path, number):
-    """The stand-in for ssh sends the signal, and ends when the command has gone."""
+    # The fake ssh sends the signal, and exits after the command does.
     ssh = tmp_path / "ssh"
     ssh.write_text(f"#!/bin/sh\nkill -{number.value} $PPID\nwhile kill -0 $PPID; do sleep 0.1; done\n")
     ssh.chmod(0o755)

@@ -21,7 +21,7 @@ def config(tmp_path, journal_root):
 
 @pytest.fixture(autouse=True)
 def loaded(config, monkeypatch):
-    """What a daemon has read at each start. It rejects `invalid` beforehand, and dies of `fatal`."""
+    """What a daemon has read at each start. It rejects `invalid` in validation, and crashes on `fatal`."""
     reads = []
 
     class Fake(daemons.Daemon):
@@ -32,7 +32,7 @@ def loaded(config, monkeypatch):
         def activate(self):
             reads.append(files.read(str(config)))
 
-        def trouble(self, changed):
+        def health_problem(self, changed):
             if reads[-1] == b"garbling":
                 raise ValueError("an answer that cannot be parsed")
             return "it is dead" if reads[-1] == b"fatal" else ""
@@ -144,7 +144,7 @@ def test_owner_mode_and_link_survive(config, content):
 
 
 @pytest.mark.parametrize("neighbour", [False, True])
-def test_an_undoing_removes_the_folders_that_are_then_empty(config, neighbour):
+def test_an_undo_removes_the_folders_that_are_then_empty(config, neighbour):
     path = config.parent / "a/b/c"
     guard.change_here(request(edit(path, b"x", mode=0o600)))
     assert path.stat().st_mode & 0o777 == 0o600
@@ -183,9 +183,7 @@ def test_a_full_disk_changes_nothing(config, loaded, monkeypatch, write):
         (journal, "save", 2),
     ],
 )
-def test_a_change_killed_at_any_stage_is_taken_back_and_can_be_repeated(
-    config, monkeypatch, owner, name, call
-):
+def test_a_change_killed_at_any_stage_is_undone_and_can_be_repeated(config, monkeypatch, owner, name, call):
     second = config.parent / "second"
     edits = edit(config, b"new"), edit(second, b"made")
     killed(monkeypatch, owner, name, call, *edits)

@@ -107,7 +107,7 @@ def test_manifests_are_those_that_the_kubelet_reads_and_no_kubeconfig_leaves_the
     assert reader.contents.keys() == {real, backup, config}
 
 
-def test_files_that_cannot_be_read_are_told_from_absent_ones(tmp_path):
+def test_files_that_cannot_be_read_are_reported_and_absent_ones_are_not(tmp_path):
     reader, huge = survey.Reader(), put(tmp_path / "huge", "x" * (files.MAX_BYTES + 1))
     os.mkfifo(tmp_path / "pipe")
     for name in ("huge", "pipe", "absent"):
@@ -198,7 +198,7 @@ def test_containers_of_the_nvidia_runtime_are_found_by_their_bundles(tmp_path, m
 
 
 @pytest.mark.parametrize(
-    ("rows", "well"),
+    ("rows", "healthy"),
     [
         ("io.containerd.grpc.v1 cri linux/amd64 ok", True),
         ("io.containerd.grpc.v1 cri linux/amd64 error", False),
@@ -207,12 +207,14 @@ def test_containers_of_the_nvidia_runtime_are_found_by_their_bundles(tmp_path, m
         ("io.containerd.grpc.v1 images - ok", False),
     ],
 )
-def test_containerd_is_well_only_with_its_cri_plugin(program, rows, well):
+def test_containerd_is_healthy_only_with_its_cri_plugin(program, rows, healthy):
     program("ctr", f"echo 'TYPE ID PLATFORMS STATUS\n{rows}'")
-    assert (daemons.Containerd({"address": "none", "default_runtime": None}).trouble(True) == "") == well
+    assert (
+        daemons.Containerd({"address": "none", "default_runtime": None}).health_problem(True) == ""
+    ) == healthy
 
 
-def test_a_dockerd_without_a_validator_is_no_rejection(program):
+def test_a_dockerd_without_a_validator_accepts_the_file(program):
     old = program("old", "echo 'unknown flag: --validate' >&2; exit 125")
     daemons.Docker({"program": old}).validate("daemon.json", "candidate")
     with pytest.raises(Failure, match="bad key"):
