@@ -1,4 +1,4 @@
-"""Finding a repository among a host's apt sources, in both of apt's formats."""
+"""Finds a repository among a host's apt sources, in the .list and the .sources format."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,12 +22,12 @@ class Source:
     signed_by: str | None
     suite: str = ""
     components: tuple[str, ...] = ()
-    # As a .list file has them. apt wants them alike wherever a repository is listed.
+    # In .list syntax. apt requires the same options in every entry for a repository.
     options: str = ""
 
 
 def sources(machine: Machine, paths: Sequence[str] | None = None) -> Iterator[Source]:
-    """Those of the files that may name NVIDIA's repository, or of ``paths``."""
+    """Yield the entries in ``paths``. The default is the files that may name NVIDIA's repository."""
     for path in machine.survey.apt_sources if paths is None else paths:
         yield from parse(path, machine.file(path) or b"")
 
@@ -65,7 +65,7 @@ def _stanzas(path: str, text: str) -> Iterator[Source]:
 
 
 def stray_line(content: bytes) -> int | None:
-    """The number of the first line of a .list file that is neither an entry nor a comment."""
+    """Return the number of the first line of a .list file that is neither an entry nor a comment."""
     for number, line in enumerate(content.splitlines(), 1):
         if not re.match(rb"\s*(?:$|#|deb(?:-src)?\s)", line):
             return number
@@ -73,7 +73,7 @@ def stray_line(content: bytes) -> int | None:
 
 
 def same_repository(one: str, other: str, architecture: str) -> bool:
-    """apt tells repositories apart by neither scheme, credentials nor a last slash."""
+    """Tell whether two URLs name one repository. Like apt, ignore scheme, credentials and a final slash."""
 
     def plain(url: str) -> str:
         return re.sub(r"^\w+://([^/]*@)?", "", url).replace("$(ARCH)", architecture).rstrip("/")

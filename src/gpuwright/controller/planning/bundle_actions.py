@@ -1,4 +1,4 @@
-"""The actions that use a bundle. ``image`` is its name there, and ``name`` that for pods."""
+"""The actions that use a bundle. ``image`` is an image's name in the bundle, and pods use ``name``."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from gpuwright.shared.changes import Action
 class InstallBundled(Action):
     packages: PackageSet
     pins: Sequence[str]
-    # Whether it may remove what conflicts.
+    # Whether conflicting packages may be removed.
     replacing: bool = False
 
 

@@ -1,4 +1,4 @@
-"""Planning from a bundle: which images go where, and what takes the place of each download."""
+"""Helpers for planning from a bundle: what the bundle contains, and what a host already has."""
 
 import contextlib
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def bundle_of(settings: Settings) -> Bundle:
 
 
 def own_image(settings: Settings) -> str:
-    """Its name in a bundle, wherever it goes from there."""
+    """Return the name of gpuwright's image in a bundle. It does not depend on the registry."""
     return f"{LOCAL_REPOSITORY}:{images.reference(settings).rpartition(':')[2]}"
 
 
@@ -38,7 +38,10 @@ def check_key(content: bytes, where: str, settings: Settings, signer: Signer) ->
 
 
 def held(machine: Machine, runtime: Docker | Containerd) -> set[str]:
-    """Docker lists short names, and both list some that are none."""
+    """Return the full names of a runtime's images.
+
+    Docker lists short names, and both runtimes list some entries that are not valid names.
+    """
     names = set()
     for name in machine.survey.stock.images.get(runtime.kind, ()) if machine.survey.stock else ():
         with contextlib.suppress(InputError):
@@ -47,6 +50,7 @@ def held(machine: Machine, runtime: Docker | Containerd) -> set[str]:
 
 
 def require(bundle: Bundle, names: Sequence[str], architectures: Sequence[str]) -> None:
+    """Raise InputError unless the bundle has each image for each architecture."""
     has = {(one.name, one.architecture) for one in bundle.manifest.images}
     if lacks := [f"{name} for {one}" for name in names for one in architectures if (name, one) not in has]:
         raise InputError(f"the bundle {bundle.folder} lacks {', '.join(lacks)}. {AGAIN}")

@@ -1,4 +1,4 @@
-"""The names of the checks that `verify` makes, in the order in which they are reported."""
+"""The names of the checks that `verify` runs, in the order in which they are reported."""
 
 HOST_CHECKS = ("driver", "runtime", "docker")
 POD_CHECKS = (
@@ -11,6 +11,6 @@ POD_CHECKS = (
     "user_pods",
     "tensorflow",
 )
-# Made only on a Node that has just joined: its taint is lifted.
+# Runs only on a Node that has just joined, and removes its taint.
 NEW_NODE = "new_node"
 ALL_CHECKS = (*HOST_CHECKS, *POD_CHECKS, NEW_NODE, "gateway")

@@ -1,4 +1,4 @@
-"""A component is a set of objects that one step keeps in the cluster, such as a DaemonSet and its rights."""
+"""A component is a set of objects that one step keeps in the cluster, such as a DaemonSet and its RBAC."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.planning import modes, own_image, parking
 from gpuwright.controller.planning.model import AwaitPods, World
 from gpuwright.controller.planning.step import RenderInput, Step, StepDoc
-from gpuwright.controller.planning.undo_scope import Scope, forgetting, found_before
+from gpuwright.controller.planning.undo_scope import Scope, delete_entries, found_before
 from gpuwright.shared import names
 from gpuwright.shared.changes import Action, Change, Disruption, Note, Planned
 from gpuwright.shared.kube import drift, patches, tokens
@@ -56,7 +56,7 @@ class Component(ABC):
         """Plan `rollback` or `remove`."""
         if not scope.limited:
             yield from self.restore(scope, world)
-            yield from forgetting(scope.in_cluster(world, self.name))
+            yield from delete_entries(scope.in_cluster(world, self.name))
 
     def render(self, given: RenderInput) -> list[KubeObject]:
         return self.objects(given)
@@ -101,7 +101,7 @@ class Component(ABC):
         return finished
 
     def _require_surveyed(self, item: KubeObject) -> None:
-        """Catch an object that the survey would never find, and that `remove` would leave behind."""
+        """Raise TypeError for an object that the survey would not find, so `remove` would leave it."""
         if item["kind"] not in (*USUAL_KINDS, *self.kinds):
             raise TypeError(f"Add {item['kind']} to {type(self).__name__}.kinds.")
         if item["metadata"].get("labels", {}).get(COMPONENT_LABEL) != self.name:

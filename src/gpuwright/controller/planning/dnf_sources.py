@@ -1,4 +1,4 @@
-"""Finding a repository among a host's dnf sources, and writing one of our own."""
+"""Finds a repository among a host's dnf sources, and plans our own repository file."""
 
 import configparser
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from gpuwright.shared.errors import InputError
 
 
 def find(machine: Machine, url: str) -> str | None:
-    """The file that has this repository enabled."""
+    """Return the path of the file that enables this repository, if there is one."""
     architecture = machine.survey.architecture
     wanted = url.replace("$basearch", architecture)
     for path in machine.survey.dnf_sources:
@@ -23,7 +23,7 @@ def find(machine: Machine, url: str) -> str | None:
             enabled = [one for one in parser.values() if one.getboolean("enabled", True)]
         except (configparser.Error, ValueError):
             raise InputError(
-                f"{path} is not a dnf repository file. It may be a saved error page: mend or delete it."
+                f"{path} is not a dnf repository file. It may be a saved error page: fix or delete it."
             ) from None
         urls = [
             one.replace("$basearch", architecture)
@@ -38,7 +38,7 @@ def find(machine: Machine, url: str) -> str | None:
 def edits(
     machine: Machine, path: str, url: str, key_path: str, key: SigningKey, options: Mapping[str, str]
 ) -> list[FileEdit]:
-    """Whatever is not yet there of a repository file of ours and its key."""
+    """Return the edits that are still needed to write our repository file and its key."""
     name = PurePosixPath(path).stem
     content = templates.render(
         machine, "dnf-repository.repo.j2", name=name, url=url, key=key_path, options=options

@@ -9,9 +9,9 @@ from gpuwright.controller.planning.nodes import GpuNode
 from gpuwright.controller.planning.survey import ClusterSurvey
 from gpuwright.shared import names
 
-# With the value false, the operator takes all its pods off a Node, its driver and toolkit included.
+# With the value false, the GPU Operator removes all its pods from a Node, including driver and toolkit.
 LABEL = "nvidia.com/gpu.deploy.operands"
-# In the name of its namespace, or in the name or an image of one of its DaemonSets.
+# Found in the name of the GPU Operator's namespace, or in the name or image of one of its DaemonSets.
 SIGNS = r"gpu-operator|nvidia-operator-validator"
 ADVICE = (
     f"To keep NVIDIA's GPU Operator off a Node, run `kubectl label node NAME {LABEL}=false`. "
@@ -20,16 +20,16 @@ ADVICE = (
 
 
 def is_installed(cluster: ClusterSurvey) -> bool:
-    """Tell whether the operator is there. Until the first GPU node joins, it has no pod on any."""
+    """Tell whether the GPU Operator is installed. It has no pod on a GPU node until the first one joins."""
     signs = [word for one in cluster.daemon_sets for word in (one["name"], *one["images"])]
     return bool(re.search(SIGNS, " ".join([*cluster.namespaces, *signs])))
 
 
 def labels_for(one: GpuNode, cluster: ClusterSurvey) -> dict[str, str]:
-    """Give the label to a host that is being set up.
+    """Return the label that keeps the GPU Operator off a Node, if the Node is being set up or has it.
 
-    A Node that gpuwright set up earlier does not get it, since the operator may run its exporter there on
-    purpose. Nor does a Node without a login, whose driver may be the operator's.
+    A Node that gpuwright set up earlier does not get it, since the GPU Operator may run its exporter there
+    on purpose. Nor does a Node without SSH access, whose driver may come from the GPU Operator.
     """
     if LABEL in one.labels:
         # The API server would delete a label of ours that we stop naming.

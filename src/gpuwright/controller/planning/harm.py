@@ -1,4 +1,4 @@
-"""Which changes disturb running work. Those need consent, and on a Node a drain."""
+"""Marks the changes that disturb running work. They need consent, and a drain if they affect pods."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,16 +10,20 @@ from gpuwright.shared.names import NODE_AGENT
 
 
 def of_packages(machine: Machine, change: Change) -> Change:
-    """The toolkit's packages may run `systemctl daemon-reload`. Our services get over that by themselves."""
+    """Return the package change, marked as needing consent if users' containers hold cards.
+
+    The toolkit's packages may run `systemctl daemon-reload`. Our own services recover from that.
+    """
     holders = [one.name for one in machine.survey.containers if one.has_cards]
     users = [name for name in holders if DEVICE_PLUGIN not in name and NODE_AGENT not in name]
     if not users:
         return change
     harm = f"The packages may run `systemctl daemon-reload`, which can take the cards from {listed(users)}."
-    return _harming(change, harm, drain=any("/" in name for name in users))
+    return _needing_consent(change, harm, drain=any("/" in name for name in users))
 
 
 def of_restart(machine: Machine, runtime: Docker | Containerd, change: Change) -> Change:
+    """Return the change, marked as needing consent if restarting this runtime stops containers."""
     docker = machine.survey.docker
     if isinstance(runtime, Docker) and runtime.running_containers and not runtime.live_restore:
         harm = f"Docker has no live-restore, so its restart stops {runtime.running_containers} container(s)."
@@ -32,10 +36,10 @@ def of_restart(machine: Machine, runtime: Docker | Containerd, change: Change) -
     stops_pods = machine.kubelet_runtime is runtime
     # Two control planes stopped together would cost etcd its quorum.
     change = replace(change, one_host_at_a_time=stops_pods and machine.target.control_plane)
-    return _harming(change, harm, drain=stops_pods)
+    return _needing_consent(change, harm, drain=stops_pods)
 
 
-def _harming(change: Change, harm: str, drain: bool) -> Change:
+def _needing_consent(change: Change, harm: str, drain: bool) -> Change:
     if drain:
         harm += " The Node is drained first, which deletes its pods' emptyDir data."
         return replace(change, consent_reason=harm, disruption=Disruption.DRAIN)
@@ -43,5 +47,6 @@ def _harming(change: Change, harm: str, drain: bool) -> Change:
 
 
 def listed(names: Sequence[str]) -> str:
+    """Join the first five distinct names with commas, and count the rest."""
     distinct = sorted(set(names))
     return ", ".join(distinct[:5]) + (f" and {len(distinct) - 5} more" if len(distinct) > 5 else "")

@@ -1,4 +1,4 @@
-"""The cluster's journal: for each step of a run, a ConfigMap with what that step found there."""
+"""The cluster's journal: one ConfigMap for each step of a run, with the state before that step."""
 
 import json
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _COMPONENT = "journal"
 
 @dataclass(frozen=True)
 class ClusterEntry:
-    """``found`` merges the ``found`` of the step's changes: by kind of record, then by name."""
+    """One step of one run. ``found`` merges its changes' ``previous_state``, by kind and then by name."""
 
     run: str
     step: str
@@ -26,7 +26,7 @@ class ClusterEntry:
 
 
 def cluster_entry(run: str, changes: Sequence[Change]) -> KubeObject | None:
-    """What to store before these changes of one step are made; None if they leave nothing to undo."""
+    """Return the ConfigMap to store before a step's changes are made, or None if nothing needs undoing."""
     found: dict[str, dict[str, Any]] = {}
     for change in changes:
         for kind, records in change.previous_state.items():
@@ -45,7 +45,7 @@ def cluster_entry(run: str, changes: Sequence[Change]) -> KubeObject | None:
 
 
 def cluster_entries(cluster: ClusterSurvey) -> list[ClusterEntry]:
-    """Oldest first."""
+    """Return the journal's entries, oldest first."""
     entries = []
     for title, item in drift.owned_by(_COMPONENT, cluster.objects).items():
         entry = json.loads(item["data"]["entry.json"])

@@ -1,4 +1,4 @@
-"""What hosts say about belonging to a cluster."""
+"""What the survey finds about a host's membership of a cluster, and what a host needs in order to join."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ SYSCTL_FILE = "/etc/sysctl.d/99-z-gpuwright-kubernetes.conf"
 KUBERNETES_SOURCE = "/etc/apt/sources.list.d/gpuwright-kubernetes.list"
 KUBERNETES_KEYRING = "/usr/share/keyrings/gpuwright-kubernetes.gpg"
 KUBERNETES_RPM_KEY = "/etc/pki/rpm-gpg/RPM-GPG-KEY-gpuwright-kubernetes"
-# Surveyed only on a host that is yet to join.
+# Surveyed only on a host that has not joined yet.
 JOINING_FILES = (
     FSTAB,
     MODULES_FILE,
@@ -31,10 +31,10 @@ class Membership(BaseModel, frozen=True):
     # Files that only a node has, or a host that began to become one.
     traces: list[str] = []
     joined: bool = False
-    # A kubeadm of ours started, and has not succeeded.
+    # gpuwright started kubeadm on the host, and it has not succeeded.
     interrupted: bool = False
     admin: bool = False
-    # Digests of the certificates that its cluster is known by.
+    # Digests of the CA certificates that identify its cluster.
     authorities: list[str] = []
     api_version: str | None = None
     image_repository: str | None = None
@@ -52,13 +52,13 @@ class Membership(BaseModel, frozen=True):
 
 
 class Groundwork(BaseModel, frozen=True):
-    """What only matters on a host that is yet to join."""
+    """Facts that matter only on a host that has not joined yet."""
 
     swap: list[str] = []
     # The installed program, running or not, and whether its configuration is as the package shipped it.
     containerd: str | None = None
     stock_config: bool = False
-    # What that program says of its version, and of where it looks for network plugins.
+    # The version that containerd reports, and the folders where it looks for network plugins.
     containerd_version: str | None = None
     cni_folders: list[str] = []
     cgroup_v1: bool = False
@@ -68,12 +68,12 @@ class Groundwork(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class ControlPlanes:
-    """Those of the inventory, in its order. None stands for one that was not seen."""
+    """The inventory's control planes, in its order. None stands for one that was not surveyed."""
 
     found: Mapping[str, Membership | None] = field(default_factory=dict)
-    # Those outside this run's --limit.
+    # The control planes outside this run's --limit.
     left_out: Sequence[str] = ()
-    # Those without gpuwright_cluster.
+    # The control planes without gpuwright_cluster.
     opted_out: Sequence[str] = ()
 
     @property
@@ -86,18 +86,18 @@ class ControlPlanes:
 
     @property
     def clusterless(self) -> bool:
-        """Whether every one has been seen, and none has a whole cluster."""
+        """Whether all were surveyed, and none has finished creating or joining a cluster."""
         return all(one and not one.complete for one in self.found.values())
 
 
 @dataclass(frozen=True, repr=False)
 class JoinCredentials:
-    """A bootstrap token's public and secret halves, the cluster's address and authority, and a key."""
+    """What a host needs to join: a bootstrap token's ID and secret, and the cluster's address and CA."""
 
     name: str
     secret: str
     kubeconfig: str
-    # What the certificates for a new control plane are encrypted with.
+    # The key that encrypts the certificates for a new control plane.
     certificate_key: str | None
     # The files and folders that kubeadm's record mounts into a control plane's pods, and does not create.
     mounted: Sequence[str] = ()

@@ -14,7 +14,7 @@ from gpuwright.shared.redact import redact
 
 @dataclass(frozen=True)
 class SigningKey:
-    """A file's content that is fetched when it is written, and must have this fingerprint."""
+    """A key that is downloaded when its file is written. It must have this fingerprint."""
 
     url: str
     fingerprint: str
@@ -30,13 +30,13 @@ class SigningKey:
 
 @dataclass(frozen=True)
 class FileEdit:
-    """None stands for no file. ``mode`` is for a new file; an existing one keeps its own."""
+    """A change to one file. None means no file. ``mode`` applies only if the file is new."""
 
     path: str
     before: bytes | None
     after: bytes | SigningKey | None
     mode: int = 0o644
-    # Folders that were made for the file, to go with it if they are then empty.
+    # Folders that were created for the file. They are deleted with it if they are then empty.
     prune: Sequence[str] = ()
 
     @property
@@ -50,24 +50,24 @@ class FileEdit:
 
 @dataclass(frozen=True)
 class GuardedEdit(Action):
-    """``daemon`` describes the files' reader to :mod:`gpuwright.host.daemons`."""
+    """Edit files and check the daemon that reads them. ``daemon`` is for :mod:`gpuwright.host.daemons`."""
 
     files: Sequence[FileEdit]
     daemon: Mapping[str, Any]
-    # The journal entries that this takes back. None makes it a change that can itself be undone.
+    # The journal entries that this undoes. None makes it a change that can itself be undone.
     undoes: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)
 class Record(Action):
-    """A journal entry for a change that is not to a file."""
+    """Add a journal entry for a change that is not a file edit."""
 
     fields: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class ForgetJournal(Action):
-    """Delete a host's journal, once nothing in it is in effect."""
+    """Delete a host's journal, after all its changes have been undone."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class RefreshSource(Action):
 
 @dataclass(frozen=True)
 class InstallPackages(Action):
-    """Versions by name. Each engine does this with its own package step."""
+    """Install packages, given as versions by name. Each engine uses its own package operation."""
 
     packages: Mapping[str, str]
 
@@ -116,7 +116,7 @@ class PushImage(Action):
 
 @dataclass(frozen=True)
 class AwaitPods(Action):
-    """Wait for a ready pod of the workload's present template: on each of ``nodes``, or anywhere."""
+    """Wait for a ready pod with the workload's current template: on each of ``nodes``, or anywhere."""
 
     workload: KubeObject
     nodes: Sequence[str] | None = None
@@ -130,7 +130,7 @@ class DropCapacity(Action):
 
 @dataclass(frozen=True)
 class RequireIdle(Action):
-    """Fail, after ``otherwise``, if a pod on the Node holds one of the resources."""
+    """If a pod on the Node holds one of the resources, apply the patch ``otherwise`` and fail."""
 
     node: str
     resources: Sequence[str]
@@ -139,14 +139,14 @@ class RequireIdle(Action):
 
 @dataclass(frozen=True)
 class ReleaseNamespace(Action):
-    """Delete a namespace that is empty. One that is not only loses our labels."""
+    """Delete a namespace if it is empty. Otherwise only remove our labels from it."""
 
     namespace: KubeObject
 
 
 @dataclass(frozen=True)
 class RefreshSources(Action):
-    """Update every package list, and check that ``names`` are on offer."""
+    """Update every package list, and check that the packages in ``names`` are available."""
 
     names: Sequence[str]
 
@@ -160,7 +160,7 @@ class PrepareKernel(Action):
 
 @dataclass(frozen=True)
 class EnterCluster(Action):
-    """Run `kubeadm init` if it ``founds`` the cluster, or else `kubeadm join`."""
+    """Run `kubeadm init` if ``founds`` is true, or else `kubeadm join`."""
 
     documents: Sequence[KubeObject]
     node: str
@@ -177,7 +177,7 @@ class AwaitNodes(Action):
 class Plan:
     changes: list[Change] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
-    # The steps that wait for the next stage, in whole or with their part in the cluster.
+    # The steps that wait for the next stage, either entirely or only for their cluster part.
     later: list[str] = field(default_factory=list)
 
     @property
@@ -207,7 +207,7 @@ class World:
     inventory: Inventory
     machines: Sequence[Machine]
     cluster: ClusterSurvey
-    # Every unfinished pod. They are many and seldom matter, so they are surveyed on demand.
+    # Every unfinished pod. There are many and they are rarely needed, so they are surveyed on demand.
     pods: Callable[[], Sequence[KubeObject]] = list
     # The workspaces' namespace, its claims, and the volumes and storage classes. Also surveyed on demand.
     homes: Callable[[], Sequence[KubeObject]] = list
@@ -219,7 +219,7 @@ class World:
 
 
 def consents(inventory: Inventory, host: str | None) -> bool:
-    """Whether disruption is allowed on a host. For the cluster (None), it must be allowed on every host."""
+    """Tell whether disruption is allowed on a host. For the cluster (None), every host must allow it."""
     entries = inventory.entries.values() if host is None else [inventory.entries[host]]
     return all(one.settings.allow_disruption for one in entries)
 

@@ -1,4 +1,4 @@
-"""Which device plugin serves a Node, and changing that without ever handing a card out twice."""
+"""Chooses the device plugin that serves a Node, and switches plugins without allocating a card twice."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -20,7 +20,7 @@ _SHARE = "share"
 
 
 def pods_per_card(settings: Settings) -> int:
-    """Under NVIDIA's plugin. It is 0 where ours serves the node."""
+    """Return how many pods NVIDIA's plugin puts on a card, or 0 if our plugin serves the node."""
     return {"share": 0, "exclusive": 1, "time_slicing": settings.time_slices}[settings.mode]
 
 
@@ -31,7 +31,7 @@ def labels_for(settings: Settings) -> dict[str, str]:
 
 
 def offer(labels: Labels) -> str | None:
-    """What tells one way of offering cards from another. None where no plugin of ours is called for."""
+    """Return how these labels offer cards: "share" or the pods per card. None means no plugin of ours."""
     return _SHARE if labels.get(names.SHARE_LABEL) == "true" else labels.get(names.SLICES_LABEL)
 
 
@@ -45,7 +45,7 @@ def plugins(world: World) -> list[KubeObject]:
 
 
 def holders(pods: Iterable[KubeObject], resources: Collection[str], node: str | None = None) -> list[str]:
-    """Those of these unfinished pods that hold one of the resources, on a node or anywhere."""
+    """Return the names of these unfinished pods that hold one of the resources, on ``node`` or anywhere."""
 
     def holds(spec: KubeObject) -> bool:
         containers = [*spec.get("initContainers", ()), *spec["containers"]]
@@ -57,6 +57,7 @@ def holders(pods: Iterable[KubeObject], resources: Collection[str], node: str | 
 
 
 def busy(node: str, found: list[str]) -> str:
+    """Return the error message for a Node whose cards are held by the pods in ``found``."""
     return (
         f"The Node {node} cannot change its mode while pods hold its cards, since the next device plugin "
         f"would hand them out again. Let these end, or drain the Node: {harm.listed(found)}."
@@ -64,13 +65,13 @@ def busy(node: str, found: list[str]) -> str:
 
 
 def switch(world: World, node: KubeObject, wanted: Labels) -> list[Action]:
-    """What must happen before the Node gets these labels. A busy Node is refused."""
+    """Return the actions needed before the Node gets these labels. Raise InputError if pods hold cards."""
     name, present = node["metadata"]["name"], node["metadata"].get("labels", {})
     if offer(wanted) in (None, offer(present)):
         return []
-    # Our plugin takes up the pods that it has left, as after `remove`.
-    in_the_way = [names.WHOLE_GPU] + [names.GPU_MEM] * (offer(wanted) != _SHARE)
-    if found := holders(world.pods(), in_the_way, name):
+    # Pods with shares do not block our own plugin: it adopts them, for example after `remove`.
+    conflicting = [names.WHOLE_GPU] + [names.GPU_MEM] * (offer(wanted) != _SHARE)
+    if found := holders(world.pods(), conflicting, name):
         raise InputError(busy(name, found))
     if offer(present) is None:
         return []
@@ -80,14 +81,14 @@ def switch(world: World, node: KubeObject, wanted: Labels) -> list[Action]:
     return [
         PatchObject(reference, {"metadata": {"labels": closed}}),
         *(AwaitNoPods(plugin, name) for plugin in plugins(world) if selects(plugin, present)),
-        # Only now can no pod slip in any more.
-        RequireIdle(name, in_the_way, reopening),
+        # Check again now that the plugin is gone and no new pod can get a card.
+        RequireIdle(name, conflicting, reopening),
         *withdrawal(node, present),
     ]
 
 
 def withdrawal(node: KubeObject, labels: Labels) -> list[Action]:
-    """Take back what the plugin for these labels has published. It must have left the Node."""
+    """Return the actions that remove what these labels' plugin published. Run them after its pod is gone."""
     name = node["metadata"]["name"]
     if offer(labels) != _SHARE:
         return [DropCapacity(name, [names.WHOLE_GPU])]
@@ -96,14 +97,17 @@ def withdrawal(node: KubeObject, labels: Labels) -> list[Action]:
 
 
 def check_unit(world: World, wanted: Iterable[KubeObject]) -> list[str]:
-    """Warnings about a new unit. Under it, the device IDs of running pods would stand for other amounts."""
+    """Return warnings about a new share unit, or raise InputError if pods hold shares.
+
+    With a new unit, the device IDs of running pods would stand for other amounts.
+    """
     before, after = _unit_in(plugins(world)) or UNIT_MIB, _unit_in(wanted)
     if after in (None, before):
         return []
     if found := holders(world.pods(), [names.GPU_MEM]):
         raise InputError(
             f"The unit of {names.GPU_MEM} cannot change from {before} to {after} MiB while pods hold shares. "
-            f"Let these end: {harm.listed(found)}."
+            f"Stop these pods, or wait for them to end: {harm.listed(found)}."
         )
     return [f"In every manifest, one {names.GPU_MEM} will stand for {after} MiB, not for {before}."]
 

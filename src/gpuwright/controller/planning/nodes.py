@@ -1,4 +1,4 @@
-"""Which Node a host is. Its name in the inventory is no evidence."""
+"""Matches hosts and node groups to their Nodes. A host's name in the inventory is not used as evidence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from gpuwright.shared.kube.objects import KubeObject
 
 
 def node_of(machine: Machine, nodes: Sequence[KubeObject]) -> KubeObject:
-    """The one Node that this host is, by the setting or else by the most evidence."""
+    """Return a host's Node, by gpuwright_node_name or the best match. Raise InputError if it is unclear."""
     by_name = {node["metadata"]["name"]: node for node in nodes}
     if named := machine.settings.node_name:
         if named not in by_name:
@@ -29,7 +29,10 @@ def node_of(machine: Machine, nodes: Sequence[KubeObject]) -> KubeObject:
 
 
 def _evidence(machine: Machine, node: KubeObject) -> int:
-    """Clones share identities and separate clusters reuse addresses, so one sign alone counts for nothing."""
+    """Count how many of machine ID, address and name match. Return 0 if fewer than two do.
+
+    One match is not enough, because clones share IDs and separate clusters reuse addresses.
+    """
     survey, status = machine.survey, node.get("status", {})
     info = status.get("nodeInfo", {})
     own_name = (survey.kubelet and survey.kubelet.name_override) or survey.hostname
@@ -52,7 +55,7 @@ def name_of(machine: Machine, nodes: Sequence[KubeObject]) -> str:
 
 @dataclass(frozen=True)
 class GpuNode:
-    """A Node, and the inventory's entry for it. One of a node group has no ``machine``."""
+    """A Node and its inventory entry. A Node from a node group has no ``machine``."""
 
     node: KubeObject
     target: Target
@@ -68,7 +71,7 @@ class GpuNode:
 
 
 def members(group: Target, nodes: Sequence[KubeObject]) -> list[GpuNode]:
-    """The Nodes that an entry with gpuwright_node_selector stands for."""
+    """Return the Nodes that match an entry's gpuwright_node_selector."""
     wanted = {tuple(pair.split("=")) for pair in (group.settings.node_selector or "").split(",")}
     return [
         GpuNode(node, group) for node in nodes if wanted <= set(node["metadata"].get("labels", {}).items())
@@ -78,7 +81,7 @@ def members(group: Target, nodes: Sequence[KubeObject]) -> list[GpuNode]:
 def gpu_nodes(
     inventory: Inventory, machines: Sequence[Machine], nodes: Sequence[KubeObject]
 ) -> list[GpuNode]:
-    """Those of these machines and of the selected node groups."""
+    """Return the GPU Nodes of these machines and of the selected node groups."""
     found = [GpuNode(node_of(one, nodes), one.target, one) for one in machines if one.is_gpu_node]
     return found + [
         one for name in inventory.selected_groups for one in members(inventory.node_groups[name], nodes)

@@ -9,7 +9,7 @@ from gpuwright.shared.gpu.offer import Cause, Obstacle
 from gpuwright.shared.gpu.smi import Card
 from gpuwright.shared.kube.objects import KubeObject
 
-# Whatever hands out whole cards does not look for these.
+# NVIDIA's plugin and Docker hand out whole cards without checking for these problems.
 _HARM_TO_A_WHOLE_CARD = {
     Cause.NEEDS_RESET: "CUDA fails on it",
     Cause.MIG: "a container that gets it sees one MIG instance, or no CUDA device",
@@ -27,10 +27,14 @@ def obstacles(machine: Machine) -> dict[Card, Obstacle]:
     settings, shared = machine.settings, is_shared(machine)
     excluded = settings.excluded_cards if shared else ()
     found = {card: offer.obstacle(card, settings.share_unit_mib, excluded) for card in machine.reading.cards}
-    return {card: one for card, one in found.items() if one and (shared or _spoils_whole(machine, card, one))}
+    return {
+        card: one
+        for card, one in found.items()
+        if one and (shared or _affects_whole_card(machine, card, one))
+    }
 
 
-def _spoils_whole(machine: Machine, card: Card, obstacle: Obstacle) -> bool:
+def _affects_whole_card(machine: Machine, card: Card, obstacle: Obstacle) -> bool:
     if obstacle.cause is Cause.COMPUTE_MODE:
         return card.compute_mode == "Prohibited" or machine.settings.mode == "time_slicing"
     return obstacle.cause in (Cause.DISPLAY, *_HARM_TO_A_WHOLE_CARD)
@@ -77,7 +81,7 @@ def whole_card_count(machine: Machine) -> int:
 
 
 def describe(machine: Machine, card: Card, obstacle: Obstacle) -> str:
-    """Say in one sentence what is the matter with a card, and what follows from it."""
+    """Say in one sentence what is wrong with a card, and what the effect is."""
     if is_shared(machine):
         return offer.describe(card, obstacle)
     effect = _HARM_TO_A_WHOLE_CARD.get(obstacle.cause, "it is not offered")

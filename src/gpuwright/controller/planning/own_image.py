@@ -12,7 +12,7 @@ from gpuwright.shared.errors import InputError
 from gpuwright.shared.kube import drift
 from gpuwright.shared.kube.objects import KubeObject
 
-# It reads every shipped file, and each host asks for it.
+# Cached, because it reads every shipped file and is called for each host.
 _tag = functools.cache(image_tag)
 
 
@@ -26,7 +26,7 @@ def pull_policy(settings: Settings) -> str:
 
 
 def require_local_images(world: World, workloads: Sequence[KubeObject]) -> None:
-    """Refuse workloads that run an image loaded over SSH, if the API server makes every pod pull."""
+    """Raise InputError if a workload runs an image loaded over SSH and the API server forces pulls."""
     containers = [one for item in workloads for one in item["spec"]["template"]["spec"]["containers"]]
     if not any(one.get("imagePullPolicy") == "Never" for one in containers):
         return
@@ -57,7 +57,7 @@ def architectures(nodes: list[KubeObject]) -> list[str]:
 
 
 def refuse_partial_upgrade(world: World, live: Iterable[KubeObject], hosts: Sequence[str]) -> None:
-    """Refuse to move workloads to a new image of ours, if --limit keeps it from some of their ``hosts``."""
+    """Raise InputError if workloads would get a new image that --limit keeps from some of their ``hosts``."""
     settings = world.inventory.settings
     if settings.image_registry or set(hosts) <= {*world.inventory.selected, *world.inventory.asleep}:
         return

@@ -6,6 +6,6 @@ UNHOLD = {"apt": "apt-mark unhold", "dnf": "dnf versionlock delete"}
 
 
 def pins(versions: Mapping[str, str], manager: str) -> list[str]:
-    """Packages at exact versions, as apt or dnf spells them. An empty version leaves the choice to it."""
+    """Return package names with exact versions, in apt's or dnf's syntax. An empty version means any."""
     joint = "=" if manager == "apt" else "-"
     return [f"{name}{joint}{version}" if version else name for name, version in versions.items()]

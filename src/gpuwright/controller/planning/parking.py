@@ -1,4 +1,4 @@
-"""The marks that tie a pool's machines to their Nodes, and which hosts a run leaves asleep."""
+"""The labels that link a pool's hosts to their Nodes, and which powered-off hosts a run skips."""
 
 import copy
 import hashlib
@@ -20,7 +20,7 @@ _WHY: dict[Sleep, str] = {
 
 
 def host_label(name: str) -> str:
-    """The inventory's name as a label's value, which no other name shares."""
+    """Return a unique label value for an inventory name."""
     value = label_value(name)
     return value if value == name else f"{value[:50]}-{hashlib.sha256(name.encode()).hexdigest()[:10]}"
 
@@ -33,7 +33,7 @@ def pool_labels(target: Target) -> dict[str, str]:
 
 
 def label_record(target: Target) -> dict[str, str]:
-    """The annotation by which a later run knows the labels that the pool no longer wants."""
+    """Return the annotation that lists the pool's labels, so that a later run can remove dropped ones."""
     return {LABEL_KEYS: ",".join(labels)} if (labels := pool_labels(target)) else {}
 
 
@@ -42,12 +42,12 @@ def recorded_labels(node: KubeObject) -> list[str]:
 
 
 def members(inventory: Inventory) -> list[Target]:
-    """The hosts that may be switched off. A control plane never is."""
+    """Return the hosts that may be switched off. Control planes are never among them."""
     return [one for one in inventory.targets.values() if one.settings.pool and not one.control_plane]
 
 
 def nodes_of(targets: Sequence[Target], nodes: Sequence[KubeObject]) -> dict[str, KubeObject]:
-    """Each host's Node, found without asking the host: by the setting, our label, or else a name."""
+    """Find each host's Node without contacting the host: by the setting, our label, or a name or address."""
     by_name = {node["metadata"]["name"]: node for node in nodes}
     labelled, unlabelled = dict[str, KubeObject](), dict[str, KubeObject]()
     for name, node in by_name.items():
@@ -70,7 +70,10 @@ def is_parked(node: KubeObject) -> bool:
 
 
 def sleepers(inventory: Inventory, nodes: Sequence[KubeObject] | None) -> dict[str, Sleep]:
-    """The hosts that are off on purpose. None stands for a cluster that does not answer, or exist yet."""
+    """Return the hosts that are off on purpose, each with the reason.
+
+    ``nodes`` is None if the cluster does not answer or does not exist yet.
+    """
     known = nodes_of(members(inventory), nodes or ())
     asleep: dict[str, Sleep] = {}
     for name in (one.name for one in members(inventory)):
@@ -80,7 +83,7 @@ def sleepers(inventory: Inventory, nodes: Sequence[KubeObject] | None) -> dict[s
             asleep[name] = "parked"
     workers = [name for name in inventory.selected if not inventory.targets[name].control_plane]
     if inventory.limited and set(workers) <= asleep.keys():
-        # A --limit with no other worker asks for these machines' first start.
+        # A --limit with no other worker means that these machines are being set up for the first time.
         asleep = {name: why for name, why in asleep.items() if why == "parked" or name not in workers}
     if inventory.limited and set(inventory.selected_entries) <= asleep.keys():
         raise GpuwrightError(
@@ -91,6 +94,7 @@ def sleepers(inventory: Inventory, nodes: Sequence[KubeObject] | None) -> dict[s
 
 
 def without(inventory: Inventory, asleep: Mapping[str, Sleep]) -> Inventory:
+    """Return the inventory with the ``asleep`` hosts moved from selected to skipped."""
     return replace(
         inventory,
         selected=tuple(name for name in inventory.selected if name not in asleep),
@@ -104,7 +108,7 @@ def notes(inventory: Inventory) -> list[Note]:
 
 
 def confirm(inventory: Inventory, nodes: Sequence[KubeObject]) -> None:
-    """A cluster that was silent at first, and answers now, may show that a host left out is running."""
+    """Raise GpuwrightError if a host that was skipped while the cluster did not answer is not parked."""
     guessed = [inventory.targets[name] for name in inventory.skipped if inventory.asleep[name] == "unknown"]
     for name, node in nodes_of(guessed, nodes).items():
         if not is_parked(node):
@@ -117,7 +121,7 @@ def all_gpus_sleep(inventory: Inventory) -> bool:
 
 
 def has_no_worker(inventory: Inventory, nodes: Sequence[KubeObject]) -> bool:
-    """Whether an ordinary pod would have to wait for a pool to start."""
+    """Tell whether an ordinary pod would have to wait for a pool to start."""
     closed = (
         any(taint["effect"] == "NoSchedule" for taint in node["spec"].get("taints") or ()) for node in nodes
     )
@@ -133,7 +137,10 @@ def refuse_removal(inventory: Inventory) -> None:
 
 
 def off_parked_nodes(item: KubeObject) -> KubeObject:
-    """Keep a DaemonSet off parked Nodes, where its pods would use up a rollout's maxUnavailable for good."""
+    """Add an affinity that keeps a DaemonSet off parked Nodes. Return other objects unchanged.
+
+    Pods there never become ready, so they would use up a rollout's maxUnavailable.
+    """
     if item["kind"] != "DaemonSet":
         return item
     item = copy.deepcopy(item)

@@ -12,6 +12,6 @@ EXPOSURE = (
 
 
 def daemon(machine: Machine, runtime: Docker | Containerd, verb: str, /, **expected: Any) -> dict[str, Any]:
-    """How the host activates and probes a runtime."""
+    """Return the description that the host uses to reload or restart a runtime, and to check it."""
     described = runtime.model_dump(include={"kind", "unit", "program", "address", "config"})
     return {**described, "verb": verb, "timeout": machine.settings.health_timeout, **expected}

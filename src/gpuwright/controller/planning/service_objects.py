@@ -1,4 +1,4 @@
-"""The objects that run the device plugin and the scheduler extender, each list in apply order."""
+"""Names and building blocks that the objects of the device plugin, node agent and extender share."""
 
 from gpuwright.shared import names
 from gpuwright.shared.kube.objects import (
@@ -23,12 +23,12 @@ NOBODY = {
     "seccompProfile": {"type": "RuntimeDefault"},
 }
 # The scheduler adds score * weight * 10 to its own plugins' scores, which are 0 to 100 times a weight of 1
-# to 3. So one point of ours is 1,000, and all its spreading together is at most 400.
+# to 3. So one point of ours is worth 1,000, while its spreading plugins add up to at most 400.
 _SCORE_WEIGHT = 100
 
 
 def extender_entry(port: int) -> KubeObject:
-    """The item for ``extenders`` in a scheduler configuration, the same from v1beta1 to v1."""
+    """Return the item for ``extenders`` in a scheduler configuration. It is the same from v1beta1 to v1."""
     return {
         "urlPrefix": f"http://127.0.0.1:{port}{names.EXTENDER_PATH}",
         "filterVerb": "filter",
@@ -53,6 +53,7 @@ def daemon_objects(
     component: str,
     max_unavailable: int | str,
 ) -> list[KubeObject]:
+    """Return a DaemonSet with its ServiceAccount and RBAC objects, in apply order."""
     account = service_account(name, namespace, component=component)
     cluster_role = role(name, rules, component=component)
     daemon_set = {

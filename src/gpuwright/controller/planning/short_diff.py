@@ -26,7 +26,7 @@ class _Part:
 
 
 def shorten(diff: str, *, content: bool = True) -> Iterator[str]:
-    """Yield the short form. Without ``content``, name each thing and show nothing of what is in it."""
+    """Yield the short form of a diff. Without ``content``, yield only the name of each file or object."""
     for part in _parts(diff):
         if isinstance(part, str):
             if content or part.startswith(("+++ ", "--- ")):
@@ -67,7 +67,7 @@ def _changed_lines(part: _Part) -> Iterator[str]:
 
 
 def _parts(diff: str) -> Iterator[_Part | str]:
-    """Split a diff. A line that belongs to no unified diff, such as a deleted object's name, comes alone."""
+    """Split a diff. A line outside any unified diff, such as a deleted object's name, is yielded as text."""
     lines, at = [*diff.splitlines(), "", ""], 0
     while at < len(lines) - 2:
         first, second, third = lines[at : at + 3]

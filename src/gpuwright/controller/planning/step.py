@@ -18,7 +18,7 @@ Part = Literal["hosts", "cluster"]
 
 @dataclass(frozen=True)
 class RenderInput:
-    """What a step's objects are made from. `render` may have no inventory, and never has the version."""
+    """The input for building a step's objects. `render` may have no inventory, and never has the version."""
 
     settings: Settings
     inventory: Inventory | None = None
@@ -38,7 +38,7 @@ class StepDoc:
 
 @dataclass(frozen=True)
 class Step:
-    """A step plans for each host, or once for the cluster, or both. A plan with no change means done."""
+    """A step plans for each host, or once for the cluster, or both. An empty plan means that it is done."""
 
     name: str
     plan_host: Callable[[Machine], Planned] | None = None
@@ -63,20 +63,20 @@ class Step:
     only_with_cluster_setting: bool = False
     # Its undo deletes the host's journal, so it must come after every other undo.
     undo_last: bool = False
-    # It takes changes back. Its part in the cluster then comes first, and a broken host is not refused.
+    # It undoes changes. Its cluster part then runs first, and a broken host is not refused.
     backwards: bool = False
     # It takes the cluster's lock. Recovery does not, because it must work while the cluster is down.
     needs_cluster: bool = True
 
     @property
     def parts(self) -> list[Part]:
-        """Where it works, in order."""
+        """Where the step works, in order."""
         planners: dict[Part, object] = {"hosts": self.plan_host, "cluster": self.plan_cluster}
         parts = [part for part, planner in planners.items() if planner]
         return parts[::-1] if self.backwards else parts
 
     def undoing(self, scope: Scope) -> "Step":
-        """Return the step that takes this one's changes back."""
+        """Return the step that undoes this one."""
         return replace(
             self,
             plan_host=partial(self.undo_host, scope) if self.undo_host else None,

@@ -16,7 +16,7 @@ def check_system(machine: Machine) -> None:
 
 
 def architecture(machine: Machine) -> str:
-    """The host's architecture, as images name it."""
+    """Return the host's architecture as images name it. Raise InputError if it is not supported."""
     if machine.survey.architecture not in _ARCHITECTURES:
         raise InputError(
             f"its architecture is {machine.survey.architecture}; gpuwright supports amd64 and arm64."

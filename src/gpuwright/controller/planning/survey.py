@@ -91,21 +91,21 @@ class DriverFacts(_Facts):
     secure_boot: bool = False
     # Whether the firmware trusts the key that DKMS signs modules with.
     dkms_key_enrolled: bool = False
-    # Those of the device nodes that CUDA needs which do not exist.
+    # The device nodes that CUDA needs and the host lacks.
     absent_nodes: list[str] = []
     loaded_version: str | None = None
     run_installer: bool = False
     boot_id: str = ""
     kernel: str = ""
     boot_kernels: list[str] = []
-    # NVIDIA's, and the kernel's.
+    # NVIDIA's packages and the kernel's packages.
     packages: dict[str, Package] = {}
     # The files that may list the system's own apt archive.
     archives: list[str] = []
 
 
 class Driver(_Facts):
-    # A branch, or more of a version.
+    # A branch such as 580, or a longer version such as 580.95.
     version: str
     flavour: str
 
@@ -115,7 +115,7 @@ class Driver(_Facts):
 
 
 class DriverRecord(_Facts):
-    """It is journalled before an installation, and again once that is ``proven``."""
+    """A driver installation. It is journalled before it starts, and again as ``proven`` once it works."""
 
     wanted: Driver
     previous: Driver | None
@@ -158,7 +158,7 @@ class Containerd(_Facts):
     address: str
     version: tuple[int, int] | None
     patch: int | None = None
-    # That of the running daemon; None where the host has no crictl to ask with.
+    # The running daemon's default runtime. None if the host has no crictl to query it.
     default_runtime: str | None
     kill_mode: str
     # The units that restart with it.
@@ -167,7 +167,7 @@ class Containerd(_Facts):
 
 
 class Container(_Facts):
-    # A pod's is namespace/name, and any other's has no slash.
+    # namespace/name for a pod's container. Other containers' names have no slash.
     name: str
     nvidia_runtime: bool
     has_cards: bool
@@ -182,7 +182,7 @@ class FileRecord(_Facts):
 
 
 class JournalEntry(_Facts):
-    """A change in effect: to files, to packages (their versions before), or by loading an image."""
+    """A change that has not been undone: to files, packages (with earlier versions), images or the driver."""
 
     number: int
     run: str
@@ -200,7 +200,7 @@ class JournalEntry(_Facts):
 
 
 class Stock(_Facts):
-    """Every package's name, and every image's by runtime. It is asked for only where a bundle matters."""
+    """The names of all packages, and of all images by runtime. Surveyed only when a bundle is involved."""
 
     packages: list[str]
     images: dict[str, list[str]]
@@ -260,7 +260,7 @@ class Machine:
 
     @property
     def manager(self) -> str:
-        """Either apt or dnf."""
+        """The package manager: apt or dnf."""
         return packages.manager(self.survey.os)
 
     @cached_property
@@ -295,7 +295,7 @@ class Machine:
         return {path: base64.b64decode(content) for path, content in self.survey.files.items()}
 
     def file(self, path: str) -> bytes | None:
-        """A surveyed file's bytes, or None where the host has none."""
+        """Return a surveyed file's bytes, or None if it does not exist. Raise InputError if unreadable."""
         if path in self.survey.unreadable:
             raise InputError(self.survey.unreadable[path])
         return self.files.get(path)
@@ -304,7 +304,7 @@ class Machine:
 class ClusterSurvey(_Facts):
     nodes: list[KubeObject]
     namespaces: list[str]
-    # Those with our ownership label.
+    # The objects with our ownership label.
     objects: list[KubeObject]
     # Every DaemonSet's namespace, name and images, to recognise another device plugin by.
     daemon_sets: list[dict[str, Any]]
@@ -316,7 +316,7 @@ class ClusterSurvey(_Facts):
     image_pushed: bool | None = None
     # The bundle's other images that this registry lacks.
     unpushed: list[str] = []
-    # The API server's, where a second scheduler has to match it.
+    # The API server's version, if a second scheduler has to match it.
     version: str | None = None
     # The objects of gpuwright_pod_network, but only while the cluster lacks one.
     pod_network: list[KubeObject] = []

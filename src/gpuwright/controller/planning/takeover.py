@@ -1,4 +1,4 @@
-"""Taking over from Alibaba's gpushare. Its workloads are switched off, not deleted, so they can return."""
+"""Takes over from Alibaba's gpushare. Its workloads are switched off, not deleted, so undo restores them."""
 
 from gpuwright.controller.planning import harm
 from gpuwright.controller.planning.model import World
@@ -41,7 +41,7 @@ def plan_plugin(world: World) -> Planned:
     _refuse_unsafe(world, plugin)
     patch = {"spec": {"template": {"spec": {"nodeSelector": {PARKED: "true"}}}}}
     actions: list[Action] = [PatchObject(drift.reference(plugin), patch), AwaitNoPods(plugin)]
-    yield _parking(plugin, "device plugin", f"nodeSelector: {PARKED}=true", actions)
+    yield _switch_off(plugin, "device plugin", f"nodeSelector: {PARKED}=true", actions)
 
 
 def _refuse_unsafe(world: World, plugin: KubeObject) -> None:
@@ -60,22 +60,24 @@ def _refuse_unsafe(world: World, plugin: KubeObject) -> None:
     ]
     if shares:
         raise InputError(
-            "Alibaba's gpushare gives out a card without regard to the kubelet's device IDs, which are our "
-            "ledger, so its pods on nodes with several cards would be counted against the wrong card. Let "
+            "Alibaba's gpushare ignores the kubelet's device IDs, which gpuwright uses to track cards. "
+            "So its pods on nodes with several cards would be counted against the wrong card. Let "
             f"these end first: {harm.listed([f'{share.namespace}/{share.name}' for share in shares])}."
         )
 
 
 def plan_extender(world: World) -> Planned:
-    """Only once no scheduler calls it any more."""
+    """Plan to switch off Alibaba's extender. Call this only after no scheduler uses it any more."""
     extender = find(world, GPUSHARE_EXTENDER)
     if extender is not None and not is_parked(extender):
         replicas = str(extender["spec"].get("replicas", 1))
         patch = {"metadata": {"annotations": {PARKED: replicas}}, "spec": {"replicas": 0}}
-        yield _parking(extender, "extender", "replicas: 0", [PatchObject(drift.reference(extender), patch)])
+        yield _switch_off(
+            extender, "extender", "replicas: 0", [PatchObject(drift.reference(extender), patch)]
+        )
 
 
-def _parking(workload: KubeObject, what: str, line: str, actions: list[Action]) -> Change:
+def _switch_off(workload: KubeObject, what: str, line: str, actions: list[Action]) -> Change:
     return Change(
         f"switch off Alibaba's gpushare {what}",
         diff(drift.title(workload), "", line),
@@ -86,6 +88,7 @@ def _parking(workload: KubeObject, what: str, line: str, actions: list[Action]) 
 
 
 def plan_return(world: World, name: str) -> Planned:
+    """Plan to switch one of Alibaba's workloads on again."""
     workload = find(world, name)
     if workload is None or not is_parked(workload):
         return

@@ -1,4 +1,4 @@
-"""Renders the files that gpuwright owns whole, from its own Jinja2 templates or from the operator's."""
+"""Renders the files that only gpuwright writes, from its own Jinja2 templates or from the operator's."""
 
 import functools
 import traceback
@@ -41,7 +41,7 @@ def _own_templates(folder: str) -> tuple[tuple[str, str], ...]:
         found = sorted(one.name for one in path.iterdir() if not one.name.startswith("."))
     except OSError as error:
         raise InputError(f"gpuwright_templates: cannot read the folder {path}: {error.strerror}.") from None
-    # Other files, such as a README or an editor's backup, may lie beside the templates.
+    # Other files, such as a README or an editor's backup, may be in the same folder.
     for name in found:
         if name not in names() and (name.endswith(".j2") or f"{name}.j2" in names()):
             raise InputError(

@@ -1,4 +1,4 @@
-"""The pods with which `verify` tries the cluster."""
+"""The test pods that `verify` runs, and their PriorityClass."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +11,7 @@ NAMESPACE = "kube-system"
 
 
 def priority_class() -> KubeObject:
-    """Test pods never evict anybody's work."""
+    """Return the PriorityClass of test pods, which stops them from preempting other pods."""
     return {
         "apiVersion": "scheduling.k8s.io/v1",
         "kind": "PriorityClass",
@@ -35,7 +35,7 @@ def trial_pod(
     pull_secrets: KubeObject | None = None,
     container_fields: KubeObject | None = None,
 ) -> KubeObject:
-    """A pod for one node. It gets there by affinity, since nodeName would bypass the scheduler."""
+    """Return a test pod for one node. It uses affinity, since nodeName would bypass the scheduler."""
     container = {
         "name": "test",
         "image": image,
@@ -62,7 +62,7 @@ def trial_pod(
             **({"schedulerName": scheduler} if scheduler and names.GPU_MEM in limits else {}),
             **(pull_secrets or {}),
             "restartPolicy": "Never",
-            # The share comes back by itself if the controller is killed.
+            # The deadline frees the share even if the controller is killed.
             "activeDeadlineSeconds": deadline,
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": False,

@@ -1,4 +1,4 @@
-"""Taking journalled edits out of a host's files."""
+"""Helpers that undo journalled edits to a host's files."""
 
 import base64
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ def _bytes(text: str | None) -> bytes | None:
 
 
 def reverted(machine: Machine, entries: Sequence[JournalEntry]) -> tuple[list[FileEdit], list[str]]:
-    """The edits that undo these entries, the last-written file first, and warnings about them."""
+    """Return the edits that undo these entries, the last-written file first, and warnings about them."""
     contents: dict[str, bytes | None] = {}
     folders: dict[str, list[str]] = {}
     edited = set()
@@ -39,10 +39,12 @@ def numbers(entries: Sequence[JournalEntry]) -> list[int]:
 
 
 def undone(entries: Sequence[JournalEntry]) -> Record:
+    """Return the action that marks these entries as undone in the journal."""
     return Record({"undoes": numbers(entries)})
 
 
 def nothing_left(entries: Sequence[JournalEntry]) -> Change:
+    """Return a change that only marks these entries as undone, because their effect is already gone."""
     return Change(f"note that nothing is left of '{entries[-1].summary}'", "", [undone(entries)])
 
 

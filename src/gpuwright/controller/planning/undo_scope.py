@@ -1,4 +1,4 @@
-"""How much is undone."""
+"""The scope of `rollback` and `remove`: which journal entries they undo."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from gpuwright.shared.kube.actions import DeleteObjects
 
 @dataclass(frozen=True)
 class Scope:
-    """One run, or with None everything. ``limited`` runs leave what belongs to the whole cluster."""
+    """One run, or all runs if ``run`` is None. A ``limited`` undo leaves cluster-wide objects alone."""
 
     run: str | None
     limited: bool
@@ -24,7 +24,7 @@ class Scope:
         return self.run is None
 
     def on_host(self, machine: Machine, step: str) -> list[JournalEntry]:
-        """Oldest first."""
+        """Return the step's journal entries on this host that are in scope, oldest first."""
         return [one for one in machine.survey.journal if one.step == step and self.run in (None, one.run)]
 
     def in_cluster(self, world: World, step: str) -> list[history.ClusterEntry]:
@@ -33,11 +33,11 @@ class Scope:
 
 
 def found_before(entries: Sequence[history.ClusterEntry], kind: str) -> dict[str, Any]:
-    """What was there before the oldest of these entries."""
+    """Return the state of one kind from before these entries, by name. The oldest record wins."""
     return {name: was for entry in reversed(entries) for name, was in entry.found.get(kind, {}).items()}
 
 
-def forgetting(entries: Sequence[history.ClusterEntry]) -> Planned:
+def delete_entries(entries: Sequence[history.ClusterEntry]) -> Planned:
     if entries:
         yield Change(
             "delete the step's journal entries", "", [DeleteObjects([one.config_map for one in entries])]
@@ -45,6 +45,7 @@ def forgetting(entries: Sequence[history.ClusterEntry]) -> Planned:
 
 
 def refuse_limit(scope: Scope, world: World) -> None:
+    """Raise InputError if this undo cannot be done under --limit."""
     if any(machine.target.control_plane for machine in world.machines):
         raise InputError(
             "A control plane's part cannot be undone alone. Drop --limit, or limit to GPU workers."

@@ -1,4 +1,4 @@
-"""In which order hosts take a change, and how many failures a run puts up with."""
+"""The order in which hosts get a change, and how many failures a run tolerates."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Wave:
 
 
 def arrange(changes: Mapping[str, Sequence[Change]], batch_size: int) -> list[Wave]:
-    """One host alone, then batches. The canary is one that needs no drain, where there is such a host."""
+    """Split the hosts into waves: one canary, then batches. Prefer a canary that needs no drain."""
     drains = {name for name, own in changes.items() if any(one.drains for one in own)}
     reboots = {name for name, own in changes.items() if any(one.on_node for one in own)}
     hosts = sorted((name for name, own in changes.items() if own), key=lambda name: name in drains)
@@ -42,7 +42,7 @@ def arrange(changes: Mapping[str, Sequence[Change]], batch_size: int) -> list[Wa
 
 
 def reason_to_stop(inventory: Inventory, failed: Collection[str], canary: bool = False) -> str | None:
-    """Why the run cannot go on without the hosts that have failed; None if it can."""
+    """Return why the run cannot continue without the failed hosts, or None if it can."""
     budget = inventory.settings.failure_budget
     if any(inventory.targets[name].control_plane for name in failed):
         return "a control plane failed"

@@ -39,12 +39,12 @@ STEPS = [
     GATEWAY,
     WORKSPACES,
 ]
-# It may be named like a step, but it plans nothing.
+# Accepted as a step's name, but it plans nothing.
 VERIFY = "verify"
 
 
 def _plan_recovery(machine: Machine) -> Planned:
-    """Restore the files of a change that a crash cut short. Its daemon was never checked."""
+    """Plan to restore the files of a change that was interrupted before its daemon was checked."""
     if machine.survey.unfinished:
         summary = f"restore the files of an interrupted change ({'; '.join(machine.survey.unfinished)})"
         yield Change(summary, "", [Recover()], Disruption.RESTART, ["The rest is planned once this is done."])

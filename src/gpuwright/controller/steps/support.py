@@ -10,7 +10,7 @@ _OPT_IN = "With gpuwright_cluster, the cluster step makes it a node."
 
 
 def check_bare(machine: Machine) -> None:
-    """As much as the steps need that bring a host its driver, its runtime and its kubelet."""
+    """Raise InputError unless the steps that install the driver, runtime and kubelet support this host."""
     survey = machine.survey
     if not (machine.is_gpu or machine.target.control_plane):
         return
@@ -21,7 +21,7 @@ def check_bare(machine: Machine) -> None:
 
 
 def check(machine: Machine) -> None:
-    """Raise unless every step can be planned for this host."""
+    """Raise an error unless every step can be planned for this host."""
     survey = machine.survey
     if not (machine.is_gpu or machine.target.control_plane):
         return

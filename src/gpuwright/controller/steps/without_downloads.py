@@ -23,20 +23,20 @@ def order_key(order: Order) -> str:
 
 
 def from_bundle(machine: Machine, planned: Planned) -> Planned:
-    """A host's changes with each download taken from the bundle, or an error that names it."""
+    """Yield a host's plan with each download replaced. Raise InputError if the bundle lacks one."""
     for item in planned:
         if not isinstance(item, Change):
             yield item
             continue
-        actions = [new for action in item.actions for new in _instead(machine, action)]
+        actions = [new for action in item.actions for new in _bundled_actions(machine, action)]
         if actions or not item.actions:
             yield replace(item, actions=actions)
 
 
-def _instead(machine: Machine, action: Action) -> Iterator[Action]:
+def _bundled_actions(machine: Machine, action: Action) -> Iterator[Action]:
     match action:
         case model.GuardedEdit() if action.daemon["kind"] == "apt":
-            pass  # A source that cannot be reached would trouble every later `apt update`.
+            pass  # A source that cannot be reached would cause errors in every later `apt update`.
         case model.RefreshSource() | model.RefreshSources() | FindDriver():
             pass
         case model.InstallPackages():

@@ -62,14 +62,14 @@ def plan(*hosts, **options):
 
 
 def on_member(leader, **facts):
-    """What the step plans on a worker that has joined."""
+    """Return what the step plans on a worker that has joined."""
     fleet = fleet_of(leader, bare(membership=MEMBER, **facts))
     planned = fleet.plan_host(catalog.named("cluster"), "gpu1")
     return [*planned.changes, *planned.notes]
 
 
 def joining(**facts):
-    """What is planned for one new worker."""
+    """Return what is planned for one new worker."""
     planned = plan(bare("cp1", membership=LEADER), bare(**facts), limit=["gpu1"])
     return [*planned.changes, *planned.notes]
 
@@ -122,7 +122,7 @@ def test_a_host_that_has_not_opted_in_is_not_joined_and_no_cluster_is_asked():
         ([bare()], {}, "needs a control_plane group"),
         ([bare("cp1", settings={"kubeconfig": "/k"})], {}, "does not initialise another"),
         ([bare("cp1", settings={"pod_subnet": "10.96.0.0/16"})], {}, "overlap"),
-        ([bare("cp1", addresses=["10.244.3.3"])], {}, "10.244.3.3 lies in gpuwright_pod_subnet"),
+        ([bare("cp1", addresses=["10.244.3.3"])], {}, "10.244.3.3 is in gpuwright_pod_subnet"),
         ([bare("cp1", os={"ID": "arch", "PRETTY_NAME": "Arch Linux"})], {}, "runs Arch Linux"),
     ],
 )
@@ -139,7 +139,7 @@ def test_a_bare_first_control_plane_joins_the_cluster_that_another_has():
     assert fleet.ways_in[0] == "cp2"
 
 
-def test_there_is_no_way_into_a_cluster_until_it_is_made():
+def test_a_cluster_cannot_be_reached_until_it_is_created():
     fleet = fleet_of(bare("cp1"), bare())
     assert fleet.cluster is None
     fleet.forget("cp1")

@@ -23,7 +23,7 @@ SYSTEMD = b"SystemdCgroup = true\n"
 
 
 def founding(settings=None, **facts):
-    """What is planned for the first control plane of a new cluster."""
+    """Return what is planned for the first control plane of a new cluster."""
     host = bare("cp1", settings={"kubernetes_version": CURRENT, **(settings or {})}, **facts)
     planned = plan(host, bare(settings=host.settings.model_dump(exclude_unset=True)))
     return [one for one in (*planned.changes, *planned.notes) if one.host == "cp1"]
@@ -60,12 +60,12 @@ def test_an_inventory_with_no_version_or_the_former_default_follows_its_cluster(
     assert kubelet_of(plan(leader, bare(settings=named), limit=["gpu1"]).changes) == f"{running}-*"
 
 
-def test_a_new_cluster_gets_the_default_or_the_version_that_is_spelt_out():
+def test_a_new_cluster_gets_the_default_or_the_version_that_is_set():
     assert kubelet_of(plan(bare("cp1"), bare()).changes) == f"{pins.KUBERNETES_VERSION}-*"
     assert kubelet_of(founding({"kubernetes_version": "1.34.3"})) == "1.34.3-*"
 
 
-def test_any_revision_on_offer_serves_unless_one_is_named():
+def test_any_available_revision_is_used_unless_one_is_named():
     offered = [["kubelet", "1.29.4-2.1"], ["kubelet", "1.29.40-1.1"]]
 
     def require(**settings):

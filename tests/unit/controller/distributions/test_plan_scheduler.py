@@ -122,7 +122,7 @@ def test_health_is_asked_where_the_scheduler_listens(flag, place, sidecar):
     assert daemon_of(control_plane(files={MANIFEST: manifest}))["health_url"] == f"https://{place}/healthz"
 
 
-def test_a_scheduler_is_ended_where_only_its_configuration_changes():
+def test_a_scheduler_is_restarted_where_only_its_configuration_changes():
     manifest = written(scheduler.plan(control_plane()))[MANIFEST]
     assert daemon_of(control_plane(files={MANIFEST: manifest}))["terminate"]
     assert not daemon_of(control_plane())["terminate"]

@@ -41,7 +41,7 @@ def resource_of(mode):
 
 
 def site(before, after, pods=(), objects=()):
-    """gpu1 as a run with ``before`` has left it, under an inventory that says ``after``."""
+    """Return gpu1 as a run with ``before`` has left it, under an inventory that says ``after``."""
     former = world(machine(settings=before))
     live = objects_of("device_plugin", former.inventory.settings, former.inventory)
     present = node(
@@ -55,7 +55,7 @@ def site(before, after, pods=(), objects=()):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_labels_of_a_mode_call_for_one_plugin_alone(mode):
+def test_the_labels_of_a_mode_select_only_one_plugin(mode):
     everything = world(*(machine(f"gpu{n}", settings=one) for n, one in enumerate(MODES))).inventory
     plugins = [
         item
@@ -75,7 +75,7 @@ def test_a_busy_node_keeps_its_mode(before, after, kind):
 
 
 @pytest.mark.parametrize(("before", "after"), SWITCHES)
-def test_the_old_plugin_is_gone_before_the_new_one_is_called_for(before, after):
+def test_the_old_plugin_is_gone_before_the_new_one_is_selected(before, after):
     elsewhere = [holder(resource_of(before), "gpu2"), holder(resource_of(before), None), holder("cpu")]
     now = site(before, after, elsewhere)
     (change,) = changes_of(labels.plan(now))
@@ -149,7 +149,7 @@ def test_the_unit_changes_only_while_no_pod_holds_a_share():
     assert "256 MiB" in change.warnings[-1]
 
 
-def test_a_wish_is_rounded_up_to_the_unit():
+def test_a_request_is_rounded_up_to_the_unit():
     assert GpuWish(gib=1.1).limits(defaults_of(Settings())) == {names.GPU_MEM: "2"}
     assert GpuWish(gib=1.1).limits(defaults_of(Settings(share_unit_mib=256))) == {names.GPU_MEM: "5"}
 

@@ -56,7 +56,7 @@ def test_a_limit_with_no_running_worker_asks_for_a_first_start(limit, selected):
     assert left(limit).limited
 
 
-def test_a_run_of_parked_hosts_alone_is_no_success():
+def test_a_run_of_only_parked_hosts_fails():
     with pytest.raises(GpuwrightError, match="Every selected host is asleep: parked"):
         left(["parked"])
 

@@ -70,7 +70,7 @@ def test_a_second_run_changes_nothing():
     assert len(runtime.missing(machine(**live))) == 2
 
 
-def test_daemons_that_lag_their_files_are_made_to_read_them():
+def test_daemons_that_have_not_read_their_files_are_made_to_read_them():
     host = machine(
         files=written(runtime.plan(machine())), containerd={**CONTAINERD, "default_runtime": "runc"}
     )

@@ -50,7 +50,7 @@ def entry(step, number=1, run="run-2", **fields):
 
 
 def applied(step, planned):
-    """The journal and the files that these changes leave on a host."""
+    """Return the journal and the files that these changes leave on a host."""
     planned, journal = list(planned), []
     for number, action in enumerate(actions_of(planned, GuardedEdit), 1):
         records = [
@@ -121,12 +121,12 @@ def test_a_file_edited_since_loses_only_our_part():
 
 
 @pytest.mark.parametrize("files", [{}, {DAEMON_JSON: SITE}])
-def test_a_file_deleted_or_restored_by_hand_is_only_struck_from_the_journal(files):
+def test_a_file_deleted_or_restored_by_hand_is_only_removed_from_the_journal(files):
     (change,) = runtime_undo.plan(REMOVE, machine(**ON_DOCKER, **docker_applied() | {"files": files}))
     assert change.actions == [Record({"undoes": [1]})]
 
 
-def test_a_containerd_that_cannot_be_restarted_is_never_passed_over_in_silence():
+def test_a_containerd_that_cannot_be_restarted_is_never_skipped_silently():
     state = applied("runtime", runtime.plan(machine(docker=None))) | {"containerd": None}
     with pytest.raises(GpuwrightError, match="containerd is not running"):
         list(runtime_undo.plan(REMOVE, machine(**state)))

@@ -8,7 +8,7 @@ from gpuwright.controller.planning.survey import Containerd, Machine
 from gpuwright.shared.changes import Change, Disruption, Planned
 
 
-def _lags(containerd: Containerd) -> bool:
+def _runs_other_default(containerd: Containerd) -> bool:
     return containerd.default_runtime not in (None, NVIDIA)
 
 
@@ -23,7 +23,7 @@ def plan(machine: Machine, containerd: Containerd) -> Planned:
         replace_default_runtime=settings.replace_default_runtime,
     )
     edit = edit_containerd(containerd.config, machine.files, wanted, containerd.version)
-    if not edit.files and not _lags(containerd):
+    if not edit.files and not _runs_other_default(containerd):
         return
     edits = [FileEdit(path, machine.file(path), content) for path, content in edit.files.items()]
     warnings = [*edit.notes, *[EXPOSURE] * (containerd.default_runtime != NVIDIA)]
@@ -43,6 +43,6 @@ def faults(machine: Machine, containerd: Containerd) -> list[str]:
     wanted = ContainerdWanted(replace_default_runtime=True)
     if edit_containerd(containerd.config, machine.files, wanted, containerd.version).files:
         return [f"{containerd.config} does not make nvidia containerd's default runtime"]
-    if _lags(containerd):
+    if _runs_other_default(containerd):
         return [f"the running containerd has {containerd.default_runtime} as its default runtime"]
     return []

@@ -1,4 +1,4 @@
-"""The scheduler's patch in kubeadm's own record, from which `kubeadm upgrade` writes the manifest anew."""
+"""Records the scheduler's patch in kubeadm-config, from which `kubeadm upgrade` rewrites the manifest."""
 
 from gpuwright.controller.distributions.kubeadm import scheduler
 from gpuwright.controller.formats.edits import kubeadm

@@ -1,4 +1,4 @@
-"""Pointing each control plane's kube-scheduler at the extender beside it."""
+"""Points each control plane's kube-scheduler at the extender on the same host."""
 
 import json
 import re
@@ -80,7 +80,7 @@ def edit_for(machine: Machine) -> SchedulerEdit:
 def daemon(
     machine: Machine, edits: list[FileEdit], config: str | None, extender_url: str | None
 ) -> dict[str, Any]:
-    """How the host activates and probes its scheduler."""
+    """Return the description that the host uses to restart its scheduler, and to check it."""
     path = manifest_path(machine)
     pod = SchedulerPod(path, machine.file(path) or b"")
     address = pod.flag("bind-address") or "0.0.0.0"
@@ -99,7 +99,7 @@ def daemon(
 
 
 def manifest_path(machine: Machine) -> str:
-    """The one static pod file that defines kube-scheduler."""
+    """Return the static pod file that defines kube-scheduler. Raise InputError unless there is just one."""
     found = [path for path in machine.survey.manifests if _defines_scheduler(machine, path)]
     if not found:
         raise InputError("it is listed as a control plane, but has no kube-scheduler static pod.")
@@ -112,7 +112,10 @@ def manifest_path(machine: Machine) -> str:
 
 
 def _defines_scheduler(machine: Machine, path: str) -> bool:
-    """By the pod's name: a second scheduler has another, whatever its container is called."""
+    """Tell whether a manifest defines kube-scheduler.
+
+    The pod's name decides. A second scheduler has another pod name, whatever its container is called.
+    """
     if path.endswith("/kube-scheduler.yaml"):
         return True
     content = machine.file(path) or b""
@@ -139,5 +142,5 @@ def undo(scope: Scope, machine: Machine) -> Planned:
 
 
 def _without_extender(edit: FileEdit) -> FileEdit:
-    """kubeadm wrote this manifest from its record, so the file that it names has to stay."""
+    """Keep the file and remove only the extender. The manifest that kubeadm wrote still names the file."""
     return replace(edit, after=without_extender(edit.before or b""))

@@ -1,4 +1,4 @@
-"""Makes a cluster of bare hosts, or joins them to one."""
+"""Creates a cluster from bare hosts, or joins them to an existing one."""
 
 from gpuwright.controller.distributions import catalog as distributions
 from gpuwright.controller.planning.model import World

@@ -1,4 +1,4 @@
-"""The `cluster` step is never undone, and says so."""
+"""The undo of the `cluster` step. It leaves the cluster in place, and tells the operator so."""
 
 from gpuwright.controller.planning.model import Record
 from gpuwright.controller.planning.survey import Machine

@@ -10,15 +10,15 @@ from gpuwright.shared.kube.objects import KubeObject, rule
 
 DASHBOARD = Path(__file__).with_name("dashboard.json")
 METRICS_PORT = 9410
-# In the host's PID namespace, a process can signal those of its own user and read their files. So not
-# root, nor an ID that images commonly use, such as nobody's.
+# In the host's PID namespace, a process can signal its user's other processes and read their files. So the
+# agent runs neither as root nor with an ID that images commonly use, such as nobody's.
 _USER = 64271
-# The same view of the cards, under the same confinement.
-_AS_THE_PLUGIN = ("image", "imagePullPolicy", "env", "securityContext", "terminationMessagePolicy")
+# Copied from the device plugin, so that the agent sees the same cards with the same restrictions.
+_COPIED_FROM_PLUGIN = ("image", "imagePullPolicy", "env", "securityContext", "terminationMessagePolicy")
 
 
 def node_agent_objects(settings: Settings, image: str, pull_policy: str) -> list[KubeObject]:
-    """The node agent, on every node labelled for sharing, or nothing if it is turned off."""
+    """Return the objects that run the node agent on every sharing node, or none if it is turned off."""
     if not settings.node_agent:
         return []
     rules = [rule(["nodes", "pods"], ["list", "watch"]), rule(["events"], ["create"])]
@@ -34,7 +34,7 @@ def node_agent_objects(settings: Settings, image: str, pull_policy: str) -> list
     plugin = device_plugin_objects(image=image, pull_policy=pull_policy)[-1]["spec"]["template"]["spec"]
     container = {
         "name": "node-agent",
-        **{key: plugin["containers"][0][key] for key in _AS_THE_PLUGIN},
+        **{key: plugin["containers"][0][key] for key in _COPIED_FROM_PLUGIN},
         "command": ["python3", "-m", "gpuwright.services.node_agent.agent"],
         "args": arguments,
         "ports": [{"name": "metrics", "containerPort": METRICS_PORT, "protocol": "TCP"}],

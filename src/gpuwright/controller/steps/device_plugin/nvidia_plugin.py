@@ -1,6 +1,6 @@
 """NVIDIA's device plugin, for the modes exclusive and time_slicing.
 
-Its settings hold for a whole DaemonSet, so there is one for each number of pods that a card takes.
+Its settings apply to a whole DaemonSet, so there is one DaemonSet for each number of pods per card.
 """
 
 import json
@@ -28,7 +28,7 @@ def configuration(pods_per_card: int) -> KubeObject:
     }
     if pods_per_card > 1:
         resource = {"name": names.WHOLE_GPU, "replicas": pods_per_card}
-        # Two slices may lie on one card, and give no more time than one.
+        # Refuse requests for two slices: both may be on one card, and give no more time than one.
         config["sharing"] = {"timeSlicing": {"failRequestsGreaterThanOne": True, "resources": [resource]}}
     return config
 
@@ -54,7 +54,7 @@ def nvidia_plugin_objects(image: str, pods_per_card: int) -> list[KubeObject]:
         ],
     }
     pod = {
-        # With the first label, no node can match this selector and that of our own plugin.
+        # The first label ensures that no node runs both this plugin and ours.
         "nodeSelector": {names.SHARE_LABEL: "false", names.SLICES_LABEL: str(pods_per_card)},
         "tolerations": [{"operator": "Exists"}],
         "priorityClassName": "system-node-critical",

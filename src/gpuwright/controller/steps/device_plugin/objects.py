@@ -27,7 +27,7 @@ def device_plugin_objects(
     excluded: Sequence[str] = (),
     smi_timeout: int = smi.TIMEOUT_SECONDS,
 ) -> list[KubeObject]:
-    """The device plugin, on every node labelled for sharing. ``kubelet_dir`` is the kubelet's --root-dir."""
+    """Return the objects for the plugin on sharing nodes. ``kubelet_dir`` is the kubelet's --root-dir."""
     rules = [
         rule(["nodes"], ["get"]),
         rule(["pods"], ["list", "watch"]),
@@ -36,7 +36,7 @@ def device_plugin_objects(
     ]
     # Name: the path on the host, the path in the container, and whether it is read-only.
     volumes = {
-        # The kubelet keeps this one here whatever its --root-dir is.
+        # The kubelet keeps this folder here, whatever its --root-dir is.
         "device-plugins": ("/var/lib/kubelet/device-plugins", "/kubelet/device-plugins", False),
         "pod-resources": (f"{kubelet_dir.rstrip('/')}/pod-resources", "/kubelet/pod-resources", True),
         # Only to see which device nodes exist: the container's cgroup does not let it open them.

@@ -1,4 +1,4 @@
-"""Which driver a card needs, by its PCI device ID. NVIDIA hands the IDs out in order of architecture."""
+"""Which driver a card needs, by its PCI device ID. NVIDIA assigns the IDs in order of architecture."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Generation:
     last_branch: int | None = None
 
 
-# The first that holds an ID counts, so exceptions come before their ranges.
+# The first matching range is used, so exceptions come before the wider ranges.
 GENERATIONS = (
     Generation("Kepler or older", range(0x1340), ()),
     Generation("Maxwell, Pascal or Volta", range(0x1340, 0x1E00), (PROPRIETARY,), last_branch=580),
@@ -45,7 +45,10 @@ def _title(device: int) -> str:
 
 
 def check_branch(devices: Sequence[int], branch: int, chosen: bool) -> None:
-    """``chosen`` says that the operator named the branch, and so vouches for a card that is unknown here."""
+    """Raise InputError unless this driver branch supports every card.
+
+    ``chosen`` means that the operator named the branch. Cards that gpuwright does not know are then allowed.
+    """
     for device in devices:
         own = generation(device)
         if not own.flavours:
@@ -56,12 +59,12 @@ def check_branch(devices: Sequence[int], branch: int, chosen: bool) -> None:
             span = f"to {own.last_branch}" if own.last_branch else "or later"
             raise InputError(
                 f"its card {_title(device)} needs a driver of branch {own.first_branch} {span}, and "
-                f"{'gpuwright_driver_version names' if chosen else 'that of its system is'} {branch}."
+                f"{'gpuwright_driver_version names' if chosen else 'the default for its OS is'} {branch}."
             )
 
 
 def flavour(devices: Sequence[int], branch: int, wanted: str | None, present: str | None) -> str:
-    """The kind of kernel module that drives all these cards. One that is in use is kept if it can be."""
+    """Return the kind of kernel module that supports all these cards. Keep the current kind if possible."""
     usual = (OPEN, PROPRIETARY) if branch >= _OPEN_BY_DEFAULT else (PROPRIETARY, OPEN)
     for kind in [wanted] if wanted else [*filter(None, [present]), *usual]:
         if all(kind in generation(device).flavours for device in devices):

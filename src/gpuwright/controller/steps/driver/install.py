@@ -1,4 +1,4 @@
-"""The changes that take a host to a given driver. `apply` and `rollback` both go this way."""
+"""The changes that install a given driver on a host. `apply` and `rollback` both use them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +26,8 @@ def system_of(machine: Machine) -> System:
     return SYSTEMS[family(machine.survey.os) or ""]
 
 
-def proof(machine: Machine, version: str, hold: bool = True) -> ProveDriver:
+def driver_check(machine: Machine, version: str, hold: bool = True) -> ProveDriver:
+    """Return the action that checks that this driver version works."""
     units = ["nvidia-persistenced", *(["nvidia-fabricmanager"] if machine.survey.driver.nvswitches else [])]
     return ProveDriver(version, [f"{unit}.service" for unit in units], hold)
 
@@ -34,7 +35,11 @@ def proof(machine: Machine, version: str, hold: bool = True) -> ProveDriver:
 def changes(
     machine: Machine, wanted: Driver, first: Sequence[Action], last: Sequence[Action]
 ) -> list[Change]:
-    """``first`` comes before the host is touched, and ``last``, with the proof, after the reboot."""
+    """Return two changes: one that looks for the driver's packages, and one that installs them.
+
+    The actions in ``first`` run before the installation. Those in ``last``, which include the driver check,
+    run at the end, after any reboot.
+    """
     system, facts = system_of(machine), machine.survey.driver
     _refuse(machine, system, wanted)
     order, source = _order(machine, system, wanted), sources.edit(machine, system)
@@ -68,7 +73,7 @@ def changes(
 
 
 def _is_stale(machine: Machine) -> bool:
-    """Whether an earlier attempt may have left an old module loaded, or a new one that failed."""
+    """Tell whether an earlier attempt may have left an old module loaded, or a new one that failed."""
     return state.unfinished(machine) is not None and not state.is_absent(machine)
 
 

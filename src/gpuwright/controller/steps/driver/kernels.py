@@ -29,7 +29,7 @@ def headers(machine: Machine, kernel: str) -> str:
 
 
 def other_headers(machine: Machine) -> list[str]:
-    """Name the headers of the other installed kernels, and the metapackages with those of kernels to come."""
+    """Name the headers of the other installed kernels, and the metapackages for future kernels' headers."""
     facts = machine.survey.driver
     images = [name.removeprefix(_IMAGE) for name in facts.packages if name.startswith(_IMAGE)]
     others = [*facts.boot_kernels, *(name for name in images if not name.startswith("unsigned"))]
@@ -74,10 +74,10 @@ def running_and_next(machine: Machine) -> list[str]:
 
 
 def tied_to_driver(machine: Machine) -> list[str]:
-    """List the metapackages of signed modules, each with that of its kernels.
+    """List the metapackages of signed modules, and the kernel metapackage that goes with each.
 
     A new kernel's signed module may need a newer driver. So while the driver is held, these must be held
-    too, or an upgrade would bring a kernel that has no module.
+    too, or an upgrade would install a kernel that has no module.
     """
     installed = machine.survey.driver.packages
     matches = (re.match(r"linux-modules-nvidia-\d+(-server)?(-open)?", name) for name in installed)

@@ -1,4 +1,4 @@
-"""An order for a driver, and the actions that fill it."""
+"""The list of driver packages to install (an Order), and the actions that install it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,27 +8,27 @@ from gpuwright.shared.changes import Action
 
 @dataclass(frozen=True)
 class Order:
-    """What to install. The exact version is settled on the host's fresh package lists."""
+    """What to install. The exact version is chosen after the host's package lists are updated."""
 
-    # A branch, or more of a version.
+    # A branch such as 580, or a longer version such as 580.95.
     version: str
     flavour: str
-    # At the driver's version. Of names joined by a bar, one is enough.
+    # At the driver's version. Names separated by `|` are alternatives.
     packages: Sequence[str]
     # At any version. The first is what the module needs for the kernel: its headers, or a signed build.
     tools: Sequence[str]
     # At any version, and only if they are offered.
     extras: Sequence[str]
-    # The installed packages of the present driver, which move with it where they keep their names.
+    # The current driver's installed packages. Those that keep their names get the new version too.
     followers: Sequence[str]
     advice: str = ""
-    # Those of the tools that must be at their newest version, even if they are installed.
+    # The tools that must be at their newest version, even if they are already installed.
     newest: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class FindDriver(Action):
-    """Fail unless the package manager could fill the order."""
+    """Fail unless the package manager can install the order."""
 
     order: Order
 
@@ -56,7 +56,7 @@ class Reboot(Action):
 
 @dataclass(frozen=True)
 class ProveDriver(Action):
-    """Start it and its units, and fail unless every card answers at this version."""
+    """Start the driver and its units, and fail unless every card reports this version."""
 
     version: str
     units: Sequence[str]

@@ -1,4 +1,4 @@
-"""Telling the driver's packages from others, and choosing exact ones among those that a host is offered."""
+"""Recognises the driver's packages, and chooses exact versions among those available to a host."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,12 +22,12 @@ def is_driver(name: str) -> bool:
 
 
 def is_module(name: str) -> bool:
-    """Whether it brings a kernel module, or belongs to one flavour of it."""
+    """Tell whether a package contains a kernel module, or belongs to one flavour of module."""
     return is_driver(name) and bool(_MODULE.search(name))
 
 
 def upstream(version: str) -> str:
-    """The driver's version within a package's, or nothing."""
+    """Return the driver version within a package version, or "" if there is none."""
     found = re.match(r"(?:\d+:)?(\d{3}\.\d+(?:\.\d+)?)", version)
     return found.group(1) if found else ""
 
@@ -45,7 +45,7 @@ def newest(offers: Offers, name: str) -> str:
 
 
 def _at(offers: Offers, names: str, version: str) -> tuple[str, str] | None:
-    """The first of these alternatives that is offered at the driver's version, in its newest build."""
+    """Return the first of these alternatives that exists at the driver's version, with its newest build."""
     for name in names.split("|"):
         if builds := [build for build in offers.get(name, ()) if upstream(build) == version]:
             return name, max(builds, key=numbers)
@@ -53,7 +53,7 @@ def _at(offers: Offers, names: str, version: str) -> tuple[str, str] | None:
 
 
 def choose(order: Order, offers: Offers) -> dict[str, str]:
-    """The packages of the newest fitting driver that is offered whole, Fabric Manager included."""
+    """Return the packages of the newest matching driver that has them all, Fabric Manager included."""
     known = {upstream(build) for name in order.packages[0].split("|") for build in offers.get(name, ())}
     versions = sorted(known - {""}, key=numbers, reverse=True)
     fitting = [version for version in versions if satisfies(version, order.version)]
@@ -70,7 +70,10 @@ def choose(order: Order, offers: Offers) -> dict[str, str]:
 
 
 def _with_dependencies(names: Iterable[str], offers: Offers, version: str) -> dict[str, str]:
-    """apt takes the newest of a dependency, so any driver but the newest must be named in all its parts."""
+    """Return the build of these packages, and of their dependencies, at the driver's version.
+
+    apt picks the newest version of a dependency, so every package of an older driver must be pinned.
+    """
     chosen: dict[str, str] = {}
     pending = list(names)
     for one in pending:

@@ -1,4 +1,4 @@
-"""Whether a host gets a driver, and which."""
+"""Decides whether a host gets a driver, and which one."""
 
 from gpuwright.controller.planning import support
 from gpuwright.controller.planning.model import Record
@@ -12,7 +12,7 @@ _FIRST_RHEL = 8
 
 
 def plan(machine: Machine) -> Planned:
-    """A working driver stays unless another version is asked for. A broken one is reported, not replaced."""
+    """Plan the driver. Keep a working one unless another version is set, and only report a broken one."""
     if not machine.is_gpu:
         return
     asked, running, begun = machine.settings.driver_version, state.running(machine), state.unfinished(machine)
@@ -27,7 +27,7 @@ def plan(machine: Machine) -> Planned:
     record = DriverRecord(wanted=wanted, previous=state.present(machine), was_held=bool(state.held(machine)))
     if begun:
         record = begun.model_copy(update={"wanted": wanted})
-    last: list[Action] = [install.proof(machine, wanted.version), _journal(record, True)]
+    last: list[Action] = [install.driver_check(machine, wanted.version), _journal(record, True)]
     yield from install.changes(machine, wanted, [_journal(record, False)], last)
 
 
@@ -36,8 +36,11 @@ def _journal(record: DriverRecord, proven: bool) -> Record:
 
 
 def _finish(machine: Machine, running: str, begun: DriverRecord) -> Change:
-    """It was mended by hand, or the upgrade was given up before the old driver was touched."""
-    actions: list[Action] = [install.proof(machine, running), _journal(begun, True)]
+    """Return the change that checks the driver after an unfinished installation.
+
+    Someone fixed it by hand, or the upgrade stopped before the old driver was touched.
+    """
+    actions: list[Action] = [install.driver_check(machine, running), _journal(begun, True)]
     return Change(f"check the driver {running}, which an earlier run left unproven", "", actions)
 
 

@@ -17,7 +17,7 @@ _NVIDIA_ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "sbsa"}
 
 
 def edit(machine: Machine, system: System) -> GuardedEdit | None:
-    """What must be written before the driver is on offer."""
+    """Return the edit to the package sources that makes the driver available, if one is needed."""
     if system.components:
         source, edits = APT_SOURCE, _archive(machine, system.components)
     else:
@@ -26,7 +26,7 @@ def edit(machine: Machine, system: System) -> GuardedEdit | None:
 
 
 def _archive(machine: Machine, components: Sequence[str]) -> list[FileEdit]:
-    """The missing components, from the mirror and with the key that the host already uses for `main`."""
+    """Return the edit that adds missing components, with the mirror and key that the host uses for `main`."""
     release = machine.survey.os
     codename = release.get("UBUNTU_CODENAME") or release.get("VERSION_CODENAME", "")
     suites = [codename + pocket for pocket in _POCKETS]
@@ -39,7 +39,9 @@ def _archive(machine: Machine, components: Sequence[str]) -> list[FileEdit]:
         if not (missing := [name for name in components if not any(name in one.components for one in same)]):
             continue
         if source.signed_by == apt_sources.INLINE:
-            raise InputError(f"{source.path} holds its own key. Add {' '.join(missing)} to it yourself.")
+            raise InputError(
+                f"{source.path} has an inline signing key. Add {' '.join(missing)} to it yourself."
+            )
         options = f"[{source.options}] " if source.options else ""
         lines.append(f"deb {options}{source.url} {source.suite} {' '.join(missing)}\n")
     before, after = machine.file(APT_SOURCE), "".join(dict.fromkeys(lines)).encode()
@@ -49,7 +51,10 @@ def _archive(machine: Machine, components: Sequence[str]) -> list[FileEdit]:
 
 
 def _nvidia_repository(machine: Machine) -> list[FileEdit]:
-    """module_hotfixes shows the packages of every module stream, so that exact versions do the choosing."""
+    """Return the edits that add NVIDIA's dnf repository and its key.
+
+    module_hotfixes shows the packages of every module stream, so that exact versions can select among them.
+    """
     settings, survey = machine.settings, machine.survey
     release = survey.os.get("VERSION_ID", "").partition(".")[0]
     url = f"{settings.driver_repository}/rhel{release}/{_NVIDIA_ARCHITECTURES[survey.architecture]}"

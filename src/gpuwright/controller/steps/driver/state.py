@@ -1,4 +1,4 @@
-"""The driver that a host has, and what its journal says of ours."""
+"""The driver that a host has, and what the journal says about gpuwright's installations."""
 
 from gpuwright.controller.planning.survey import Driver, DriverRecord, Machine
 from gpuwright.controller.steps.driver import cards, kernels, packages
@@ -7,12 +7,12 @@ from gpuwright.shared.gpu.smi import Fault
 
 
 def running(machine: Machine) -> str | None:
-    """The version of a driver that works."""
+    """Return the version of the working driver, or None if no driver works."""
     return None if machine.reading.fault else machine.reading.cards[0].driver_version
 
 
 def parts(machine: Machine, version: str | None = None) -> list[str]:
-    """The installed packages of the driver of that version, or of any."""
+    """Return the installed driver packages of that version, or of any version."""
     return sorted(
         name
         for name, package in machine.survey.driver.packages.items()
@@ -26,7 +26,7 @@ def held(machine: Machine) -> list[str]:
 
 
 def present(machine: Machine) -> Driver | None:
-    """The driver that works, if it came in packages."""
+    """Return the working driver, if it was installed from packages."""
     version, modules = running(machine), list(filter(packages.is_module, parts(machine)))
     if not (version and modules):
         return None
@@ -35,19 +35,19 @@ def present(machine: Machine) -> Driver | None:
 
 
 def is_absent(machine: Machine) -> bool:
-    """Whether there are cards and no trace of a driver. A broken one is not ours to replace."""
+    """Tell whether the host has cards and no trace of a driver. gpuwright does not replace a broken one."""
     facts = machine.survey.driver
     traces = facts.run_installer or facts.loaded_version or any(map(packages.is_module, parts(machine)))
     return bool(facts.cards) and machine.reading.fault is Fault.NOT_INSTALLED and not traces
 
 
 def unfinished(machine: Machine) -> DriverRecord | None:
-    """An installation of ours that began, and has not been shown to work."""
+    """Return the installation that gpuwright started and has not yet verified, if there is one."""
     records = [entry.driver for entry in machine.survey.journal if entry.driver]
     return records[-1] if records and not records[-1].proven else None
 
 
 def check_driver(machine: Machine) -> None:
     if machine.reading.fault:
-        mend = "Run the driver step" if is_absent(machine) else "Mend the driver"
-        raise GpuwrightError(f"{machine.reading.problem}. {mend}, or leave the host out with --limit.")
+        fix = "Run the driver step" if is_absent(machine) else "Fix the driver"
+        raise GpuwrightError(f"{machine.reading.problem}. {fix}, or leave the host out with --limit.")

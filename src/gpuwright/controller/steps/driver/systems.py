@@ -1,7 +1,7 @@
-"""How the distributions differ.
+"""How the driver's packages differ between Linux distributions.
 
-In a name, {branch} is the driver's, and {open} is "-open" or nothing.
-Of names joined by a bar, the first that is offered counts.
+In a package name, {branch} is the driver's branch, and {open} is "-open" or empty.
+Where a bar separates names, the first available one is used.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from gpuwright.shared import pins
 
 @dataclass(frozen=True)
 class System:
-    # Its branch by VERSION_ID, or by that ID's first number. "" stands for any other release.
+    # The default branch by VERSION_ID, or by that ID's first number. "" stands for any other release.
     branches: Mapping[str, int]
     # These come at the driver's exact version: the module by its flavour, and what goes with either.
     module: Mapping[str, str]
@@ -23,14 +23,14 @@ class System:
     # These come at any version.
     tools: tuple[str, ...]
     initramfs: tuple[str, ...]
-    # The parts of its own archive that hold the driver. Without any, it comes from NVIDIA's repository.
+    # The apt components that contain the driver. With none, the driver comes from NVIDIA's repository.
     components: tuple[str, ...] = ()
     # The template of each further file, by its path.
     templates: Mapping[str, str] = field(default_factory=dict)
     # Whether installing one flavour removes the other.
     swaps_flavours: bool = True
     advice: str = ""
-    # For Secure Boot: the driver without DKMS, and how the names of the signed modules' packages begin.
+    # For Secure Boot: the driver without DKMS, and the name prefix of the signed modules' packages.
     signed: tuple[str, str] | None = None
 
 

@@ -1,4 +1,4 @@
-"""Undoing the driver step. No undoing leaves a host without a driver."""
+"""Undoes the `driver` step. An undo never leaves a host without a driver."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from gpuwright.shared.changes import Action, Change, Note, Planned, diff
 
 
 def plan(scope: Scope, machine: Machine) -> Planned:
-    """`rollback` takes a change of version back. Otherwise only our files and holds go."""
+    """Plan the undo. `rollback` reverts a version change. Otherwise only our files and holds are removed."""
     if not (entries := _entries(scope, machine)):
         return
     records = [entry.driver for entry in entries if entry.driver]
@@ -21,7 +21,7 @@ def plan(scope: Scope, machine: Machine) -> Planned:
     last: list[Action] = [GuardedEdit(edits, {"kind": "none"}, undoes=[])] if edits else []
     last.append(Record({"undoes": numbers(entries)}))
     if records and (previous := records[0].previous) and not scope.everything:
-        last.insert(0, install.proof(machine, previous.version, hold=records[0].was_held))
+        last.insert(0, install.driver_check(machine, previous.version, hold=records[0].was_held))
         if state.present(machine) == previous:
             yield Change(
                 f"check that the driver {previous.version} still works", diffs, last, warnings=warnings
@@ -46,7 +46,7 @@ def plan(scope: Scope, machine: Machine) -> Planned:
 
 
 def _entries(scope: Scope, machine: Machine) -> list[JournalEntry]:
-    """Those in scope. A run that resumed an installation takes the attempts before it along."""
+    """Return the journal entries in scope. If the run resumed an installation, add the earlier attempts."""
     own = scope.on_host(machine, "driver")
     if not any(entry.driver for entry in own):
         return own

@@ -14,7 +14,7 @@ from gpuwright.shared.kube.objects import KubeObject, on_any_of, rule
 def extender_objects(
     *, namespace: str = "kube-system", image: str, pull_policy: str, port: int, placement: str = "pack"
 ) -> list[KubeObject]:
-    """The extender, on the loopback interface of every control plane."""
+    """Return the objects that run the extender on the loopback interface of every control plane."""
     rules = [
         rule(["nodes"], ["list", "watch"]),
         rule(["pods"], ["get", "list", "watch"]),

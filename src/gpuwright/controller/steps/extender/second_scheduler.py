@@ -1,4 +1,4 @@
-"""A scheduler of our own, in place of the patch to the control plane's."""
+"""gpuwright's own scheduler, which is used instead of patching the control plane's scheduler."""
 
 import re
 
@@ -27,7 +27,10 @@ def objects(settings: Settings, cluster_version: str | None) -> list[KubeObject]
 
 
 def image_for(image: str, cluster_version: str | None) -> tuple[str, tuple[int, int]]:
-    """A vendor's suffix on the cluster's version is no part of the stock image's tag."""
+    """Return the scheduler's image and version. An image without a tag gets the cluster's version.
+
+    A vendor's suffix on that version is dropped, because the stock image's tag has none.
+    """
     name, pinned, _ = image.partition("@")
     tag = name.rpartition("/")[2].partition(":")[2]
     found = _VERSION.match(tag or ("" if pinned else cluster_version or ""))
@@ -48,7 +51,10 @@ def image_for(image: str, cluster_version: str | None) -> tuple[str, tuple[int, 
 
 
 def require_every_patched_host(world: World) -> None:
-    """The old extenders go, so no scheduler may be left calling them."""
+    """Raise InputError if the extender's DaemonSet exists and the run does not cover every control plane.
+
+    The second scheduler replaces that DaemonSet, so no scheduler may keep calling it.
+    """
     live = drift.owned_by("extender", world.cluster.objects).values()
     selected = set(world.inventory.control_planes) & set(world.inventory.selected)
     if any(item["kind"] == "DaemonSet" for item in live) and not (

@@ -23,7 +23,7 @@ _STEP = "extender"
 _NAMESPACE = "kube-system"
 _FOLDER, _FILE = "/etc/gpuwright", "scheduler.json"
 _SECURE_PORT = 10259
-# Kubernetes' own roles for a scheduler, by the ending of our binding's name. They cover the extender too.
+# Kubernetes' own roles for a scheduler, by the suffix of our binding's name. They cover the extender too.
 _STOCK_ROLES = {
     "core": ("system:kube-scheduler", None),
     "volumes": ("system:volume-scheduler", None),
@@ -36,7 +36,7 @@ def configuration(version: tuple[int, int], port: int) -> KubeObject:
         "apiVersion": newest_version(version),
         "kind": KIND,
         "enableProfiling": False,
-        # A pod on a node that is cut off may run on beside its replacement.
+        # Needed even with one replica: a pod on an unreachable node may keep running beside its replacement.
         "leaderElection": {"leaderElect": True, "resourceName": NAME, "resourceNamespace": _NAMESPACE},
         "profiles": [{"schedulerName": NAME}],
         "extenders": [service_objects.extender_entry(port)],
@@ -46,7 +46,11 @@ def configuration(version: tuple[int, int], port: int) -> KubeObject:
 def second_scheduler_objects(
     image: str, version: tuple[int, int], extender: KubeObject, port: int, anywhere: bool
 ) -> list[KubeObject]:
-    """Unless the ``extender`` container can be pulled ``anywhere``, the pod goes where its image is."""
+    """Return the second scheduler's objects, in apply order.
+
+    ``anywhere`` means that every node can pull the ``extender`` container's image. Otherwise the pod runs
+    only on nodes where that image is loaded.
+    """
     account = service_account(NAME, _NAMESPACE, component=_STEP)
     own_lease = {**rule(["leases"], ["get", "update"], group="coordination.k8s.io"), "resourceNames": [NAME]}
     leader = role(NAME, [own_lease], _NAMESPACE, component=_STEP)
@@ -114,7 +118,7 @@ def _scheduler(image: str) -> KubeObject:
 
 
 def _probes_from_inside(port: int) -> KubeObject:
-    """The kubelet cannot reach a pod's loopback interface."""
+    """Return exec probes for the extender, because the kubelet cannot reach a pod's loopback interface."""
 
     def ask(path: str) -> KubeObject:
         code = (

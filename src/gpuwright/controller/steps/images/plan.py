@@ -21,7 +21,7 @@ from gpuwright.shared.workspaces.blueprint import Blueprint
 
 
 def node_images(settings: Settings, gpu: bool, version: str | None) -> list[str]:
-    """As the inventory names them."""
+    """Return the third-party images that a node needs, as the inventory names them."""
     given, names = settings.as_given, []
     if gpu:
         names += [given.cuda_image, given.tensorflow_image]
@@ -46,7 +46,7 @@ def _users_images(settings: Settings) -> Iterator[str]:
 
 
 def host_images(machine: Machine, version: str | None) -> Iterator[tuple[Docker | Containerd, list[str]]]:
-    """The third parties' images that each of a host's runtimes needs."""
+    """Yield each of a host's runtimes with the third-party images that it needs."""
     runtime, docker = machine.kubelet_runtime, machine.survey.docker
     if runtime and (machine.is_gpu or machine.target.control_plane):
         yield runtime, node_images(machine.settings, machine.is_gpu, version)
@@ -105,7 +105,7 @@ def plan_push(world: World) -> Planned:
 
 
 def images_once_joined(machine: Machine) -> Planned:
-    """What the images step will take for a host that has no kubelet yet."""
+    """Plan the images that this step will load on a host that has not joined yet."""
     if must_join(machine):
         settings, architecture = machine.settings, support.architecture(machine)
         bundle = bundle_of(settings)

@@ -1,4 +1,4 @@
-"""Brings gpuwright's own image, and those of a bundle, to the nodes."""
+"""Delivers gpuwright's own image, and a bundle's images, to the nodes."""
 
 from gpuwright.controller.planning.step import Step, StepDoc
 from gpuwright.controller.steps.images import plan, undo

@@ -24,7 +24,7 @@ def plan(scope: Scope, machine: Machine) -> Planned:
 
 
 def _bundled_images(scope: Scope, machine: Machine) -> Planned:
-    """The third parties' images that came from a bundle. They are pinned, so nothing else would free them."""
+    """Plan to delete the third-party images from a bundle. They are pinned, so nothing else would."""
     for kind, daemon in (("docker", machine.survey.docker), ("containerd", machine.survey.containerd)):
         entries = [entry for entry in scope.on_host(machine, "images") if entry.daemon_kind == kind]
         present = sorted(bundles.held(machine, daemon) & {entry.image for entry in entries}) if daemon else []

@@ -29,7 +29,7 @@ def wanted(machine: Machine) -> dict[str, str]:
     if sizes := [card.memory_mib for card in cards if card.memory_mib is not None]:
         # The smallest, so that the label is true of every card that a pod may get.
         labels[names.MEMORY_LABEL] = f"{min(sizes)}MiB"
-    # The plugin runs also where no card is shared for now, since pods may still hold one.
+    # The plugin also runs where no card is shared at the moment, since pods may still hold one.
     if sizes or any(card.needs_reset for card in cards) or machine.settings.mode != "share":
         labels |= modes.labels_for(machine.settings)
     return labels | parking.pool_labels(machine.target)
@@ -51,7 +51,7 @@ def plan(world: World) -> Planned:
 def _plan_node(world: World, one: nodes.GpuNode) -> Planned:
     node, machine, present = one.node, one.machine, one.labels
     host = machine.name if machine else None
-    _refuse_rival(one, world)
+    _refuse_other_plugin(one, world)
     if machine:
         yield from (
             Note(text, host) for text in (*offers.remarks(machine), *offers.reductions(machine, node))
@@ -67,7 +67,7 @@ def _plan_node(world: World, one: nodes.GpuNode) -> Planned:
         labels[key] = present[key]
     keys = [*labels, names.SLICES_LABEL, *parking.recorded_labels(node)]
     if any(present.get(key) != labels.get(key) for key in keys):
-        # With the uid, a Node that was deleted meanwhile is not made anew.
+        # With the uid, a Node that was deleted meanwhile is not created again.
         metadata = {"name": one.name, "uid": node["metadata"]["uid"], "labels": labels}
         if machine and (record := parking.label_record(machine.target)):
             metadata["annotations"] = record
@@ -94,7 +94,7 @@ def _plan_node(world: World, one: nodes.GpuNode) -> Planned:
 
 
 def _still_selected(world: World, one: nodes.GpuNode, labels: dict[str, str]) -> dict[str, list[str]]:
-    """Find the card labels that would change, and for each the Node's pods that rely on its present value."""
+    """Find the card labels that would change, each with the Node's pods that select its current value."""
     found: dict[str, list[str]] = {}
     for key in _OF_CARDS:
         if key in labels and one.labels.get(key) not in (None, labels[key]):
@@ -112,8 +112,9 @@ def as_lines(labels: dict[str, str], also: Iterable[str] = ()) -> str:
     return "\n".join(f"{key}={labels[key]}" for key in dict.fromkeys((*ALL, *also)) if key in labels)
 
 
-def _refuse_rival(one: nodes.GpuNode, world: World) -> None:
-    # Our own copy of NVIDIA's plugin is no rival, nor is what it has just left behind.
+def _refuse_other_plugin(one: nodes.GpuNode, world: World) -> None:
+    """Raise InputError if another device plugin already offers the Node's cards."""
+    # Ignore our own copy of NVIDIA's plugin, and the capacity that it has just left behind.
     ours = names.WHOLE_GPU if one.labels.get(names.MODE_LABEL, "share") != "share" else None
     for resource, amount in one.node["status"].get("allocatable", {}).items():
         if resource.startswith("nvidia.com/") and amount != "0" and resource != ours:

@@ -4,7 +4,7 @@ from gpuwright.controller.planning import cordon, modes, parking, takeover
 from gpuwright.controller.planning.model import DropCapacity, World
 from gpuwright.controller.planning.nodes import gpu_nodes
 from gpuwright.controller.planning.survey import GPUSHARE_PLUGIN
-from gpuwright.controller.planning.undo_scope import Scope, forgetting, found_before
+from gpuwright.controller.planning.undo_scope import Scope, delete_entries, found_before
 from gpuwright.controller.steps.labels import plan as label_plan
 from gpuwright.shared import names
 from gpuwright.shared.changes import Action, Change, Planned, diff
@@ -24,7 +24,7 @@ def plan(scope: Scope, world: World) -> Planned:
         if name in hosts or (name in found and not scope.limited):
             yield from _node(world, node, found.get(name, {}), hosts.get(name))
     if not scope.limited:
-        yield from forgetting(entries)
+        yield from delete_entries(entries)
         if scope.everything and (state := drift.owned_by("autoscale", world.cluster.objects)):
             yield Change(
                 "delete the autoscaler's state",
@@ -41,7 +41,7 @@ def _node(world: World, node: KubeObject, before: dict[str, str | None], host: s
     plugins = modes.plugins(world)
     actions: list[Action] = modes.switch(world, node, restored) if modes.offer(present) else []
     switches = bool(actions)
-    # A switch closes the Node first, so its labels are all written again.
+    # A switch first changes the mode labels to stop the plugin, so all of them are written again.
     relabel = {key: restored.get(key) for key in modes.LABELS} if switches else {}
     actions += [PatchObject(reference, {"metadata": {"labels": changed | relabel}})] if changed else []
     published = CARDS_ANNOTATION in node["metadata"].get("annotations", {})
@@ -54,7 +54,7 @@ def _node(world: World, node: KubeObject, before: dict[str, str | None], host: s
         actions += [AwaitNoPods(plugin, name) for plugin in plugins]
         ours = present.get(names.SLICES_LABEL)
         unpublish = modes.withdrawal(node, present if ours else {names.SHARE_LABEL: "true"})
-        # Alibaba's plugin is about to return, and keeps the same resources.
+        # Alibaba's plugin is about to be switched on again, and uses the same resources.
         returns = not ours and takeover.find(world, GPUSHARE_PLUGIN) is not None
         actions += [one for one in unpublish if not (returns and isinstance(one, DropCapacity))]
     if changed.get(names.POOL_LABEL, "") is None:

@@ -43,7 +43,7 @@ def plan(machine: Machine) -> Planned:
 
 
 def undo(scope: Scope, machine: Machine) -> Planned:
-    """Take the unit out. The nodes stay until the next boot, since running programs may use them."""
+    """Plan to remove the unit. The device nodes stay until the next boot, since programs may use them."""
     entries = [entry for entry in scope.on_host(machine, "runtime") if entry.daemon_kind == "device_nodes"]
     if not entries:
         return

@@ -1,4 +1,4 @@
-"""The nvidia runtime in Docker and in the kubelet's containerd."""
+"""Plans the nvidia runtime for Docker and for the kubelet's containerd."""
 
 from gpuwright.controller.distributions import catalog as distributions
 from gpuwright.controller.formats.edits.docker import DockerEdit, DockerWanted, edit_daemon_json
@@ -30,7 +30,7 @@ def plan(machine: Machine) -> Planned:
 
 
 def missing(machine: Machine) -> list[str]:
-    """Where the nvidia runtime is not in effect, or would not be after the daemon's next start."""
+    """List where the nvidia runtime is not in effect, or would not be after the daemon's next start."""
     for obstacle in toolkit_config.obstacles(machine):
         if obstacle.certain:
             raise InputError(str(obstacle))
@@ -43,24 +43,24 @@ def missing(machine: Machine) -> list[str]:
         what = "default runtime" if is_default else "runtime"
         if edit_daemon_json(docker.config, before, needed, docker.argv).content != (before or b""):
             faults.append(f"{docker.config} has no nvidia {what}")
-        elif _docker_lags(docker, is_default):
+        elif _docker_lacks_runtime(docker, is_default):
             faults.append(f"the running Docker has no nvidia {what}")
     if not machine.reading.fault:
         faults += [f"CUDA needs {path}, which does not exist" for path in device_nodes.absent(machine)]
     return faults
 
 
-def _docker_lags(docker: Docker, is_default: bool) -> bool:
+def _docker_lacks_runtime(docker: Docker, is_default: bool) -> bool:
     return NVIDIA not in docker.runtimes or (is_default and docker.default_runtime != NVIDIA)
 
 
 def has_flag_runtimes(docker: Docker) -> bool:
-    """A reload puts the runtimes of daemon.json in place of those that --add-runtime gives."""
+    """Tell whether Docker runs with --add-runtime. A reload replaces those runtimes with daemon.json's."""
     return "runtimes" in parse_flags(docker.argv)
 
 
 def _edit_for_both_starts(docker: Docker, before: bytes | None, wanted: DockerWanted) -> DockerEdit:
-    """The file must suit the running daemon's flags, and those that an edited unit gives its next start."""
+    """Return an edit of daemon.json that fits Docker's current flags, and the flags of its next start."""
     try:
         edit = edit_daemon_json(docker.config, before, wanted, docker.argv)
         if docker.next_argv:
@@ -84,7 +84,7 @@ def _docker(machine: Machine, docker: Docker) -> Planned:
     )
     edit = _edit_for_both_starts(docker, before, wanted)
     edits = [FileEdit(docker.config, before, edit.content)] if edit.content != (before or b"") else []
-    if not edits and not _docker_lags(docker, is_default):
+    if not edits and not _docker_lacks_runtime(docker, is_default):
         return
     warnings = [*edit.notes, *[EXPOSURE] * (is_default and docker.default_runtime != NVIDIA)]
     restart = edit.needs_restart if edits else has_flag_runtimes(docker)

@@ -1,4 +1,4 @@
-"""Settings in the NVIDIA toolkit's own file that keep cards from containers. gpuwright never edits it."""
+"""Finds settings in the NVIDIA toolkit's config.toml that block cards. gpuwright never edits that file."""
 
 import tomllib
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ class Obstacle:
 
 
 def obstacles(machine: Machine) -> Iterator[Obstacle]:
-    """Find what stands in the way of asking for a card with NVIDIA_VISIBLE_DEVICES, as our pods do."""
+    """Yield the settings that stop NVIDIA_VISIBLE_DEVICES from working. Our pods get cards that way."""
     try:
         config = tomllib.loads(machine.survey.toolkit_config.removeprefix("\ufeff"))
     except tomllib.TOMLDecodeError as error:

@@ -54,7 +54,7 @@ def _docker(
         return harm.of_restart(machine, docker, change)
     spec = runtimes.daemon(machine, docker, "reload", runtime=None, default_runtime=None)
     actions: list[Action] = []
-    # A reload passes over a key that has vanished, so Docker first reads a file that states its default.
+    # A reload ignores a removed key, so Docker first reads a file that sets the key to its default.
     if interim := spell_out_defaults(edit.path, edit.after, edit.before):
         default = json.loads(interim).get("default-runtime")
         actions.append(

@@ -6,7 +6,7 @@ from gpuwright.controller.planning.checks import NEW_NODE, POD_CHECKS
 from gpuwright.controller.planning.model import World
 from gpuwright.controller.planning.step import Step, StepDoc
 from gpuwright.controller.planning.survey import GPUSHARE_EXTENDER, Machine
-from gpuwright.controller.planning.undo_scope import Scope, forgetting, found_before
+from gpuwright.controller.planning.undo_scope import Scope, delete_entries, found_before
 from gpuwright.shared.changes import Planned
 
 
@@ -16,7 +16,7 @@ def _plan_host(machine: Machine) -> Planned:
 
 
 def _plan_cluster(world: World) -> Planned:
-    """Plan what holds for every control plane, in a run that has patched them all."""
+    """Plan the cluster-wide changes, but only in a run that covers every control plane."""
     hosts = [machine for machine in world.machines if machine.target.control_plane]
     if not hosts or len(hosts) < len(world.inventory.control_planes):
         return
@@ -41,7 +41,7 @@ def _undo_cluster(scope: Scope, world: World) -> Planned:
         yield from distribution.undo_scheduler_record(world)
     if scope.everything or found_before(entries, "parked"):
         yield from takeover.plan_return(world, GPUSHARE_EXTENDER)
-    yield from forgetting(entries)
+    yield from delete_entries(entries)
 
 
 SCHEDULER = Step(

@@ -1,4 +1,4 @@
-"""NVIDIA's repository and container toolkit."""
+"""Plans NVIDIA's package repository and container toolkit."""
 
 import re
 
@@ -23,11 +23,11 @@ DNF_SOURCE = "/etc/yum.repos.d/nvidia-container-toolkit.repo"
 
 
 def plan(machine: Machine) -> Planned:
-    """A host that has the packages is left alone, whichever repository they came from."""
+    """Plan the toolkit. A host that has the packages is left alone, whichever repository they came from."""
     packages = wanted(machine) if machine.is_gpu else {}
     if not packages:
         return
-    source, edits = _dnf_repository(machine) if machine.manager == "dnf" else _repository(machine)
+    source, edits = _dnf_repository(machine) if machine.manager == "dnf" else _apt_repository(machine)
     if edits:
         daemon = {"kind": "apt", "source": source, "packages": packages}
         yield Change(
@@ -50,7 +50,7 @@ def plan(machine: Machine) -> Planned:
 
 
 def wanted(machine: Machine) -> dict[str, str]:
-    """The packages to install, by version."""
+    """Return the packages to install, each with its version."""
     installed = machine.survey.packages
     groups: dict[str, tuple[str, ...]] = {"toolkit_version": TOOLKIT_PACKAGES}
     if machine.survey.docker:
@@ -72,12 +72,12 @@ def wanted(machine: Machine) -> dict[str, str]:
 
 
 def order(version: str) -> list[int]:
-    """Sorts NVIDIA's versions, where 1.18.0~rc.2-1 comes before 1.18.0-1."""
+    """Return a sort key for NVIDIA's versions, where 1.18.0~rc.2-1 comes before 1.18.0-1."""
     return [-1 if part == "~" else int(part) for part in re.findall(r"\d+|~", version)]
 
 
 def _dnf_repository(machine: Machine) -> tuple[str, list[FileEdit]]:
-    """NVIDIA signs this repository's index, and not its packages."""
+    """Return the dnf repository file and the edits it needs. NVIDIA signs the index, not the packages."""
     settings = machine.settings
     url = f"{settings.toolkit_repository}/stable/rpm/$basearch"
     listed = dnf_sources.find(machine, url)
@@ -93,8 +93,8 @@ def apt_url(settings: Settings) -> str:
     return f"{settings.toolkit_repository}/stable/deb/$(ARCH)"
 
 
-def _repository(machine: Machine) -> tuple[str, list[FileEdit]]:
-    """The source file to install from, and what must be written first."""
+def _apt_repository(machine: Machine) -> tuple[str, list[FileEdit]]:
+    """Return the apt source file to install from, and the edits that it needs first."""
     settings = machine.settings
     url = apt_url(settings)
     architecture = support.architecture(machine)
@@ -130,7 +130,7 @@ def _repository(machine: Machine) -> tuple[str, list[FileEdit]]:
 
 
 def _trusts_key(machine: Machine, path: str, signed_by: str) -> bool:
-    """Signed-By is a key itself, or a list of key files and fingerprints."""
+    """Tell whether Signed-By trusts NVIDIA's key. It is an inline key, or lists files and fingerprints."""
     if signed_by == apt_sources.INLINE:
         return _has_key(machine, path)
     return any(

@@ -43,21 +43,21 @@ def plan(scope: Scope, machine: Machine) -> Planned:
 
 
 def _originals(entries: Sequence[JournalEntry]) -> dict[str, str | None]:
-    """Each package's version before the oldest of these entries; None where it was not installed."""
+    """Return each package's version before the oldest of these entries, or None if it was not installed."""
     return {name: version for entry in reversed(entries) for name, version in entry.packages.items()}
 
 
 def _added(machine: Machine, entries: Sequence[JournalEntry]) -> list[str]:
-    """The packages that these entries brought, and that nothing which stays depends on."""
+    """Return the packages that these entries installed, except those that a remaining package needs."""
     originals = _originals(entries)
     added = [name for name, was in originals.items() if was is None and name in machine.survey.packages]
     if _TOOLKIT in machine.survey.packages and _TOOLKIT not in added:
-        # An upgrade of the site's own toolkit brought the others, and it needs them.
+        # An upgrade of the site's own toolkit installed the other packages, and it needs them.
         return [name for name in added if name == NVIDIA_DOCKER2]
     return added
 
 
-def _pods_that_go(scope: Scope, settings: Settings) -> tuple[str, ...]:
+def _pods_deleted_first(scope: Scope, settings: Settings) -> tuple[str, ...]:
     """Return the name prefixes of the pods that this run deletes before it reaches the toolkit."""
     system = [
         f"{name}-" for name in (service_objects.DEVICE_PLUGIN, service_objects.EXTENDER, names.NODE_AGENT)
@@ -76,12 +76,15 @@ def _pods_that_go(scope: Scope, settings: Settings) -> tuple[str, ...]:
 
 
 def _runtime_users(scope: Scope, machine: Machine) -> str:
-    """What would break if the runtime's binary went: containers cannot even be stopped without it."""
+    """Say what still needs the nvidia runtime's binary, or return "" if nothing does.
+
+    Without that binary, the containers that it started cannot even be stopped.
+    """
     if not set(_added(machine, scope.on_host(machine, "toolkit"))) - {NVIDIA_DOCKER2}:
         return ""
     if machine.survey.kubelet_stopped:
         return "its kubelet is stopped, so it is not known whether the node's runtime still uses them"
-    going = _pods_that_go(scope, machine.settings)
+    going = _pods_deleted_first(scope, machine.settings)
     users = [
         one.name for one in machine.survey.containers if one.nvidia_runtime and not one.name.startswith(going)
     ]
@@ -96,7 +99,10 @@ def _runtime_users(scope: Scope, machine: Machine) -> str:
 
 
 def _packages(scope: Scope, machine: Machine, entries: list[JournalEntry]) -> Change:
-    """`remove` leaves a package that was there before at its newer version, which may have security fixes."""
+    """Return the change that restores the packages.
+
+    `remove` does not downgrade a package that was there before: the newer version may have security fixes.
+    """
     installed, originals = machine.survey.packages, _originals(entries)
     purge = _added(machine, entries)
     older = {

@@ -45,7 +45,7 @@ def plan(world: World) -> Planned:
             )
         require_possible(blueprint, world.cluster.nodes)
         for item in _update(world, homes, blueprint, present.get(key, {})):
-            if isinstance(item, Change):  # All are made before any is waited for.
+            if isinstance(item, Change):  # Create all workspaces before waiting for any.
                 waits = [action for action in item.actions if isinstance(action, AwaitWorkspaces)]
                 starting += [one for action in waits for one in action.workspaces]
                 item = replace(item, actions=[action for action in item.actions if action not in waits])

@@ -1,4 +1,4 @@
-"""Keeps the workspaces that the inventory declares."""
+"""Creates, updates and deletes the workspaces that the inventory declares."""
 
 from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.planning.step import RenderInput, Step, StepDoc

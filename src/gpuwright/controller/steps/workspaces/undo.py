@@ -1,9 +1,9 @@
-"""Undoing workspaces. A home is never deleted."""
+"""Undoes the `workspaces` step. A home is never deleted."""
 
 from dataclasses import replace
 
 from gpuwright.controller.planning.model import World
-from gpuwright.controller.planning.undo_scope import Scope, forgetting, found_before
+from gpuwright.controller.planning.undo_scope import Scope, delete_entries, found_before
 from gpuwright.controller.planning.workspace_defaults import defaults_of
 from gpuwright.shared.changes import Change, Planned
 from gpuwright.shared.kube import drift
@@ -17,11 +17,11 @@ def plan(scope: Scope, world: World) -> Planned:
     for change in _remove(world) if scope.everything else _roll_back(scope, world):
         if isinstance(change, Change):
             yield replace(change, previous_state={})
-    yield from forgetting(scope.in_cluster(world, DECLARED))
+    yield from delete_entries(scope.in_cluster(world, DECLARED))
 
 
 def _remove(world: World) -> Planned:
-    """Also those that the command made, which cannot run without our image."""
+    """Plan to delete all workspaces. Those from `workspace create` go too, since they need our image."""
     for component in (DECLARED, BY_COMMAND):
         for (_, name), parts in planning.live(component, world.cluster.objects).items():
             yield planning.deletion(name, parts)

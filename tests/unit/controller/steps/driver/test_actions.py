@@ -69,7 +69,7 @@ def clock(monkeypatch):
 
 
 def rebooting(*answers):
-    """A host that gives these boot ids in turn, and the last for ever. With None it is down."""
+    """Return a host that reports these boot ids in turn, and repeats the last. None means it is down."""
     left, reconnections = list(answers), []
 
     def call(operation, request):

@@ -61,7 +61,7 @@ def test_the_cards_and_the_system_choose_the_driver(system, cards, settings, ver
     ("host", "cause"),
     [
         (bare({"cards": [T4, K80]}), r"10de:102d \(Kepler or older\) has no maintained"),
-        (bare({"cards": [B200]}), "570 or later, and that of its system is 550"),
+        (bare({"cards": [B200]}), "570 or later, and the default for its OS is 550"),
         (bare({"cards": [H200]}, os={**DEBIAN, "VERSION_ID": "12"}), "550 or later"),
         (bare({"cards": [V100]}, settings={"driver_version": 595}), "535 to 580, and gpuwright_driver_v"),
         (bare({"cards": [V100, B200]}, os=UBUNTU), "no one kernel module"),
@@ -103,7 +103,7 @@ def test_a_working_driver_is_left_alone(asked):
     ],
 )
 def test_a_broken_driver_is_reported_and_not_replaced(host):
-    with pytest.raises(GpuwrightError, match="Mend the driver"):
+    with pytest.raises(GpuwrightError, match="Fix the driver"):
         list(step.plan(host))
 
 
@@ -209,13 +209,13 @@ def test_rollback_goes_back_a_version_and_takes_failed_attempts_along():
 
 
 @pytest.mark.parametrize(("run", "previous"), [(None, "535.1.1"), ("r1", None)])
-def test_no_undoing_leaves_a_host_without_a_driver(run, previous):
+def test_no_undo_leaves_a_host_without_a_driver(run, previous):
     planned = list(driver.plan(Scope(run, False), working(journal=[entry(1, "550", previous, proven=True)])))
     assert changes_of(planned)[0].actions == [HoldPackages(sorted(PARTS), False), Record({"undoes": [1]})]
     assert "stays installed" in notes_of(planned)[0]
 
 
 @pytest.mark.parametrize("value", [580.1, "58", "580; reboot", "latest", True, "580.95.05-1"])
-def test_a_version_that_is_none_is_refused(value):
+def test_an_invalid_version_is_refused(value):
     with pytest.raises(InputError, match="gpuwright_driver_version: expected"):
         Settings.from_variables("gpu1", {"gpuwright_driver_version": value})

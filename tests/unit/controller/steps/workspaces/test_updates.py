@@ -66,7 +66,7 @@ def test_keys_and_exposure_change_at_once_while_the_update_waits(monkeypatch):
 
 
 @pytest.mark.parametrize(("state", "updated"), [("running", False), ("waiting", True)])
-def test_a_workspace_that_cannot_start_is_mended_without_consent(state, updated):
+def test_a_workspace_that_cannot_start_is_fixed_without_consent(state, updated):
     pod = {
         "metadata": {"namespace": "gpuwright", "labels": {names.WORKSPACE_LABEL: "dev"}},
         "spec": {"containers": [{"name": "workspace"}]},

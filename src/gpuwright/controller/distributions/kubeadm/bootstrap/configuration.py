@@ -29,7 +29,10 @@ def cgroup_driver(settings: Settings) -> str:
 
 
 def _mirrored_dns(settings: Settings) -> KubeObject:
-    """kubeadm looks for CoreDNS one level up in any repository but its own, where a mirror has none."""
+    """Return CoreDNS's repository if the images come from a mirror.
+
+    In any repository but its own, kubeadm looks for CoreDNS one level up, where a mirror does not have it.
+    """
     name = "kubernetes_image_repository"
     if settings.as_given.is_default(name) and not settings.is_default(name):
         return {"dns": {"imageRepository": f"{settings.kubernetes_image_repository}/coredns"}}
@@ -42,7 +45,7 @@ def _images(settings: Settings, version: str) -> KubeObject:
 
 
 def for_listing(settings: Settings, version: str) -> KubeObject:
-    """The part of a ClusterConfiguration that decides its images, under the inventory's names."""
+    """Return the part of a ClusterConfiguration that decides its images, as the inventory names them."""
     given = settings.as_given
     [whole] = _finished({"ClusterConfiguration": _images(given, version)}, given, version)
     return {key: value for key, value in whole.items() if key in _ABOUT_IMAGES}
@@ -107,7 +110,7 @@ def _finished(documents: dict[str, Any], settings: Settings, version: str) -> li
 
 
 def merged(base: Any, extra: Any) -> Any:
-    """Mappings merge and lists grow, so that an operator's taints do not displace ours."""
+    """Merge mappings recursively and concatenate lists, so that an operator's taints do not replace ours."""
     if isinstance(base, dict) and isinstance(extra, dict):
         return base | {key: merged(base.get(key), value) for key, value in extra.items()}
     return base + extra if isinstance(base, list) and isinstance(extra, list) else extra

@@ -1,4 +1,4 @@
-"""containerd's configuration on a host that is yet to join."""
+"""containerd's configuration on a host that has not joined yet."""
 
 import re
 
@@ -36,7 +36,7 @@ version = 2
 [plugins."io.containerd.grpc.v1.cri".registry]
   config_path = "/etc/containerd/certs.d"
 """
-_MEND = "Mend it, or move it away and gpuwright writes its own."
+_FIX = "Fix it, or move it away and gpuwright writes its own."
 
 
 def config(settings: Settings, version: str) -> bytes:
@@ -51,14 +51,14 @@ def config(settings: Settings, version: str) -> bytes:
 
 
 def sandbox_images(machine: Machine, version: str) -> list[str]:
-    """List the pause images named in the configuration that containerd will have, in either dialect."""
+    """List the pause images that containerd's configuration will name, as `sandbox` or `sandbox_image`."""
     text = _operators_file(machine) or config(machine.settings.as_given, version)
     named = re.findall(r"""(?m)^\s*sandbox(?:_image)?\s*=\s*["']([^"']+)""", text.decode(errors="replace"))
     return [canonical(name) for name in named]
 
 
 def plan(machine: Machine, version: str) -> Planned:
-    """Write the file before the package comes, so that a new containerd starts with it."""
+    """Plan config.toml. It is written before the package is installed, so a new containerd starts with it."""
     found, own = machine.survey.groundwork, _operators_file(machine)
     edit = FileEdit(CONTAINERD_CONFIG, machine.file(CONTAINERD_CONFIG), config(machine.settings, version))
     if own and own != edit.after:
@@ -109,16 +109,20 @@ def _operators_file(machine: Machine) -> bytes | None:
 def _check_own_config(machine: Machine, text: str) -> None:
     text, driver = re.sub(r"(?m)#.*", "", text), configuration.cgroup_driver(machine.settings)
     if re.search(r"""disabled_plugins\s*=\s*\[[^\]]*["'.]cri["']""", text):
-        raise InputError(f"{CONTAINERD_CONFIG} disables the CRI plugin, which the kubelet needs. {_MEND}")
+        raise InputError(f"{CONTAINERD_CONFIG} disables the CRI plugin, which the kubelet needs. {_FIX}")
     if bool(re.search(r"SystemdCgroup\s*=\s*true", text)) != (driver == "systemd"):
         raise InputError(
             f"SystemdCgroup in {CONTAINERD_CONFIG} does not match the kubelet's cgroup driver, {driver}, "
-            f"so pods would keep restarting. {_MEND}"
+            f"so pods would keep restarting. {_FIX}"
         )
 
 
 def _check_cni(machine: Machine, source: str, folders: list[str]) -> Planned:
-    """Refuse where the pod network is known to be Flannel. Any other may have been put elsewhere."""
+    """Check that containerd looks for network plugins in the usual folder.
+
+    If it does not, raise InputError where the pod network is known to be Flannel. Otherwise yield a note,
+    since another pod network may be installed elsewhere.
+    """
     if not folders and packages.debian_with_own_containerd(machine) == "13":
         folders = [_DEBIAN_CNI_FOLDER]
     if not folders or CNI_FOLDER in folders:

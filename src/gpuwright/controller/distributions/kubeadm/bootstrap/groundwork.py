@@ -12,7 +12,7 @@ _SWAP_ENTRY = re.compile(rb"(?m)^(?=[ \t]*[^#\s]\S*[ \t]+\S+[ \t]+swap(?!\S))")
 
 
 def plan(machine: Machine, version: str) -> Planned:
-    """The repository goes first, since it is the likeliest to fail and is then taken back."""
+    """Plan what kubeadm needs. The repository is first: it fails most often, and is then reverted."""
     repository, installation = packages.plan(machine, version)
     yield from repository
     yield from containerd.plan(machine, version)

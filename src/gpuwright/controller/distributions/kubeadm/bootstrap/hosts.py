@@ -30,7 +30,7 @@ def plan(machine: Machine) -> Planned:
         yield from signing.plan_renewal(machine)
         return
     if leader is None:
-        _check_founding(machine)
+        _check_new_cluster(machine)
     founds = leader is None and machine.name == next(iter(planes.found))
     version = version_for(machine)
     documents = (
@@ -60,9 +60,9 @@ def plan(machine: Machine) -> Planned:
 
 
 def _scheduler_config(machine: Machine, leaders: str) -> Planned:
-    """Write the file that kubeadm's record mounts into a new scheduler, which cannot start without it.
+    """Plan the file that kubeadm's record mounts into a new scheduler, which cannot start without it.
 
-    The scheduler step adds the extender once that answers on this host, and can then undo it.
+    The scheduler step adds the extender to it once the extender answers on this host, and can undo that.
     """
     edit = FileEdit(SCHEDULER_CONFIG, machine.file(SCHEDULER_CONFIG), without_extender(leaders.encode()))
     if edit.before != edit.after:
@@ -74,7 +74,7 @@ def _scheduler_config(machine: Machine, leaders: str) -> Planned:
 def _check_member(machine: Machine, own: Membership, leader: Membership | None) -> None:
     if own.interrupted:
         raise GpuwrightError(
-            f"an earlier run started kubeadm there, which failed or is still at work. {_NO_RESET} "
+            f"an earlier run started kubeadm there, which failed or is still running. {_NO_RESET} "
             f"If you have finished its work by hand, delete {STARTED}."
         )
     if not own.joined:
@@ -91,8 +91,8 @@ def _check_member(machine: Machine, own: Membership, leader: Membership | None) 
         raise InputError(f"it is listed as a control plane, but has joined as a worker. {_NO_RESET}")
 
 
-def _check_founding(machine: Machine) -> None:
-    """A cluster is made only where every control plane has been seen to have none."""
+def _check_new_cluster(machine: Machine) -> None:
+    """Raise an error unless a new cluster may be created. Every control plane must be known to have none."""
     planes, settings = machine.control_planes, machine.settings
     if not planes.found:
         raise InputError("gpuwright_cluster needs a control_plane group, to initialise or to join through.")
@@ -113,7 +113,7 @@ def _check_founding(machine: Machine) -> None:
         )
     if planes.left_out:
         raise InputError(
-            f"there is no cluster yet, and making one takes every control plane. "
+            f"there is no cluster yet, and creating one needs every control plane. "
             f"Add {', '.join(planes.left_out)} to --limit."
         )
     if settings.kubeconfig:
@@ -136,7 +136,7 @@ def _check_subnets(machine: Machine) -> None:
     for setting, subnets in (("pod_subnet", pods), ("service_subnet", services)):
         for address in machine.survey.addresses:
             if any(ipaddress.ip_address(address) in subnet for subnet in subnets):
-                raise InputError(f"its address {address} lies in gpuwright_{setting}. Choose another subnet.")
+                raise InputError(f"its address {address} is in gpuwright_{setting}. Choose another subnet.")
 
 
 def version_for(machine: Machine) -> str:
@@ -147,7 +147,7 @@ def version_for(machine: Machine) -> str:
     if running is None:
         if settings.bundle and settings.is_default(
             "kubernetes_version"
-        ):  # An earlier release may have made it.
+        ):  # An earlier gpuwright release may have made the bundle.
             return next((one for one in defaults if preload.listed_images(settings, one)), wanted)
         return wanted
     if wanted in defaults:

@@ -1,4 +1,4 @@
-"""The step's part in the cluster: a pod network where there is none, and new Nodes that are ready."""
+"""The cluster-wide part of the `cluster` step: add a pod network if needed, and wait for new Nodes."""
 
 from gpuwright.controller.config.settings.cluster import NO_NETWORK
 from gpuwright.controller.planning.model import AwaitNodes, World
@@ -21,7 +21,7 @@ def _waits_for_network(node: KubeObject) -> bool:
 
 
 def lacks_network(cluster: ClusterSurvey) -> bool:
-    """Only where nothing could be one: a second pod network would break the first."""
+    """Tell whether the cluster certainly has no pod network. A second one would break the first."""
     return (
         any(map(_waits_for_network, cluster.nodes))
         and not any(map(pods.is_ready, cluster.nodes))
@@ -50,7 +50,7 @@ def _network(world: World) -> Change:
             "Apply yours, and run gpuwright again."
         )
     objects = world.cluster.pod_network
-    # A DaemonSet is the sign that there is a network, so it comes when all else is in place.
+    # A DaemonSet is taken as a sign that there is a network, so DaemonSets are applied last.
     batches = [[one for one in objects if (one["kind"] == "DaemonSet") == last] for last in (False, True)]
     actions: list[Action] = [ApplyObjects(batch) for batch in batches if batch]
     return Change("apply the pod network", "".join(drift.object_diff(one, None) for one in objects), actions)

@@ -1,4 +1,4 @@
-"""Kubernetes' repository and packages, and containerd's."""
+"""Plans Kubernetes' repository and packages, and containerd's package."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -31,9 +31,9 @@ DNF_SOURCE = "/etc/yum.repos.d/gpuwright-kubernetes.repo"
 @dataclass(frozen=True)
 class _Packaging:
     containerd: str
-    # What stands before the revision in a package's version.
+    # The text before the revision in a package's version.
     release: str = ""
-    # What it takes to hold a package.
+    # The packages that are needed to hold a package's version.
     tools: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -50,13 +50,13 @@ _PACKAGING = {
 
 
 def package_version(settings: Settings, version: str, manager: str) -> str:
-    """Give the version of Kubernetes' packages. For a star, apt and dnf take the newest revision on offer."""
+    """Return the version of Kubernetes' packages. With a `*`, apt and dnf take the newest revision."""
     revision = settings.kubernetes_package_revision
     return f"{version}-{_PACKAGING[manager].release}{revision}" if revision else f"{version}-*"
 
 
 def debian_with_own_containerd(machine: Machine) -> str:
-    """Give Debian's release if the host runs Debian and takes its package containerd, or else nothing."""
+    """Return the Debian release if the host runs Debian and uses Debian's containerd package, or else ""."""
     release, package = machine.survey.os, machine.settings.containerd_package
     return (
         release.get("VERSION_ID", "")
@@ -66,7 +66,7 @@ def debian_with_own_containerd(machine: Machine) -> str:
 
 
 def plan(machine: Machine, version: str) -> tuple[list[Change], list[Change]]:
-    """The repository's change and the installation's, each if it is needed."""
+    """Return the changes that add the repository, and those that install the packages. Both may be empty."""
     if family(machine.survey.os) is None:
         raise InputError(
             f"it runs {machine.survey.os.get('PRETTY_NAME', 'an unknown system')}, and gpuwright installs "
@@ -120,7 +120,10 @@ def _wanted(machine: Machine, version: str) -> dict[str, str]:
 
 
 def _apt_repository(machine: Machine, minor: int) -> tuple[str, list[FileEdit]]:
-    """An entry that the host has already is used as it is: a second one with another key would stop apt."""
+    """Return the apt source file to install from, and the edits that it needs first.
+
+    An existing entry is used unchanged, because a second one with another key would break apt.
+    """
     url = f"{signing.repository(machine.settings, minor)}/deb/"
     architecture = support.architecture(machine)
     for source in apt_sources.sources(machine):

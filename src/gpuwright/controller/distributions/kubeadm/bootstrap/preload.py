@@ -1,4 +1,4 @@
-"""With a bundle, the images that a host gets before kubeadm, which then has nothing to pull."""
+"""Loads a bundle's images onto a host before kubeadm runs, so that kubeadm has nothing to pull."""
 
 import hashlib
 import json
@@ -41,7 +41,10 @@ def for_role(listed: Iterable[str], control_plane: bool) -> list[str]:
 
 
 def check_repository(machine: Machine) -> None:
-    """A new node runs kube-proxy under the name that the cluster was made with."""
+    """Raise InputError if the cluster uses another image repository than the inventory names.
+
+    A new node runs kube-proxy under the image name that the cluster was created with.
+    """
     leader, given = machine.control_planes.leading, machine.settings.as_given.kubernetes_image_repository
     used = leader and leader.image_repository
     if used and canonical(f"{used}/kube-proxy") != canonical(f"{given}/kube-proxy"):

@@ -26,7 +26,7 @@ _FLANNEL_PORT = "8472/udp"
 
 
 def check(machine: Machine, version: str, documents: Sequence[KubeObject]) -> list[str]:
-    """Refuse a host that cannot run this version, and return the warnings for one that can.
+    """Raise InputError if the host cannot run this version. Otherwise return any warnings.
 
     ``documents`` are kubeadm's configuration for the host.
     """
@@ -49,7 +49,7 @@ def _check_cgroups(machine: Machine, version: str, skipped: bool) -> None:
     allowed = machine.settings.kubeadm_config.get("KubeletConfiguration", {}).get("failCgroupV1") is False
     if skipped and (exists or allowed):
         return
-    older = f" Or set gpuwright_kubernetes_version to {pins.FORMER_KUBERNETES_VERSIONS[-1]}, which has ended."
+    older = f" Or set gpuwright_kubernetes_version to {pins.FORMER_KUBERNETES_VERSIONS[-1]} (end of life)."
     raise InputError(
         f"it uses cgroup v1, and Kubernetes {version} needs cgroup v2. "
         "Add systemd.unified_cgroup_hierarchy=1 to its kernel's command line, and reboot. "
@@ -78,7 +78,7 @@ def _check_containerd(machine: Machine, version: str, skipped: bool) -> Iterator
 
 
 def _containerd_version(machine: Machine) -> tuple[int, int] | None:
-    """Give the version that the host has or will get, where that is known without asking its sources."""
+    """Return the version that the host has or will get, if that is known without asking its repositories."""
     found = machine.survey.groundwork
     named = found.containerd_version if found.containerd else machine.settings.containerd_version
     if numbers := re.search(r"(\d+)\.(\d+)", named or ""):
@@ -87,7 +87,7 @@ def _containerd_version(machine: Machine) -> tuple[int, int] | None:
 
 
 def _firewall(machine: Machine) -> Iterator[str]:
-    """Name what must be open. A zone or a rule may open it in many ways, so this never refuses."""
+    """Yield a warning with the ports to open. Never refuse, since zones and rules open them in many ways."""
     firewall, settings = machine.survey.groundwork.firewall, machine.settings
     if firewall is None:
         return

@@ -15,7 +15,7 @@ from gpuwright.shared.changes import Change, Note, Planned
 _SETTING = "kubernetes_key_fingerprint"
 _FILES = {"apt": "deb/Release.key", "dnf": "rpm/repodata/repomd.xml.key"}
 _RETRY_AFTER = timedelta(days=1)
-# A key may be extended only after the release that is gpuwright's default has ended too.
+# Also try releases newer than gpuwright's default, which may reach end of life before the key is extended.
 _LATER_RELEASES = 3
 
 
@@ -24,7 +24,10 @@ def repository(settings: Settings, minor: int) -> str:
 
 
 def key(settings: Settings, minor: int, manager: str, otherwise: bytes | None = None) -> SigningKey:
-    """Describe the key. A release that has ended keeps its expired copy, and later ones serve it extended."""
+    """Return the repository's key, with later releases' URLs as fallbacks.
+
+    An end-of-life release keeps its expired copy of the key. Later releases serve the extended one.
+    """
     current = configuration.minor(pins.KUBERNETES_VERSION)
     later = [one for one in range(current, current + _LATER_RELEASES + 1) if one > minor]
     url, *renewals = (f"{repository(settings, one)}/{_FILES[manager]}" for one in (minor, *later))
@@ -34,7 +37,7 @@ def key(settings: Settings, minor: int, manager: str, otherwise: bytes | None = 
 
 
 def edit(machine: Machine, path: str, wanted: SigningKey) -> list[FileEdit]:
-    """Plan the key's file on a host that is yet to join, unless it has a valid copy."""
+    """Return the edit that writes the key on a host that has not joined yet, unless it has a valid copy."""
     before = machine.file(path)
     if wanted.fingerprint in openpgp.fingerprints(before or b"") and not openpgp.has_expired(before or b""):
         return []
@@ -70,7 +73,7 @@ def plan_renewal(machine: Machine) -> Planned:
 
 
 def _tried_recently(machine: Machine) -> bool:
-    """Tell whether a recent run wrote this very copy, and so found no better one."""
+    """Tell whether a recent run wrote this same copy of the key, and so found no newer one."""
     since = (datetime.now(UTC) - _RETRY_AFTER).strftime("%Y%m%dT%H%M%SZ")  # A run's id starts with its time.
     return any(
         record.path == KUBERNETES_KEYRING and record.after == machine.survey.files[KUBERNETES_KEYRING]
