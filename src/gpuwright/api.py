@@ -1,4 +1,4 @@
-"""gpuwright from Python. docs/python.md describes it, and later releases keep it working."""
+"""gpuwright's Python API. docs/python.md describes it, and later releases stay compatible with it."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ class Outcome:
 
 
 class Site:
-    """The hosts of an inventory. Each call connects, surveys afresh, and disconnects."""
+    """The hosts of an inventory. Each call connects, takes a new survey, and disconnects."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Site:
         return list(self._loaded.inventory.selected)
 
     def plan(self, only: Sequence[str] = ()) -> Plan:
-        """What :meth:`apply` would change. It writes nothing."""
+        """Return what :meth:`apply` would change, without changing anything."""
         wanted = catalog.select(_as_list(only))
         with self._procedure() as procedure:
             return procedure.plan(wanted)
@@ -85,16 +85,16 @@ class Site:
         return self._undo(False, approve)
 
     def remove(self, *, approve: Approval) -> Outcome:
-        """Take everything of gpuwright's out. Users' data stays."""
+        """Remove everything that gpuwright has set up. Users' data stays."""
         return self._undo(True, approve)
 
     def doctor(self) -> list[Finding]:
-        """Known faults, the gravest first. A host that cannot be reached is one of them."""
+        """Return the known faults that are found, the most severe first. An unreachable host is one."""
         with self._runner() as runner:
             return doctor.all_findings(runner.fleet)
 
     def inspect(self) -> list[NodeUsage]:
-        """Who holds each card."""
+        """Return who holds each card."""
         with self._runner() as runner:
             return runner.fleet.usage()
 

@@ -12,7 +12,7 @@ from tests import manual
 
 @pytest.fixture
 def inventory(tmp_path):
-    """Its one host is a loopback port that is held, and on which nothing listens."""
+    """An inventory whose one host is a reserved loopback port, on which nothing listens."""
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         path = tmp_path / "hosts.ini"

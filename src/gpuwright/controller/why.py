@@ -15,7 +15,7 @@ _OWNER_KINDS = "deployments,statefulsets,daemonsets,replicasets,jobs"
 
 
 def about_pod(pod: KubeObject, seen: Snapshot, only: Collection[str] | None = None) -> Explanation:
-    """Judge a pod against each node, with its affinity, its volumes and its tolerations."""
+    """Explain a pod by checking its affinity, volumes and tolerations against each node."""
     ties = matching.Ties(seen.claims, seen.volumes).of(pod)
     nodes = {node["metadata"]["name"]: node for node in seen.nodes}
     ruled_out = {name: matching.mismatch(pod, ties, node, ()) for name, node in nodes.items()}
@@ -27,9 +27,9 @@ def about_pod(pod: KubeObject, seen: Snapshot, only: Collection[str] | None = No
 
 
 def find_owner(cluster: Cluster, namespace: str | None, name: str) -> KubeObject | None:
-    """Find the owner of pods that has this name, or else the Deployment of such a workspace.
+    """Return the workload with this name, or else the Deployment of the workspace with this name.
 
-    Without a ``namespace``, an owner is looked for in `default`, and a workspace everywhere.
+    Without a ``namespace``, look for a workload in `default`, and for a workspace in all namespaces.
     """
     where = ("--namespace", namespace) if namespace else ("--all-namespaces",)
     others, workspaces = cluster.get_each(
@@ -49,7 +49,7 @@ def refusals_in(cluster: Cluster, namespace: str) -> list[KubeObject]:
 def about_owner(
     owner: KubeObject, events: Sequence[KubeObject], seen: Snapshot, only: Collection[str] | None = None
 ) -> Explanation:
-    """Explain the owner's pod that waits, or else why it lacks a pod, or else one of its other pods."""
+    """Explain the owner's unscheduled pod, or else why it lacks a pod, or else one of its other pods."""
     meta = owner["metadata"]
     beside = [
         pod
@@ -58,12 +58,12 @@ def about_owner(
     ]
     own = [pod for pod in beside if matching.selects(owner["spec"].get("selector"), labels_of(pod))]
     workspace = labels_of(owner).get(names.WORKSPACE_LABEL)
-    # A Jupyter workspace's kernels are pods of their own, with its label.
+    # A Jupyter workspace's kernels are separate pods, with the workspace's label.
     kernels = [pod for pod in beside if workspace and labels_of(pod).get(names.WORKSPACE_LABEL) == workspace]
     if waiting := [pod for pod in (*own, *kernels) if not pod["spec"].get("nodeName")]:
         return about_pod(waiting[0], seen, only)
     wanted = _wanted_pods(owner)
-    # An Event outlives its cause, so it counts only while a pod is missing.
+    # An Event remains after its cause is fixed, so it counts only while a pod is missing.
     refusal = owners.refusal(owner, events if len(own) < wanted else ())
     if own and not refusal:
         return about_pod(own[0], seen, only)

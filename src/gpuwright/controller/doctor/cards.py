@@ -16,7 +16,7 @@ _WHOLE = "To give it to pods whole, set gpuwright_mode to exclusive or time_slic
 
 
 def unusable(machine: Machine) -> Findings:
-    """Report each card that pods cannot use. That is a problem if it is broken, or if no other is left."""
+    """Report each card that pods cannot use. It is a problem if the card is broken, or no card is usable."""
     for card, obstacle in offers.obstacles(machine).items():
         severity: Severity = "warning"
         fix = obstacle.fix or _WHOLE
@@ -35,7 +35,7 @@ def persistence(machine: Machine, seen: Examination) -> Findings:
             machine.name,
             "note",
             f"Persistence mode is off on card {', '.join(map(str, seen.without_persistence))}. The driver "
-            "sets an idle card up again for each program, so nvidia-smi and new pods can be slow.",
+            "initialises an idle card for each program, so nvidia-smi and new pods can be slow.",
             "Run `nvidia-smi -pm 1`. To keep it after a reboot, enable nvidia-persistenced.",
         )
 
@@ -66,9 +66,10 @@ def _gpu_nodes(world: World) -> list[nodes.GpuNode]:
 
 
 def _why_idle(one: nodes.GpuNode) -> tuple[str, str] | None:
+    """Return why the node serves no GPU and how to fix that, or None if it serves one."""
     served = modes.offer(one.labels)
     if served is None:
-        return "it lacks the labels that call for a device plugin", "Run `gpuwright apply`."
+        return "it lacks the labels that select a device plugin", "Run `gpuwright apply`."
     if not pods.is_ready(one.node):
         return (
             "it is not ready",
@@ -85,6 +86,6 @@ def _why_idle(one: nodes.GpuNode) -> tuple[str, str] | None:
     if has_taint(one.node, names.UNVERIFIED_TAINT):
         return (
             f"it has the taint {names.UNVERIFIED_TAINT}, since it has not passed its checks",
-            "`gpuwright verify` shows the check that fails. Once all pass, `gpuwright apply` lifts it.",
+            "`gpuwright verify` shows the check that fails. Once all pass, `gpuwright apply` removes it.",
         )
     return None

@@ -27,7 +27,7 @@ class Attempt:
 
 
 def attempt(plan: Callable[[Step], Plan]) -> Attempt:
-    """Plan every step, so that one which refuses does not hide the others."""
+    """Plan every step and collect the errors, so that one step's error does not hide the others."""
     outcome = Attempt()
     for step in catalog.select():
         try:
@@ -38,16 +38,16 @@ def attempt(plan: Callable[[Step], Plan]) -> Attempt:
 
 
 def refusals(host: str | None, outcome: Attempt, known: Sequence[Finding]) -> Findings:
-    """Each cause once, unless a problem among ``known`` has given it."""
+    """Report each planning error once, unless a problem in ``known`` already explains it."""
     problems = {one.check for one in known if one.severity == "problem"}
     explained = {step.name for step in catalog.STEPS if problems.intersection(step.findings)}
     causes = {str(error): error for step, error in outcome.errors.items() if step not in explained}
     for error in causes.values():
-        yield from_error("refused", host, error, "Mend that: `gpuwright apply` stops there.")
+        yield from_error("refused", host, error, "Fix this first: `gpuwright apply` stops at this error.")
 
 
 def changes(pending: Sequence[Change]) -> Findings:
-    """One finding for each host that has changes, and one for the cluster."""
+    """Yield one finding for each host that has changes, and one for the cluster."""
     by_host: dict[str | None, list[Change]] = {}
     for change in pending:
         by_host.setdefault(change.host, []).append(change)

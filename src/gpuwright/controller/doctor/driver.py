@@ -27,11 +27,11 @@ _CHECK_AND_FIX = {
     Fault.LOST_CARD: (
         "lost_card",
         f"Read {_KERNEL_LOG}, drain the host, and switch it off and on. "
-        "If the card goes again, check its seating, power and cooling.",
+        "If the card is lost again, check its seating, power and cooling.",
     ),
     Fault.HANGS: (
         "smi_hangs",
-        "If nvidia-smi answers there in the end, run `nvidia-smi -pm 1` or raise gpuwright_smi_timeout. "
+        "If nvidia-smi is only slow on that host, run `nvidia-smi -pm 1` or raise gpuwright_smi_timeout. "
         f"Otherwise read {_KERNEL_LOG}, drain the host, and reboot it.",
     ),
     Fault.OTHER: ("smi_fails", f"Run nvidia-smi on the host, and read {_KERNEL_LOG}."),
@@ -39,7 +39,7 @@ _CHECK_AND_FIX = {
 
 
 def fault(machine: Machine, seen: Examination | None) -> Findings:
-    """What nvidia-smi says is wrong. It needs only the survey, and ``seen`` adds the kernel's view."""
+    """Report the fault that nvidia-smi shows. The survey is enough, and ``seen`` adds the module's state."""
     reading = machine.reading
     if reading.fault is None:
         return
@@ -108,6 +108,6 @@ def fabric_manager(machine: Machine, seen: Examination) -> Findings:
         state, fix = "is not running", f"Run {start}. If it stops, read `journalctl -u nvidia-fabricmanager`."
     evidence = (
         f"The host has {seen.nvswitches} NVSwitch device(s), and Fabric Manager {state}. "
-        "CUDA fails without it, though nvidia-smi looks well."
+        "CUDA fails without it, although nvidia-smi works."
     )
     yield Finding("fabric_manager", machine.name, "problem", evidence, fix)

@@ -1,4 +1,4 @@
-"""Findings about a host's setup that let nvidia-smi work while containers fail."""
+"""Findings about host settings with which nvidia-smi works but containers fail."""
 
 from gpuwright.controller.doctor.model import Finding, Findings, Severity
 from gpuwright.controller.planning.survey import Containerd, Machine
@@ -18,7 +18,10 @@ def findings(machine: Machine) -> Findings:
 
 
 def _device_nodes(machine: Machine) -> Findings:
-    """Before the toolkit is installed, no container needs them. A broken driver has a finding of its own."""
+    """Report missing device nodes, unless the toolkit is not installed or the driver is broken.
+
+    Without the toolkit, no container needs them. A broken driver has its own finding.
+    """
     has_toolkit = "nvidia-container-toolkit" in machine.survey.packages
     if (absent := device_nodes.absent(machine)) and has_toolkit and not machine.reading.fault:
         yield Finding(

@@ -16,7 +16,7 @@ SEVERITIES: tuple[Severity, ...] = ("problem", "warning", "note")
 
 @dataclass(frozen=True)
 class Finding:
-    """``host`` is None for the cluster as a whole."""
+    """One result of `doctor`, with its evidence and fix. ``host`` is None for the cluster as a whole."""
 
     check: str
     host: str | None
@@ -35,7 +35,10 @@ Findings = Iterator[Finding]
 
 
 def from_error(check: str, host: str | None, error: GpuwrightError, fix: str) -> Finding:
-    """An error is a cause and then advice. ``fix`` stands in where it has only the cause."""
+    """Turn an error into a problem: its first sentence is the evidence, and the rest is the fix.
+
+    ``fix`` is used if the error has only one sentence.
+    """
     message = redact(str(error)).removeprefix(f"{host}: ").strip()
     cause, *advice = re.split(r"(?<=\.)\s+(?=[A-Z]|gpuwright )", message, maxsplit=1)
     return Finding(check, host, "problem", cause, advice[0] if advice else fix)

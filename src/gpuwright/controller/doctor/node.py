@@ -6,7 +6,10 @@ from gpuwright.shared import names
 
 
 def exposed_cards(machine: Machine, seen: Examination) -> Findings:
-    """Nothing is booked on a host without Kubernetes, so there any container may use the cards."""
+    """Report containers that can use a card without having booked a share.
+
+    Hosts without Kubernetes are skipped: nothing is booked there, so any container may use the cards.
+    """
     if not machine.is_gpu_node:
         return
     if seen.containers is None:
@@ -48,7 +51,7 @@ def interrupted_change(machine: Machine) -> Findings:
             machine.name,
             "problem",
             f"The journal has a change that began and did not end: {'; '.join(machine.survey.unfinished)}.",
-            "Unless a run is going on, run `gpuwright apply`: it restores the originals, and then goes on.",
+            "If no run is in progress, run `gpuwright apply`. It restores the original files and continues.",
         )
 
 

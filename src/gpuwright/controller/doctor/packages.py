@@ -14,7 +14,10 @@ _LIST_LINE = re.compile(r"\s*(#|deb(-src)?\s|$)")
 
 
 def source_conflicts(machine: Machine) -> Findings:
-    """Only NVIDIA's repositories are compared: others have suites, which may rightly differ in their keys."""
+    """Report an NVIDIA repository that is listed twice with different keys.
+
+    Other repositories are not compared: they have suites, and each suite may have its own key.
+    """
     architecture = support.architecture(machine)
     listed = [source for source in apt_sources.sources(machine) if _NVIDIA_URL.search(source.url)]
     clashes = {
@@ -35,7 +38,10 @@ def source_conflicts(machine: Machine) -> Findings:
 
 
 def broken_sources(machine: Machine) -> Findings:
-    """A list fetched for a distribution that NVIDIA does not serve is an error page."""
+    """Report .list files with a line that is not an apt source.
+
+    Downloading NVIDIA's list for a distribution that it does not support gives an error page.
+    """
     for path in filter(lambda path: path.endswith(".list"), machine.survey.apt_sources):
         lines = (machine.file(path) or b"").decode("utf-8-sig", "replace").splitlines()
         if number := next((at for at, line in enumerate(lines, 1) if not _LIST_LINE.match(line)), None):

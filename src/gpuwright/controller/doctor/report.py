@@ -41,7 +41,7 @@ _PRIVATE_SETTINGS = (
     "kernels",
     "patches",
 )
-_PATIENCE = "--request-timeout=20s"
+_REQUEST_TIMEOUT = "--request-timeout=20s"
 
 
 class Report:
@@ -84,7 +84,7 @@ class Report:
 
 
 def check_path(path: Path) -> None:
-    """Refuse a path that cannot take the report, before the time is spent on gathering it."""
+    """Raise InputError if the report cannot be written to ``path``. Call this before gathering it."""
     if os.path.lexists(path):
         raise InputError(f"--report: {path} exists already. Give another name, such as report.tar.gz.")
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
@@ -92,7 +92,7 @@ def check_path(path: Path) -> None:
 
 
 def gather(fleet: Fleet, findings: Sequence[Finding]) -> Report:
-    """Collect the report. Only the cluster is asked again: hosts give the surveys that `doctor` took."""
+    """Collect the report. Query the cluster again, but reuse the host surveys that `doctor` took."""
     report = Report()
     report.add_data("findings.json", {"findings": [finding.as_json() for finding in findings]})
     report.add_data("inventory.json", [_entry(target) for target in fleet.inventory.entries.values()])
@@ -100,7 +100,7 @@ def gather(fleet: Fleet, findings: Sequence[Finding]) -> Report:
     for machine in machines:
         _add_host(report, machine)
     unreached = [name for name in (*fleet.failed, *fleet.inventory.selected) if name not in fleet.surveys]
-    report.gaps += [f"{name}: it gave no survey. See findings.json." for name in unreached]
+    report.gaps += [f"{name}: it could not be surveyed. See findings.json." for name in unreached]
     versions: dict[str, Any] = {
         "gpuwright": __version__,
         "python": platform.python_version(),
@@ -111,7 +111,7 @@ def gather(fleet: Fleet, findings: Sequence[Finding]) -> Report:
     try:
         if cluster := fleet.cluster:
             # The first call is a short one, so a cluster that does not answer is not waited for again.
-            versions["kubernetes"] = json.loads(cluster.must("get", "--raw", "/version", _PATIENCE))
+            versions["kubernetes"] = json.loads(cluster.must("get", "--raw", "/version", _REQUEST_TIMEOUT))
             _add_cluster(report, cluster)
     except GpuwrightError as error:
         report.gaps.append(f"The cluster: {error}")
@@ -166,7 +166,7 @@ def _add_cluster(report: Report, cluster: Cluster) -> None:
         },
     )
     selector = f"--selector={names.OWNER_LABEL}={names.OWNER}"
-    services = list(filter(_is_service, cluster.get("pods", "--all-namespaces", selector, _PATIENCE)))
+    services = list(filter(_is_service, cluster.get("pods", "--all-namespaces", selector, _REQUEST_TIMEOUT)))
     report.add_data("cluster/pods.json", list(map(_outline, services)))
     ready = {node["metadata"]["name"] for node in survey.nodes if pods.is_ready(node)}
     # Pods in trouble come first, and then the few that are not on every GPU node.
@@ -178,10 +178,10 @@ def _add_cluster(report: Report, cluster: Cluster) -> None:
     )
     reachable = [pod for pod in services if pod["spec"].get("nodeName") in ready]
     report.gaps += [
-        f"{name_of(pod)}: no log, as it is on no ready node." for pod in services if pod not in reachable
+        f"{name_of(pod)}: no log, as it is not on a ready node." for pod in services if pod not in reachable
     ]
     if len(reachable) > MOST_PODS:
-        report.gaps.append(f"The logs of {len(reachable) - MOST_PODS} pods: a report takes {MOST_PODS}.")
+        report.gaps.append(f"The logs of {len(reachable) - MOST_PODS} pods: the limit is {MOST_PODS} pods.")
     for pod in reachable[:MOST_PODS]:
         _add_logs(report, cluster, pod)
 
@@ -192,7 +192,7 @@ def _is_service(item: KubeObject) -> bool:
 
 
 def _outline(item: KubeObject) -> KubeObject:
-    """Leave out what an object stores, other people's annotations, and the specs of users' workloads."""
+    """Copy an object without its stored data, other tools' annotations, or the spec of a user's workload."""
     about = item["metadata"]
     notes = {
         key: value for key, value in about.get("annotations", {}).items() if key.startswith("gpuwright.io/")
@@ -203,7 +203,7 @@ def _outline(item: KubeObject) -> KubeObject:
 
 def _add_logs(report: Report, cluster: Cluster, pod: KubeObject) -> None:
     namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
-    limits = (f"--tail={LOG_LINES}", f"--limit-bytes={2**20}", "--timestamps", _PATIENCE)
+    limits = (f"--tail={LOG_LINES}", f"--limit-bytes={2**20}", "--timestamps", _REQUEST_TIMEOUT)
     for container in pod.get("status", {}).get("containerStatuses") or ():
         runs = {"": (), **({".previous": ("--previous",)} if container["restartCount"] else {})}
         for suffix, flags in runs.items():

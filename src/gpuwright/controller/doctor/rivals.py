@@ -14,7 +14,7 @@ from gpuwright.shared.errors import GpuwrightError
 
 _GPUSHARE = "Alibaba's gpushare plugin"
 _OPERATOR = "NVIDIA's GPU Operator"
-# By a DaemonSet's name or images. The operator's own plugin is the operator's, so that comes first.
+# Patterns for a DaemonSet's name or images. The GPU Operator is first, as it includes NVIDIA's plugin.
 _RIVALS = {
     _OPERATOR: gpu_operator.SIGNS,
     "HAMi": r"\b(project)?hami\b",
@@ -26,7 +26,10 @@ _FIXES = {_GPUSHARE: "`gpuwright plan` shows how it is taken over.", _OPERATOR: 
 
 
 def on_our_nodes(world: World) -> Findings:
-    """The labels step is asked about each node alone, since it stops at the first that it refuses."""
+    """Report hosts that match no Node, and nodes on which another plugin hands out the cards.
+
+    The labels step is planned for one node at a time, because it stops at the first node that it refuses.
+    """
     for machine in filter(lambda machine: machine.is_gpu_node, world.machines):
         check, fix = "unknown_node", "Set gpuwright_node_name for it."
         try:
@@ -42,7 +45,10 @@ def on_our_nodes(world: World) -> Findings:
 
 
 def in_cluster(cluster: ClusterSurvey) -> Findings:
-    """A rival may serve other nodes than ours, so its presence alone is only a warning."""
+    """Warn about other GPU plugins in the cluster.
+
+    They may serve only other nodes, so it is only a warning.
+    """
     found: dict[str, list[str]] = {}
     for daemon_set in cluster.daemon_sets:
         title = f"{daemon_set['namespace']}/{daemon_set['name']}"

@@ -1,4 +1,4 @@
-"""Gathering the evidence, and putting it before each check. Nothing is written anywhere."""
+"""Gathers the evidence, and runs each check on it. Nothing is written anywhere."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -15,18 +15,21 @@ from gpuwright.controller.steps import support
 from gpuwright.shared.errors import GpuwrightError, InputError
 
 _LOG_IN = "Check that `ssh` reaches it with the login that `gpuwright inventory` shows, and that sudo works."
-_LEAVE_OUT = "Mend that, or take the host out of the inventory's groups."
+_LEAVE_OUT = "Fix that, or remove the host from the inventory's groups."
 
 
 def all_findings(fleet: Fleet) -> list[Finding]:
-    """Those of every selected host and of the cluster, the gravest first."""
+    """Return the findings of every selected host and of the cluster, the most severe first."""
     by_host = parallel.all_of(fleet.inventory.selected, functools.partial(host_findings, fleet))
     found = [*(finding for own in by_host.values() for finding in own), *cluster_findings(fleet)]
     return sorted(found, key=lambda one: (SEVERITIES.index(one.severity), one.host is None, one.host or ""))
 
 
 def host_findings(fleet: Fleet, name: str) -> list[Finding]:
-    """This reaches no other host. A node's drift depends on its cluster: see :func:`cluster_findings`."""
+    """Return one host's findings, without connecting to any other host.
+
+    A node's drift depends on its cluster, so :func:`cluster_findings` reports that.
+    """
     try:
         machine = fleet.machine(name)
     except InputError as error:
@@ -71,11 +74,11 @@ def _gpu_findings(fleet: Fleet, machine: Machine) -> Findings:
         yield from packages.source_conflicts(machine)
     except GpuwrightError as error:
         if str(error) != str(_refusal(machine)):
-            yield from_error("apt_sources", machine.name, error, "Mend the file.")
+            yield from_error("apt_sources", machine.name, error, "Fix the file.")
 
 
 def _refusal(machine: Machine) -> GpuwrightError | None:
-    """Why no step can be planned for this host."""
+    """Return the error that makes this host unsupported, or None. No step can be planned for such a host."""
     try:
         support.check(machine)
     except GpuwrightError as error:
@@ -84,7 +87,7 @@ def _refusal(machine: Machine) -> GpuwrightError | None:
 
 
 def cluster_findings(fleet: Fleet) -> list[Finding]:
-    """The cluster's findings and its nodes' drift. Call it last: hosts without a survey are dropped."""
+    """Return the cluster's findings and its nodes' drift. Call this last: it drops hosts with no survey."""
     for name in [name for name in fleet.inventory.selected if name not in fleet.surveys]:
         fleet.drop(name)
     machines = [fleet.machine(name) for name in fleet.inventory.selected]
@@ -97,17 +100,17 @@ def cluster_findings(fleet: Fleet) -> list[Finding]:
     pending = [change for attempt in attempts.values() for change in attempt.changes]
     try:
         if fleet.cluster is None:
-            return [*_no_way_in(nodes), *drift.changes(pending)]
+            return [*_no_cluster_access(nodes), *drift.changes(pending)]
         return _judge_cluster(fleet, fleet.world(machines), attempts)
     except GpuwrightError as error:
         fix = "Check that `kubectl get nodes` works on a control plane, or with gpuwright_kubeconfig."
         return [from_error("unreachable", None, error, fix), *drift.changes(pending)]
 
 
-def _no_way_in(nodes: Sequence[Machine]) -> Findings:
+def _no_cluster_access(nodes: Sequence[Machine]) -> Findings:
     if nodes:
         yield Finding(
-            "no_cluster", None, "warning", NO_CLUSTER, "Add one, so that the cluster is checked too."
+            "no_cluster", None, "warning", NO_CLUSTER, "Configure access, so that the cluster is checked too."
         )
 
 
@@ -120,7 +123,7 @@ def _judge_cluster(fleet: Fleet, world: World, on_nodes: Mapping[str, drift.Atte
         for machine in filter(lambda machine: machine.target.control_plane, world.machines):
             found += scheduler.recorded_file(machine, path)
     outcome = drift.attempt(fleet.plan_cluster)
-    # A step's part in the cluster builds on the hosts', whose refusals have been reported.
+    # A step's part in the cluster depends on its part on the hosts, whose errors are already reported.
     for step in [step for attempt in on_nodes.values() for step in attempt.errors]:
         outcome.errors.pop(step, None)
     found += list(drift.refusals(None, outcome, found))

@@ -14,7 +14,10 @@ from gpuwright.shared.errors import GpuwrightError
 
 
 def manifest(machine: Machine) -> Findings:
-    """Any other fault of the manifest shows when the scheduler step is planned."""
+    """Report a second scheduler manifest, and files that the manifest names but the host lacks.
+
+    Any other fault of the manifest shows when the scheduler step is planned.
+    """
     try:
         path = manifest_path(machine)
     except GpuwrightError as error:
@@ -33,7 +36,7 @@ def manifest(machine: Machine) -> Findings:
 
 
 def recorded_path(cluster_configuration: str) -> str | None:
-    """The host's file that kubeadm's ClusterConfiguration gives every scheduler as ``--config``."""
+    """Return the host path of the scheduler's ``--config`` file in kubeadm's ClusterConfiguration, if any."""
     try:
         scheduler = yaml.safe_load(cluster_configuration)["scheduler"]
         arguments = scheduler["extraArgs"]
@@ -53,7 +56,10 @@ def _on_host(inside: str, volumes: Sequence[dict[str, Any]]) -> str:
 
 
 def recorded_file(machine: Machine, path: str) -> Findings:
-    """kubeadm writes its record into the manifest at the next upgrade, whether the file is there or not."""
+    """Report a scheduler configuration file that kubeadm's record names, but that this host may lack.
+
+    At the next upgrade, kubeadm writes the path into the manifest, whether the file exists or not.
+    """
     if not machine.survey.manifests or _has(machine, path) or path in _named_by_manifest(machine):
         return
     record = f"kubeadm's record gives the scheduler {path}"

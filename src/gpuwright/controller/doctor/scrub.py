@@ -1,6 +1,6 @@
 """Remove secrets from what goes into a report.
 
-A report leaves the site, so this hides more than `redact` does, and hides in doubt.
+A report leaves the site, so this hides more than `redact` does. When in doubt, it hides the value.
 """
 
 import json
@@ -14,7 +14,7 @@ import yaml
 from gpuwright.shared.redact import HIDDEN, redact
 
 _WORDS = r"pass|pwd|secret|token|credential|auth|key|header|cookie|private|signature|licen[cs]e|login|dsn"
-# Everything below such a name is hidden. Users choose the names of variables, so those tell nothing.
+# Everything below such a name is hidden. So are all environment variables, as users choose their names.
 _SECRET_NAME = re.compile(rf"(?i){_WORDS}|^(env|environment|extraEnvs)$")
 _SECRET_FLAG = re.compile(rf"(?i)--?(?=[\w.-]*?(?:{_WORDS}))[\w.-]+")
 # Each pattern's first group is kept. All begin at the start of a word, which keeps the time linear.
@@ -73,7 +73,7 @@ def _hides(holder: Mapping[Any, Any], key: str, inherited: bool) -> bool:
 
 
 def file(path: str, content: bytes) -> str | None:
-    """Copy a configuration file without its secrets and comments. Give None if that cannot be done safely.
+    """Copy a configuration file without its secrets and comments. Return None if that cannot be done safely.
 
     A JSON, TOML or YAML file comes back as JSON. Only parsing it shows where each value ends.
     """
@@ -86,7 +86,7 @@ def file(path: str, content: bytes) -> str | None:
         elif path.endswith(".json"):
             parsed = json.loads(source or "{}")
         else:
-            # An alias can stand for more data than there is memory.
+            # An alias can expand to more data than fits in memory.
             if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(source)):
                 return None
             parsed = list(yaml.safe_load_all(source))

@@ -1,4 +1,4 @@
-"""Carrying out one action of a plan, on a host or in the cluster."""
+"""Carries out one action of a plan, on a host or in the cluster."""
 
 import dataclasses
 import json
@@ -26,7 +26,7 @@ from gpuwright.shared.polling import poll
 from gpuwright.shared.workspaces import actions as shared_actions
 
 # What Kubernetes itself puts into every namespace.
-_FURNITURE = re.compile(
+_DEFAULT_OBJECTS = re.compile(
     r"serviceaccount/default|configmap/kube-root-ca\.crt|secret/default-token-\w+|event(\.events\.k8s\.io)?/.*"
 )
 
@@ -79,7 +79,7 @@ def on_host(fleet: Fleet, name: str, change: Change, action: Action) -> None:
 
 
 def on_cluster(fleet: Fleet, action: Action, tell: Callable[[str], object] = lambda text: None) -> None:
-    """Carry out one action. ``tell`` gets what the operator should know, though it is no failure."""
+    """Carry out one action in the cluster. ``tell`` receives notes for the operator that are not errors."""
     settings = fleet.inventory.settings
     cluster, timeout = fleet.required_cluster(), settings.pod_timeout
     match action:
@@ -119,7 +119,7 @@ def _file(remote: Remote, edit: FileEdit) -> Json:
 
 
 def _drop_capacity(cluster: Cluster, action: model.DropCapacity) -> None:
-    """By replacing the status, since kubectl before 1.24 cannot patch one."""
+    """Remove resources from a Node's status. Replace the status, as kubectl before 1.24 cannot patch it."""
     path = f"/api/v1/nodes/{action.node}/status"
 
     def attempt() -> bool | None:
@@ -130,21 +130,25 @@ def _drop_capacity(cluster: Cluster, action: model.DropCapacity) -> None:
         return cluster.run("replace", "--raw", path, "-f", "-", stdin=json.dumps(node)).code == 0 or None
 
     if not poll(attempt, 20):
-        raise GpuwrightError(f"Cannot take {', '.join(action.resources)} out of the Node {action.node}.")
+        raise GpuwrightError(f"Cannot remove {', '.join(action.resources)} from the Node {action.node}.")
 
 
 def _require_idle(cluster: Cluster, action: model.RequireIdle) -> None:
+    """Raise GpuwrightError if pods on the node hold the resources, after applying the fallback patch."""
     if found := modes.holders(cluster.nodes_and_pods()[1], action.resources, action.node):
         cluster.patch(action.otherwise.target, action.otherwise.patch)
         raise GpuwrightError(modes.busy(action.node, found))
 
 
 def _release_namespace(cluster: Cluster, namespace: KubeObject) -> None:
-    """Delete it only if it is certainly empty: deleting a namespace deletes the volume claims in it."""
+    """Delete the namespace if it is certainly empty. Otherwise only remove our labels from it.
+
+    Deleting a namespace also deletes the volume claims in it.
+    """
     name = namespace["metadata"]["name"]
     kinds = cluster.run("api-resources", "--namespaced", "--verbs=list", "-o", "name")
     listing = cluster.run("get", ",".join(kinds.out.split()), "--namespace", name, "-o", "name")
-    contents = [line for line in listing.out.split() if not _FURNITURE.fullmatch(line)]
+    contents = [line for line in listing.out.split() if not _DEFAULT_OBJECTS.fullmatch(line)]
     if kinds.code == 0 and listing.code == 0 and not contents:
         cluster.delete([drift.reference(namespace)])
     else:

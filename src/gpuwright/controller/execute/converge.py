@@ -1,4 +1,4 @@
-"""Carrying out a step's changes, and checking that nothing is left to do. Both engines call this."""
+"""Carries out a step's changes, and checks that nothing is left to do. Both engines call this."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from gpuwright.shared.errors import GpuwrightError, InputError
 from gpuwright.shared.kube.lease import Holder
 from gpuwright.shared.workspaces.lease import WorkspaceLocks
 
-# Beyond the longest that one change can wait.
+# A lock lasts this much longer than the longest timeout of one change.
 _LEASE_MARGIN_SECONDS = 300
 
 
@@ -26,7 +26,7 @@ def _unwatched(change: Change) -> Iterator[None]:
 
 
 def require_consent(fleet: Fleet, changes: Sequence[Change]) -> None:
-    """Refuse changes that would disturb running work, unless the operator has agreed to that."""
+    """Raise InputError for changes that would disturb running work, unless the operator has consented."""
     parallel.raise_together(
         [
             InputError(
@@ -42,24 +42,28 @@ def require_consent(fleet: Fleet, changes: Sequence[Change]) -> None:
 
 @dataclass
 class Converger:
-    """``watch`` surrounds each change, for progress. With ``approved``, no other diff is carried out."""
+    """Makes a run's changes, and holds its locks.
+
+    ``watch`` wraps each change, to show progress. If ``approved`` is set, only the diffs in that plan are
+    carried out.
+    """
 
     fleet: Fleet
     watch: Callable[[Change], AbstractContextManager[object]] = _unwatched
     approved: Plan | None = None
-    # The process whose death frees the locks.
+    # If this process ends, another run on this controller may take over the locks.
     pid: int = field(default_factory=os.getpid)
     done: list[Change] = field(default_factory=list)
     locked: set[str | None] = field(default_factory=set)
     stopped: bool = False
-    # Gets each note that is known only once a change has run.
+    # Receives each note that is known only after a change has run.
     tell: Callable[[Note], object] = lambda note: None
 
     def host(self, step: Step, name: str) -> None:
         self._converge(lambda: self.fleet.plan_host(step, name), name)
 
     def prepare(self, step: Step, name: str) -> None:
-        """Make the host's early changes, so that what can fail before a drain does."""
+        """Make the host's ``before_drain`` changes, so that a failure in them comes before any drain."""
         changes = self.fleet.plan_host(step, name).changes
         for change in [change for change in changes if change.before_drain]:
             self.check(changes)
@@ -72,7 +76,7 @@ class Converger:
         self._converge(lambda: self.fleet.plan_cluster(step), None)
 
     def lock(self, host: str | None) -> None:
-        """Take or renew the lock on a host, or with None on the cluster."""
+        """Take or renew the lock on a host, or on the cluster if ``host`` is None."""
         self._require_running()
         settings, holder = self.fleet.inventory.settings, Holder.of(self.fleet.run, self.pid)
         seconds = (
@@ -87,7 +91,10 @@ class Converger:
         self.locked.add(host)
 
     def unlock(self, host: str | None) -> None:
-        """A lock that cannot be reached now lapses by itself, and must not hide why the run ended."""
+        """Release the lock on a host, or on the cluster if ``host`` is None.
+
+        Errors are ignored: the lock expires by itself, and an error here would hide why the run ended.
+        """
         holder = Holder.of(self.fleet.run, self.pid)
         with contextlib.suppress(GpuwrightError):
             if host is not None:
@@ -100,7 +107,7 @@ class Converger:
         parallel.each(list(self.locked), self.unlock)
 
     def stop(self) -> None:
-        """Start nothing more, and release the locks."""
+        """Prevent any further change, and release the locks."""
         self.stopped = True
         self.unlock_all()
 
@@ -148,6 +155,7 @@ class Converger:
         return locks.held_unchanged(change.workspace)
 
     def check(self, changes: Sequence[Change]) -> None:
+        """Raise an error if the run was stopped, or a change lacks consent or is not in the approved plan."""
         self._require_running()
         require_consent(self.fleet, changes)
         if self.approved is None:

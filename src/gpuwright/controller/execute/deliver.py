@@ -1,4 +1,4 @@
-"""Checking a bundle's files against a plan, and carrying out the actions that use them."""
+"""Checks a bundle's files against a plan, and carries out the actions that use them."""
 
 import tarfile
 import tempfile
@@ -33,7 +33,7 @@ from gpuwright.shared.errors import GpuwrightError, InputError
 
 
 def check(inventory: Inventory, machines: Sequence[Machine], plan: Plan) -> None:
-    """Read every file that the run will use, and name each that is missing or damaged."""
+    """Read every file that the run will use. Raise InputError with each one that is missing or damaged."""
     changes = [*plan.changes, *(change for one in machines for change in _look_ahead(one, plan.later))]
     uses = [(change, one) for change in changes for one in change.actions if isinstance(one, BundleAction)]
     if not uses:
@@ -55,7 +55,7 @@ def check(inventory: Inventory, machines: Sequence[Machine], plan: Plan) -> None
 
 
 def _look_ahead(machine: Machine, later: Sequence[str]) -> list[Change]:
-    """What the steps of a later stage will take from the bundle, which must be known before the first."""
+    """Return the changes of later stages, so that their bundle files are checked before the first stage."""
     planners = (
         ("cluster", bootstrap.plan),
         ("toolkit", toolkit.plan),
@@ -84,7 +84,7 @@ def _files(bundle: Bundle, action: BundleAction) -> Iterator[tuple[str, File]]:
 
 
 def _keys(bundle: Bundle, action: InstallBundled, settings: Settings) -> dict[str, Path]:
-    """A key in the bundle counts only if it is the one that the inventory names."""
+    """Return the bundle's signing keys by file name, after checking each against the inventory's setting."""
     keys = {}
     for number, one in enumerate(action.packages.repositories):
         if one.key:
@@ -138,7 +138,7 @@ def push(settings: Settings, action: PushBundled) -> None:
 
 
 def unpushed(inventory: Inventory, cluster: ClusterSurvey) -> list[str]:
-    """The third parties' images that the operator's registry lacks."""
+    """Return the third-party images that the operator's registry lacks."""
     settings, architectures = inventory.settings, image_plan.architectures(cluster.nodes)
     return [
         name

@@ -1,4 +1,4 @@
-"""Carrying out the actions of the driver step."""
+"""Carries out the actions of the driver step."""
 
 import contextlib
 from collections.abc import Callable
@@ -35,7 +35,7 @@ def carry_out(fleet: Fleet, name: str, action: order.DriverAction) -> None:
         case order.Reboot():
             reboot(remote, fleet.inventory.settings.reboot_timeout)
         case order.ProveDriver():
-            _prove(fleet, name, action)
+            _start_and_check(fleet, name, action)
 
 
 def resolve(remote: Remote, machine: Machine, wanted: order.Order) -> list[str]:
@@ -45,7 +45,7 @@ def resolve(remote: Remote, machine: Machine, wanted: order.Order) -> list[str]:
 def resolve_with(
     call: Callable[[str, Json], Json], host: str, manager: str, wanted: order.Order
 ) -> list[str]:
-    """The packages to install, once the package manager has shown that it would remove only a driver's."""
+    """Return the packages to install. Raise GpuwrightError if that would remove a non-driver package."""
     offers = call("offers", {"patterns": PACKAGE_PATTERNS, "names": [*wanted.tools, *wanted.extras]})
     try:
         chosen = packages.choose(wanted, offers["versions"])
@@ -66,7 +66,7 @@ def resolve_with(
 
 
 def reboot(remote: Remote, timeout: float) -> None:
-    """Return once the host answers with another boot id."""
+    """Reboot the host, and wait until it answers with a new boot id."""
     before, last = remote.call("reboot", {})["boot_id"], ""
 
     def is_back() -> bool | None:
@@ -74,7 +74,7 @@ def reboot(remote: Remote, timeout: float) -> None:
         try:
             if remote.call("booted", {"since": before})["boot_id"] != before:
                 return True
-            last = "It still runs, and has not gone down."
+            last = "The host is still running, and has not gone down."
         except GpuwrightError as error:
             last = str(error)
             with contextlib.suppress(GpuwrightError):
@@ -87,7 +87,8 @@ def reboot(remote: Remote, timeout: float) -> None:
         )
 
 
-def _prove(fleet: Fleet, name: str, action: order.ProveDriver) -> None:
+def _start_and_check(fleet: Fleet, name: str, action: order.ProveDriver) -> None:
+    """Start the driver and check that it works at the wanted version. Then hold its packages, if asked."""
     remote = fleet.remote(name)
     request = {
         "smi": smi.BASIC_QUERY,
@@ -101,7 +102,7 @@ def _prove(fleet: Fleet, name: str, action: order.ProveDriver) -> None:
     if version is None:
         trouble = f"{machine.reading.problem}. Read `dkms status` and `journalctl -k` there."
     elif not packages.satisfies(version, action.version):
-        trouble = f"its cards answer with the driver {version}."
+        trouble = f"nvidia-smi reports the driver {version}."
     if trouble:
         raise GpuwrightError(f"{name}: the driver {action.version} does not work: {trouble}")
     if action.hold and (names := state.parts(machine, version)):

@@ -1,4 +1,4 @@
-"""The hosts and the cluster of one run, with what has been surveyed of them so far."""
+"""The hosts and the cluster of one run, with the surveys taken so far."""
 
 import contextlib
 import dataclasses
@@ -30,12 +30,13 @@ from gpuwright.shared.kube.lease import new_run_id
 from gpuwright.shared.workspaces import homes
 
 NO_CLUSTER = (
-    "There is no way into a cluster: the inventory has no control_plane group and no gpuwright_kubeconfig."
+    "No cluster access is configured. "
+    "Add a control_plane group, or set gpuwright_kubeconfig and gpuwright_kube_context."
 )
 
 
 class Fleet:
-    """Each host and the cluster are surveyed once, and again only after a change has touched them."""
+    """A run's hosts and cluster. Each is surveyed once, and again only after a change to it."""
 
     def __init__(
         self,
@@ -48,11 +49,11 @@ class Fleet:
         self.inventory = inventory
         self.surveys = dict(surveys or {})
         self.run = run or new_run_id()
-        # The hosts that the run goes on without.
+        # The hosts that have failed. The run continues without them.
         self.failed: dict[str, GpuwrightError] = {}
-        # What the hosts of the present wave join with.
+        # The credentials that the hosts of the current wave join with.
         self.join_credentials: JoinCredentials | None = None
-        self._unseen: set[str] = set()
+        self._unreachable: set[str] = set()
         self._ways_in = ways_in or inventory.ways_in
         self._shell_for = shell_for
         self._cluster_survey: ClusterSurvey | None = None
@@ -70,15 +71,15 @@ class Fleet:
         return Machine(self.inventory.targets[name], self.surveys[name])
 
     def skip_parked_hosts(self) -> None:
-        """Go on without the pools' machines that are off on purpose. Call it before any host is reached."""
+        """Leave out the pool machines that are off on purpose. Call this before connecting to any host."""
         if parking.members(self.inventory) and (self.cluster is not None or self.inventory.builds_cluster):
             nodes = None
-            with contextlib.suppress(GpuwrightError):  # Whatever needs the cluster reports that.
+            with contextlib.suppress(GpuwrightError):  # Later code that needs the cluster reports it.
                 nodes = self.required_cluster().get("nodes", "--request-timeout=30s")
             self.inventory = parking.without(self.inventory, parking.sleepers(self.inventory, nodes))
 
     def machines(self) -> list[Machine]:
-        """The selected hosts. Those that cannot be reached count against the failure budget."""
+        """Return the selected hosts, surveyed. Unreachable hosts count against the failure budget."""
         missing = [name for name in self.inventory.selected if name not in self.surveys]
         errors = {
             name: one
@@ -94,44 +95,49 @@ class Fleet:
         return [self.machine(name) for name in self.inventory.selected]
 
     def drop(self, name: str, error: GpuwrightError | None = None) -> None:
-        """Go on without a host."""
+        """Record that a host has failed, and leave it out of the rest of the run."""
         self.failed[name] = error or GpuwrightError(f"{name}: it failed earlier in this run.")
         selected = tuple(other for other in self.inventory.selected if other != name)
         self.inventory = dataclasses.replace(self.inventory, selected=selected)
 
     def require_budget(self, canary: bool = False) -> None:
+        """Raise GpuwrightError if the failures so far must stop the run."""
         if self.failed and (reason := waves.reason_to_stop(self.inventory, self.failed, canary)):
             raise GpuwrightError(
                 "\n".join([*map(str, self.failed.values()), f"The run stops, because {reason}."])
             )
 
     def require_no_failure(self) -> None:
-        """However large the budget, a run that left a host out has not succeeded."""
+        """Raise GpuwrightError if any host has failed, even within the failure budget."""
         if self.failed:
             raise GpuwrightError(
                 "\n".join([*map(str, self.failed.values()), f"Left out: {', '.join(self.failed)}."])
             )
 
     def forget(self, name: str | None) -> None:
-        """Drop the survey of a host, or with None that of the cluster."""
+        """Discard the survey of a host, or of the cluster if ``name`` is None."""
         if name is None:
             self._cluster_survey = None
         else:
             self.surveys.pop(name, None)
             if self.inventory.targets[name].control_plane and vars(self).get("cluster") is None:
-                vars(self).pop("cluster", None)  # It may have been made just now.
+                vars(self).pop("cluster", None)  # The change may have created the cluster.
 
     def control_planes(self) -> ControlPlanes:
-        """Those outside --limit are surveyed only until one is found to have the cluster."""
+        """Return each control plane's cluster membership.
+
+        Those not yet surveyed, such as hosts outside --limit, are surveyed only until one is found to have
+        the cluster.
+        """
         inventory = self.inventory
         found: dict[str, Membership | None] = dict.fromkeys(inventory.control_planes)
         for name in inventory.ways_in:
-            if name in self._unseen or (name not in self.surveys and ControlPlanes(found).leader):
+            if name in self._unreachable or (name not in self.surveys and ControlPlanes(found).leader):
                 continue
             try:
                 found[name] = self.machine(name).survey.membership
             except UnreachableError:
-                self._unseen.add(name)
+                self._unreachable.add(name)
         return ControlPlanes(
             found,
             [name for name in found if name not in inventory.selected],
@@ -140,13 +146,13 @@ class Fleet:
 
     @property
     def ways_in(self) -> list[str]:
-        """A control plane that has yet to join leads nowhere."""
+        """The control planes to run kubectl on, starting with one that has joined."""
         leader = self.control_planes().leader if self.inventory.builds_cluster else None
         return sorted(self._ways_in, key=lambda name: name != leader) if leader else list(self._ways_in)
 
     @cached_property
     def cluster(self) -> Cluster | None:
-        """The way into the cluster. There is none for Docker hosts, or before the cluster is made."""
+        """The cluster's client. It is None for Docker hosts, and before the cluster is created."""
         settings = self.inventory.settings
         if settings.kubeconfig and settings.kube_context:
             return Cluster.through_kubeconfig(settings.kubeconfig, settings.kube_context)
@@ -160,8 +166,10 @@ class Fleet:
 
     def required_cluster(self) -> Cluster:
         if self.cluster is None:
-            unmade = self.inventory.builds_cluster and self.inventory.control_planes
-            raise InputError("There is no cluster yet. `gpuwright apply` makes it." if unmade else NO_CLUSTER)
+            not_created = self.inventory.builds_cluster and self.inventory.control_planes
+            raise InputError(
+                "There is no cluster yet. `gpuwright apply` makes it." if not_created else NO_CLUSTER
+            )
         return self.cluster
 
     def cluster_survey(self) -> ClusterSurvey:
@@ -201,7 +209,7 @@ class Fleet:
         return World(self.inventory, machines, self.cluster_survey(), pods, storage)
 
     def usage(self) -> list[NodeUsage]:
-        """Who holds each card now, on the selected nodes."""
+        """Return who holds each card now, on the selected nodes."""
         nodes, pods = self.required_cluster().nodes_and_pods()
         usages = cluster_usage(nodes, pods, self.inventory.settings.tolerations)
         if self.inventory.limited:
@@ -210,7 +218,7 @@ class Fleet:
         return usages
 
     def machine_with_control_planes(self, name: str) -> Machine:
-        """A host, with what the cluster step must know of the control planes."""
+        """Return a host, with the facts about the control planes that the cluster step needs."""
         machine = self.machine(name)
         if machine.settings.cluster:
             return dataclasses.replace(machine, control_planes=self.control_planes())
@@ -226,7 +234,7 @@ class Fleet:
         return catalog.plan_cluster(step, self.world(self.machines()))
 
     def plan(self, wanted: Sequence[Step]) -> Plan:
-        """The plan up to the end of a stage, or one error that lists everything in its way."""
+        """Return the plan up to the end of a stage, or raise one error that lists all that blocks it."""
         machines, plan, errors = self.machines(), Plan(), list[GpuwrightError]()
         if any(machine.survey.unfinished for machine in machines):
             wanted = [catalog.RECOVER]
@@ -241,7 +249,7 @@ class Fleet:
             changes_hosts |= bool(on_hosts.changes)
             if errors and step.on_bare_hosts and self.inventory.builds_cluster:
                 break  # Later steps would only add that these hosts lack a kubelet.
-            # It builds on what the hosts' parts have checked.
+            # The cluster's part relies on the checks in the hosts' parts.
             in_cluster = Plan() if errors or on_hosts.ends_stage else self.plan_cluster(step)
             for part in (in_cluster, on_hosts) if step.backwards else (on_hosts, in_cluster):
                 plan.extend(part)
@@ -271,7 +279,10 @@ class Fleet:
         return plan
 
     def undo_scope(self, everything: bool) -> Scope:
-        """That of `remove`, or of `rollback`. With nothing to roll back, it names no real run."""
+        """Return the scope of `remove` if ``everything`` is set, and otherwise that of `rollback`.
+
+        If there is nothing to roll back, the scope names no real run.
+        """
         machines = self.machines()
         if everything:
             parking.refuse_removal(self.inventory)

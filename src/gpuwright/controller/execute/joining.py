@@ -1,6 +1,6 @@
-"""Carrying out a join. Each wave of hosts gets credentials of its own, which are deleted when it ends.
+"""Joins hosts to a cluster. Each wave of hosts gets its own credentials, which are deleted when it ends.
 
-They are made here and travel only on standard input, so no engine's log of commands or output has them.
+The credentials are created here and sent only on standard input, so they appear in no engine's log.
 """
 
 import contextlib
@@ -30,11 +30,11 @@ from gpuwright.shared.redact import redact
 TOKEN_LIFETIME = timedelta(minutes=15)
 _SYSTEM = ("--namespace", "kube-system")
 _CERTIFICATES = "kubeadm-certs"
-_KUBEADMS_OWN = r"/etc/kubernetes/?((admin|controller-manager|scheduler)\.conf)?"
+_CREATED_BY_KUBEADM = r"/etc/kubernetes/?((admin|controller-manager|scheduler)\.conf)?"
 
 
-def invite(fleet: Fleet, plans: Mapping[str, Plan]) -> None:
-    """Make the credentials for those of a wave's hosts that are to join."""
+def create_credentials(fleet: Fleet, plans: Mapping[str, Plan]) -> None:
+    """Create join credentials, if any host of the wave is going to join."""
     joins = {
         name: action
         for name, plan in plans.items()
@@ -50,27 +50,28 @@ def invite(fleet: Fleet, plans: Mapping[str, Plan]) -> None:
     if not public:
         raise InputError("The cluster has no ConfigMap kube-public/cluster-info, so kubeadm cannot join it.")
     key = secrets.token_hex(32) if any(join.control_plane for join in joins.values()) else None
-    recorded = _recorded(cluster) if key else ""
-    invitation = fleet.join_credentials = JoinCredentials(
-        _word(6), _word(16), public[0]["data"]["kubeconfig"], key, _mounted(recorded)
+    recorded = _cluster_configuration(cluster) if key else ""
+    credentials = fleet.join_credentials = JoinCredentials(
+        _random_text(6), _random_text(16), public[0]["data"]["kubeconfig"], key, _mounted_paths(recorded)
     )
     try:
-        cluster.create(_token(invitation))
+        cluster.create(_token(credentials))
         if key:
             _share_certificates(fleet, recorded, key)
     except GpuwrightError as error:
         with contextlib.suppress(GpuwrightError):
-            revoke(fleet)
-        raise GpuwrightError(str(error).replace(invitation.secret, "<hidden>")) from None
+            revoke_credentials(fleet)
+        raise GpuwrightError(str(error).replace(credentials.secret, "<hidden>")) from None
 
 
-def revoke(fleet: Fleet) -> None:
-    invitation, fleet.join_credentials = fleet.join_credentials, None
-    if invitation is None:
+def revoke_credentials(fleet: Fleet) -> None:
+    """Delete the wave's bootstrap token, and any certificates that were uploaded for it."""
+    credentials, fleet.join_credentials = fleet.join_credentials, None
+    if credentials is None:
         return
-    cluster, names = fleet.required_cluster(), [f"bootstrap-token-{invitation.name}"]
-    if invitation.certificate_key:
-        # kubeadm makes a token of its own to own the certificates.
+    cluster, names = fleet.required_cluster(), [f"bootstrap-token-{credentials.name}"]
+    if credentials.certificate_key:
+        # kubeadm creates another token, as the owner of the certificates' Secret. Delete that too.
         for shared in cluster.get("secret", _CERTIFICATES, *_SYSTEM):
             names += [_CERTIFICATES, *(one["name"] for one in shared["metadata"].get("ownerReferences", ()))]
     cluster.must("delete", "secrets", "--ignore-not-found", *_SYSTEM, *names)
@@ -83,16 +84,16 @@ def enter(fleet: Fleet, name: str, action: EnterCluster) -> None:
     arguments, discovery = ["init", "--skip-token-print"], None
     mounted: Sequence[str] = ()
     if not action.founds:
-        if (invitation := fleet.join_credentials) is None:
-            raise GpuwrightError(f"{name}: its plan has changed since its turn began. Run gpuwright again.")
-        arguments, discovery = ["join"], invitation.kubeconfig
-        token = f"{invitation.name}.{invitation.secret}"
+        if (credentials := fleet.join_credentials) is None:
+            raise GpuwrightError(f"{name}: its plan has changed since its batch began. Run gpuwright again.")
+        arguments, discovery = ["join"], credentials.kubeconfig
+        token = f"{credentials.name}.{credentials.secret}"
         private: KubeObject = {
             "discovery": {"file": {"kubeConfigPath": DISCOVERY}, "tlsBootstrapToken": token}
         }
         if action.control_plane:
-            private["controlPlane"] = {"certificateKey": invitation.certificate_key}
-            mounted = invitation.mounted
+            private["controlPlane"] = {"certificateKey": credentials.certificate_key}
+            mounted = credentials.mounted
         documents = [merged(documents[0], private)]
     request = {
         "arguments": arguments
@@ -131,7 +132,10 @@ def await_nodes(cluster: Cluster, action: AwaitNodes, timeout: float) -> None:
 
 
 def _refuse_taken_names(joins: Mapping[str, EnterCluster], nodes: list[KubeObject]) -> None:
-    """kubeadm would take over a Node that is down, with its pods and without our taint."""
+    """Raise InputError if a host would join under a Node name that is already in use.
+
+    kubeadm would take over a Node that is down, with its pods and without our taint.
+    """
     holders = {node["metadata"]["name"]: "a Node of the cluster" for node in nodes}
     for name, join in joins.items():
         if holders.setdefault(join.node, name) != name:
@@ -141,20 +145,20 @@ def _refuse_taken_names(joins: Mapping[str, EnterCluster], nodes: list[KubeObjec
             )
 
 
-def _word(length: int) -> str:
+def _random_text(length: int) -> str:
     return "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(length))
 
 
-def _token(invitation: JoinCredentials) -> KubeObject:
+def _token(credentials: JoinCredentials) -> KubeObject:
     return {
         "apiVersion": "v1",
         "kind": "Secret",
         "type": "bootstrap.kubernetes.io/token",
-        "metadata": {"name": f"bootstrap-token-{invitation.name}", "namespace": "kube-system"},
+        "metadata": {"name": f"bootstrap-token-{credentials.name}", "namespace": "kube-system"},
         "stringData": {
             "description": "For the hosts that gpuwright is joining.",
-            "token-id": invitation.name,
-            "token-secret": invitation.secret,
+            "token-id": credentials.name,
+            "token-secret": credentials.secret,
             "expiration": (datetime.now(UTC) + TOKEN_LIFETIME).strftime("%Y-%m-%dT%H:%M:%SZ"),
             "usage-bootstrap-authentication": "true",
             "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
@@ -162,13 +166,13 @@ def _token(invitation: JoinCredentials) -> KubeObject:
     }
 
 
-def _recorded(cluster: Cluster) -> str:
+def _cluster_configuration(cluster: Cluster) -> str:
     return cluster.must(
         "get", "configmap", KUBEADM_CONFIG, *_SYSTEM, "-o", "jsonpath={.data.ClusterConfiguration}"
     )
 
 
-def _mounted(recorded: str) -> list[str]:
+def _mounted_paths(recorded: str) -> list[str]:
     """List the host paths that a control plane's pods need, apart from the files that kubeadm creates."""
     config = yaml.safe_load(recorded) or {}
     certificates = config.get("certificatesDir", "/etc/kubernetes/pki")
@@ -178,12 +182,12 @@ def _mounted(recorded: str) -> list[str]:
         for volume in (config.get(component) or {}).get("extraVolumes") or ()
         if volume.get("pathType") in ("File", "Directory")
         and not volume["hostPath"].startswith(certificates)
-        and not re.fullmatch(_KUBEADMS_OWN, volume["hostPath"])
+        and not re.fullmatch(_CREATED_BY_KUBEADM, volume["hostPath"])
     ]
 
 
 def _share_certificates(fleet: Fleet, recorded: str, key: str) -> None:
-    """Upload them with the cluster's own configuration, which says where its certificates are."""
+    """Upload the cluster's certificates. Use its own configuration, which says where they are."""
     init = {"apiVersion": yaml.safe_load(recorded)["apiVersion"], "kind": "InitConfiguration"}
     config = f"{recorded}\n---\n{json.dumps({**init, 'certificateKey': key})}\n"
     fleet.remote(fleet.ways_in[0]).call("share_certificates", {"config": config, "timeout": 120})

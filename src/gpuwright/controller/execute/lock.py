@@ -1,4 +1,4 @@
-"""Keeping two runs apart: a Lease in the cluster, and a lease file on each host that a run changes."""
+"""Locks that keep two runs apart: a Lease in the cluster, and a lease file on each host that changes."""
 
 from dataclasses import asdict
 from typing import Any
@@ -9,7 +9,7 @@ from gpuwright.shared.kube.lease import Holder, Lease
 
 
 def take_host(remote: Remote, holder: Holder, seconds: int, machine_id: str) -> None:
-    """Every change starts here, so this is also where the machine's identity is confirmed."""
+    """Take or renew a host's lock, and confirm the machine's identity, since every change starts here."""
     request: dict[str, Any] = {
         "machine_id": machine_id,
         "holder": asdict(holder),

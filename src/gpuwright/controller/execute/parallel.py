@@ -1,4 +1,4 @@
-"""Doing one thing for many hosts at once."""
+"""Runs one function for many hosts at once."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ WIDTH = 50
 
 
 def each(keys: Iterable[K], work: Callable[[K], V], width: int = WIDTH) -> dict[K, V | GpuwrightError]:
-    """The result, or the error, for each key, in the keys' order. One failure does not stop the rest."""
+    """Return the result or the error for each key, in the keys' order. One failure does not stop the rest."""
     keys = list(keys)
     pending, results, bugs = iter(keys), dict[K, V | GpuwrightError](), list[BaseException]()
 
@@ -26,7 +26,7 @@ def each(keys: Iterable[K], work: Callable[[K], V], width: int = WIDTH) -> dict[
             except BaseException as bug:
                 bugs.append(bug)
 
-    # Daemon threads, unlike a pool's, do not hold the process after Ctrl-C.
+    # Daemon threads, unlike a pool's, do not keep the process alive after Ctrl-C.
     threads = [threading.Thread(target=worker, daemon=True) for _ in range(min(width, len(keys)))]
     try:
         for thread in threads:
@@ -42,7 +42,7 @@ def each(keys: Iterable[K], work: Callable[[K], V], width: int = WIDTH) -> dict[
 
 
 def all_of(keys: Iterable[K], work: Callable[[K], V], width: int = WIDTH) -> dict[K, V]:
-    """Like :func:`each`, but raises one error with every failure."""
+    """Return the result for each key, as :func:`each` does, or raise one error with every failure."""
     results = each(keys, work, width)
     raise_together([result for result in results.values() if isinstance(result, GpuwrightError)])
     return {key: result for key, result in results.items() if not isinstance(result, GpuwrightError)}

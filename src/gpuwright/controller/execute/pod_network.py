@@ -1,4 +1,4 @@
-"""Reading the pod network's manifest, on the controller."""
+"""Reads the pod network's manifest, on the controller."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ MAX_BYTES = 8 << 20
 
 
 def load(settings: Settings) -> list[KubeObject]:
-    """The objects to apply, with their images under the names that nodes know."""
+    """Return the objects to apply, with each image under the name that nodes know it by."""
     if settings.pod_network == NO_NETWORK:
         return []
     objects = _parse(_from_bundle(settings) if settings.bundle else fetch(settings), settings)
@@ -62,7 +62,7 @@ def _parse(content: bytes, settings: Settings) -> list[KubeObject]:
     if not ours and found != pins.POD_NETWORK_SHA256:  # A saved copy of the default counts as the default.
         return _objects(content, where)
     if ":" in settings.pod_subnet:
-        raise InputError("The default pod network is for IPv4 alone. Set gpuwright_pod_network.")
+        raise InputError("The default pod network supports only IPv4. Set gpuwright_pod_network.")
     objects = _objects(content.replace(pins.POD_SUBNET.encode(), settings.pod_subnet.encode()), where)
     for container in _containers(objects):
         if container.get("name") == "kube-flannel":
@@ -108,7 +108,7 @@ def _download(url: str, where: str) -> bytes:
 
 
 class _Loader(yaml.SafeLoader):
-    """A date, or a lone equals sign, stays the text that it is to Kubernetes."""
+    """A YAML loader that keeps a date, or a lone equals sign, as a string, as Kubernetes does."""
 
 
 for _tag in ("timestamp", "value"):
@@ -139,7 +139,7 @@ def _objects(content: bytes, where: str) -> list[KubeObject]:
 
 
 def _plain(documents: list[object]) -> list[object]:
-    """As JSON would carry them. A few aliases can stand for gigabytes, so the size is watched."""
+    """Convert the documents to JSON types. Limit their size, since a few aliases can expand to gigabytes."""
     text = bytearray()
     for part in json.JSONEncoder().iterencode(documents):
         text += part.encode()

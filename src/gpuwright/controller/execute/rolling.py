@@ -1,4 +1,4 @@
-"""Taking a step through the hosts: a canary, then batches, draining the nodes that need it."""
+"""Rolls a step out to the hosts: first a canary, then batches. Drains the nodes that need it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,7 +23,7 @@ def plan_waves(fleet: Fleet, step: Step, hosts: Sequence[str] | None = None) -> 
 
 
 def roll(converger: Converger, step: Step) -> None:
-    """The whole of a step on the hosts, for an engine that can reach them all from one process."""
+    """Run a step on all its hosts, wave by wave. This is for an engine that reaches them from one process."""
     fleet = converger.fleet
     _prepare(converger, step)
     for wave in plan_waves(fleet, step):
@@ -51,16 +51,16 @@ def open_wave(converger: Converger, step: Step, wave: Wave) -> dict[str, Gpuwrig
     if step.needs_cluster:
         converger.lock(None)
     batch_commands.before(converger.fleet.inventory.settings, step.name, wave.hosts)
-    joining.invite(converger.fleet, plans)
+    joining.create_credentials(converger.fleet, plans)
     outcomes = parallel.each(wave.drains, lambda name: _drain(converger, step, name), width=8)
     return {name: error for name, error in outcomes.items() if error is not None}
 
 
 def close_wave(converger: Converger, step: Step, wave: Wave, failures: Mapping[str, GpuwrightError]) -> None:
-    """Uncordon the nodes that came through, and stop the run if the others are too many."""
+    """Uncordon the nodes whose change succeeded, and stop the run if too many hosts have failed."""
     fleet = converger.fleet
     failures = dict(failures)
-    joining.revoke(fleet)
+    joining.revoke_credentials(fleet)
     for name in [name for name in wave.drains if name not in failures]:
         try:
             if name in wave.reboots:
@@ -104,13 +104,16 @@ def _drain(converger: Converger, step: Step, name: str) -> None:
 
 
 def _await_node(fleet: Fleet, name: str) -> None:
-    """A Node looks ready for a while after its host has gone, so its boot id must be the new one too."""
+    """Wait until the Node is Ready and reports the new boot id.
+
+    Ready is not enough: a Node stays Ready for a while after its host has gone down.
+    """
     machine, timeout = fleet.machine(name), fleet.inventory.settings.reboot_timeout
 
     def is_ready() -> bool | None:
         try:
             status = node_of(machine, fleet.required_cluster().get("nodes"))["status"]
-        except GpuwrightError:  # The API server may be on that very host.
+        except GpuwrightError:  # The API server may be on the rebooted host.
             return None
         ready = any((one["type"], one["status"]) == ("Ready", "True") for one in status["conditions"])
         return (ready and status["nodeInfo"].get("bootID") == machine.survey.driver.boot_id) or None

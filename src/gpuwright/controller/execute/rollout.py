@@ -1,4 +1,4 @@
-"""Waiting for a DaemonSet's or a Deployment's new pods, and saying why they do not come."""
+"""Waits for a DaemonSet's or a Deployment's new pods, and says why they are not ready."""
 
 import time
 from collections import defaultdict
@@ -13,7 +13,7 @@ from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.polling import poll
 from gpuwright.shared.redact import redact
 
-# How long a pod may be missing, unschedulable or refused its image before waiting is given up.
+# Stop waiting once a pod has been missing, unschedulable or unable to pull its image for this long.
 _PATIENCE_SECONDS = 120
 _CRASHES = 3
 

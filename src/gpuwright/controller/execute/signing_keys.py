@@ -14,7 +14,7 @@ Download = Callable[[str], bytes]
 
 
 def for_host(remote: Remote, key: SigningKey) -> bytes:
-    """Fetch the key through the host, whose proxy and credentials then apply."""
+    """Fetch the key through the host, so that the host's proxy and credentials apply."""
 
     def download(url: str) -> bytes:
         return files.decode(remote.call("download", {"url": url})["content"]) or b""
@@ -23,7 +23,7 @@ def for_host(remote: Remote, key: SigningKey) -> bytes:
 
 
 def fetch(key: SigningKey, download: Download, host: str) -> bytes:
-    """Return the key in the form that its file takes, and prefer a copy that has not expired.
+    """Return the key in the format that its file needs, and prefer a copy that has not expired.
 
     If every copy has expired, the package manager decides whether it still accepts the repository.
     """
@@ -31,7 +31,7 @@ def fetch(key: SigningKey, download: Download, host: str) -> bytes:
     if not openpgp.has_expired(first):
         return first
     for url in [key.url, *key.renewals] if key.otherwise else key.renewals:
-        with contextlib.suppress(GpuwrightError):  # A mirror need not hold other releases.
+        with contextlib.suppress(GpuwrightError):  # A mirror may lack other releases.
             if not openpgp.has_expired(renewed := _checked(key, url, download, host)):
                 return renewed
     return first

@@ -28,7 +28,8 @@ def prepare(
 ) -> Plan:
     """Plan the next stage and show it. Unless this is a dry run, refuse changes that lack consent.
 
-    If a host has an interrupted change, the plan holds only its recovery. ``outcome`` ends every error.
+    If a host has an interrupted change, the plan holds only its recovery. ``outcome`` is added to the end of
+    every error message.
     """
     with _ending_errors_with(outcome):
         with while_planning():

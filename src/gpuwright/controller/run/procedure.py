@@ -1,4 +1,4 @@
-"""The course of a run that changes things: recover, plan, get agreement, change, verify."""
+"""The sequence of a run that changes things: recover, plan, get approval, change, verify."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -33,13 +33,16 @@ class Procedure:
         self.planned = Plan()
         self.done: list[Change] = []
         self.report: Report | None = None
-        # Every change that was agreed to, and every one that was begun, drains included.
-        self._agreed: list[Change] = []
+        # The changes that were approved, those that were begun (drains too), and those not yet finished.
+        self._approved: list[Change] = []
         self._begun: list[Change] = []
-        self._in_hand: list[Change] = []
+        self._in_progress: list[Change] = []
 
     def carry_out(self, choose: Callable[[], Sequence[Step]]) -> None:
-        """An interrupted change is put right first, since the rest must be planned from sound files."""
+        """Run the steps that ``choose`` returns, stage by stage.
+
+        An interrupted change is recovered first, because the rest must be planned from intact files.
+        """
         if self.plan([catalog.RECOVER]).changes:
             self._run_stage([catalog.RECOVER])
         wanted = choose()
@@ -54,13 +57,13 @@ class Procedure:
 
     @property
     def outcome(self) -> str:
-        """Where things stand if the run stops between two stages."""
+        """The message for a run that stops between two stages."""
         made = text.count(len(self.done), "change")
         return f"Stopped after {made}. Running it again resumes." if self.done else decisions.NOTHING_CHANGED
 
     @property
     def interrupted_outcome(self) -> str:
-        """What was done and what was not, if the run is interrupted now."""
+        """The message for a run that is interrupted now: what was done, and what was not."""
         if self.report is not None:
             made = text.count(len(self.done), "change")
             return f"Made {made}, but the checks did not finish. `gpuwright verify` runs them."
@@ -68,12 +71,12 @@ class Procedure:
             return self.outcome
         done = {(one.step, one.host, one.summary) for one in self.done}
         left = dict.fromkeys(
-            one.step for one in self._agreed if (one.step, one.host, one.summary) not in done
+            one.step for one in self._approved if (one.step, one.host, one.summary) not in done
         )
-        cut = [text.label(change) for change in self._in_hand]
+        cut = [text.label(change) for change in self._in_progress]
         cut[3:] = [f"and {len(cut) - 3} more"] * (len(cut) > 3)
         sentences = (
-            f"Made {len(self.done)} of {text.count(len(self._agreed), 'change')}.",
+            f"Made {len(self.done)} of {text.count(len(self._approved), 'change')}.",
             f"Cut short: {'; '.join(cut)}." * bool(cut),
             f"Steps not finished: {', '.join(left)}." * bool(left),
             "A drained Node may still be cordoned." * any(change.drains for change in self._begun),
@@ -98,7 +101,7 @@ class Procedure:
     def _carry_out(self, planned: Plan, wanted: Sequence[Step]) -> None:
         if not self.approve(planned):
             raise GpuwrightError(self.outcome)
-        self._agreed += planned.changes
+        self._approved += planned.changes
         converger = Converger(self.runner.fleet, approved=planned, tell=self.tell)
         try:
             self.change(converger, wanted)
@@ -121,7 +124,7 @@ class Procedure:
         pass
 
     def tell(self, note: Note) -> None:
-        """Take a note that is known only once a change has run."""
+        """Record a note that is known only after a change has run."""
         self.planned.notes.append(note)
 
     def change(self, converger: Converger, wanted: Sequence[Step]) -> None:
@@ -130,10 +133,10 @@ class Procedure:
         @contextmanager
         def watch(change: Change) -> Iterator[None]:
             self._begun.append(change)
-            self._in_hand.append(change)
+            self._in_progress.append(change)
             with shown(change):
                 yield
-            self._in_hand.remove(change)
+            self._in_progress.remove(change)
 
         converger.watch = watch
         self.runner.run(converger, wanted)

@@ -1,4 +1,4 @@
-"""A port on this machine's loopback that leads to a workspace."""
+"""Forwards a port on this machine's loopback address to a workspace."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ _OPEN_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Way:
+class Forwarder:
     """A program that forwards the port for as long as it runs."""
 
     name: str
@@ -31,7 +31,7 @@ class Way:
 
 
 def free_port(wanted: int) -> int:
-    """``wanted``, or with 0 any."""
+    """Return ``wanted``, or any free port if it is 0. Raise InputError if the port cannot be used."""
     with socket.socket() as trial:
         trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -41,29 +41,40 @@ def free_port(wanted: int) -> int:
         return int(trial.getsockname()[1])
 
 
-def ways(runner: Runner, service: KubeObject, port: int) -> Iterator[Way]:
-    """A control plane is a node, and so reaches the Service's address itself."""
-    inventory, about, far = runner.fleet.inventory, service["metadata"], service["spec"]["ports"][0]["port"]
+def ways(runner: Runner, service: KubeObject, port: int) -> Iterator[Forwarder]:
+    """Yield the commands that could forward the port, in the order to try them.
+
+    `ssh -L` through a control plane works because that host is a node, and so reaches the Service's address.
+    """
+    inventory, about, remote_port = (
+        runner.fleet.inventory,
+        service["metadata"],
+        service["spec"]["ports"][0]["port"],
+    )
     forward = ["port-forward", f"--address={LOOPBACK}", f"--namespace={about['namespace']}"]
-    forward += [f"service/{about['name']}", f"{port}:{far}"]
+    forward += [f"service/{about['name']}", f"{port}:{remote_port}"]
     if inventory.settings.kubeconfig:
         cluster = runner.fleet.required_cluster()
-        yield Way(cluster.via, ["kubectl", *cluster.flags, *forward])
+        yield Forwarder(cluster.via, ["kubectl", *cluster.flags, *forward])
         return
     for name in inventory.ways_in:
         connection = runner.connection(name)
         if connection.login.ssh:
-            yield Way(
-                name, *connection.forwarding(f"{LOOPBACK}:{port}:[{service['spec']['clusterIP']}]:{far}")
+            yield Forwarder(
+                name,
+                *connection.forwarding(f"{LOOPBACK}:{port}:[{service['spec']['clusterIP']}]:{remote_port}"),
             )
         else:
             kubeconfig = first_present(distributions.admin_kubeconfigs())
             sudo = [] if os.access(kubeconfig, os.R_OK) else connection.login.sudo
-            yield Way(name, [*sudo, "kubectl", "--kubeconfig", kubeconfig, *forward])
+            yield Forwarder(name, [*sudo, "kubectl", "--kubeconfig", kubeconfig, *forward])
 
 
 def answers(port: int) -> bool:
-    """An SSH server and a web server both say something to this. A tunnel to nowhere only hangs up."""
+    """Tell whether a server answers on the port.
+
+    Both SSH and web servers reply to this request. A tunnel with no server behind it closes the connection.
+    """
     with contextlib.suppress(OSError), socket.create_connection((LOOPBACK, port), timeout=5) as connection:
         connection.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
         return bool(connection.recv(1 << 16))
@@ -71,12 +82,14 @@ def answers(port: int) -> bool:
 
 
 @contextlib.contextmanager
-def opened(choices: Sequence[Way], port: int) -> Iterator[Callable[[], object]]:
-    """The first way that reaches the workspace. Yields a function that waits for the tunnel to break."""
+def opened(choices: Sequence[Forwarder], port: int) -> Iterator[Callable[[], object]]:
+    """Open a tunnel with the first forwarder that works. Yield a function that waits until it closes."""
     failures = []
-    for way in choices:
+    for forwarder in choices:
         with tempfile.TemporaryFile("w+") as log:
-            process = subprocess.Popen(way.argv, stdin=subprocess.PIPE, stdout=log, stderr=log, env=way.env)
+            process = subprocess.Popen(
+                forwarder.argv, stdin=subprocess.PIPE, stdout=log, stderr=log, env=forwarder.env
+            )
             try:
                 deadline = time.monotonic() + _OPEN_SECONDS
                 while process.poll() is None and time.monotonic() < deadline:
@@ -88,7 +101,9 @@ def opened(choices: Sequence[Way], port: int) -> Iterator[Callable[[], object]]:
                 process.terminate()
                 process.communicate()
             log.seek(0)
-            failures.append(f"{way.name}: {redact(tail(log.read(), 2)) or 'the workspace does not answer'}")
+            failures.append(
+                f"{forwarder.name}: {redact(tail(log.read(), 2)) or 'the workspace does not answer'}"
+            )
     raise GpuwrightError(
         "\n".join(["No tunnel could be opened.", *failures])
         + "\nA control plane's sshd must allow TCP forwarding. Otherwise, set gpuwright_kubeconfig."

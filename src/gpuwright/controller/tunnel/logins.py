@@ -23,7 +23,10 @@ class SshLogin:
         return f"Host {self.host}\n" + "".join(f"  {key} {value}\n" for key, value in self.options)
 
     def argv(self, words: Sequence[str], terminal: bool) -> list[str]:
-        """One word is a line for the shell. Of several, each arrives as it is."""
+        """Return the ssh command that runs ``words`` in the workspace.
+
+        A single word is passed as a shell command line. Several words are quoted, so each arrives unchanged.
+        """
         line = words[0] if len(words) == 1 else shlex.join(words)
         options = [f"-o{key}={value}" for key, value in self.options]
         return [

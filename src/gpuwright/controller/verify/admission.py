@@ -1,4 +1,4 @@
-"""Opening a new Node to everyone's pods, once it has passed its checks."""
+"""Removes a new Node's taint once it has passed its checks, so that anyone's pods can run on it."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -12,14 +12,14 @@ from gpuwright.controller.verify.model import Report, Skipped
 from gpuwright.shared import names
 from gpuwright.shared.errors import InputError
 
-# A node that is cordoned, or that a run with only some steps has touched, fails nothing and proves nothing.
-_PROOFS = ("driver", "ordinary_pod")
-# It fails for the faults of an image, on a node that is sound.
-_NO_VERDICT = "tensorflow"
+# Having no failure is not enough: checks are skipped on a cordoned node, and in a run of only some steps.
+_MUST_PASS = ("driver", "ordinary_pod")
+# A faulty image can make this check fail on a healthy node.
+_MAY_FAIL = "tensorflow"
 
 
 def waiting(fleet: Fleet, hosts: Iterable[str]) -> dict[str, str]:
-    """The Nodes that still have the taint, by host."""
+    """Return the names of the Nodes that still have the taint, by host."""
     nodes = fleet.cluster_survey().nodes
     tainted = {node["metadata"]["name"] for node in nodes if is_unverified(node)}
     found = {}
@@ -27,22 +27,22 @@ def waiting(fleet: Fleet, hosts: Iterable[str]) -> dict[str, str]:
         try:
             found[host] = name_of(fleet.machine(host), nodes)
         except InputError:
-            continue  # It is no Node, or its own checks say what is wrong.
+            continue  # The host is not a Node, or its own checks say what is wrong.
     return {host: node for host, node in found.items() if node in tainted}
 
 
 def admit(fleet: Fleet, hosts: Iterable[str], report: Report) -> None:
     for host, node in waiting(fleet, hosts).items():
-        report.run(NEW_NODE, host, False, partial(_lift, fleet, host, node, report))
+        report.run(NEW_NODE, host, False, partial(_remove_taint, fleet, host, node, report))
 
 
-def _lift(fleet: Fleet, host: str, node: str, report: Report) -> str:
+def _remove_taint(fleet: Fleet, host: str, node: str, report: Report) -> str:
     outcomes = {check.name: check.status for check in report.checks if check.host == host}
-    lacking = [name for name, status in outcomes.items() if status == "failed" and name != _NO_VERDICT]
+    lacking = [name for name, status in outcomes.items() if status == "failed" and name != _MAY_FAIL]
     machine = fleet.machine(host)
     offers_a_card = machine.settings.mode != "share" or offers.usable(machine)
-    proofs = (*_PROOFS, "cuda") if offers_a_card else _PROOFS
-    lacking += [name for name in proofs if outcomes.get(name) != "passed"]
+    required = (*_MUST_PASS, "cuda") if offers_a_card else _MUST_PASS
+    lacking += [name for name in required if outcomes.get(name) != "passed"]
     if lacking:
         raise Skipped(f"the Node keeps the taint {names.UNVERIFIED_TAINT}, as {lacking[0]} did not pass")
     fleet.required_cluster().must("taint", "node", node, f"{names.UNVERIFIED_TAINT}-")

@@ -1,4 +1,4 @@
-"""Judging the report of :mod:`gpuwright.controller.verify.cuda_trial`."""
+"""Checks the report of :mod:`gpuwright.controller.verify.cuda_trial`."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,10 @@ class Card:
 
 
 def judge(code: int, log: str, granted: str | None) -> Card:
-    """Fail unless CUDA saw one card and computed right on it. ``granted`` is that card's UUID, if known."""
+    """Return the card that CUDA used. Raise Failed unless it saw one card, and its results were correct.
+
+    ``granted`` is the UUID of the card that it should see, if known.
+    """
     report = scripts.report_in(log)
     if code != 0 or not report:
         raise Failed("cuda", f"the CUDA trial ended with status {code}:\n{tail(log, 6)}")

@@ -1,4 +1,4 @@
-"""Waiting for the cluster's DNS. CoreDNS does not tolerate a new Node's taint, so it may start last."""
+"""Waits for the cluster's DNS. CoreDNS does not tolerate a new Node's taint, so it may start last."""
 
 import time
 from collections import defaultdict
@@ -10,12 +10,12 @@ from gpuwright.shared.kube import pods
 from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.polling import poll
 
-# How long its pods may go without being ready, or being set up.
+# Stop waiting once no DNS pod has been ready or starting for this long.
 _PATIENCE_SECONDS = 120
 
 
 def require(cluster: Cluster, timeout: float) -> None:
-    """Wait for one ready DNS pod. A cluster that has none with the usual label is not waited for."""
+    """Wait for one ready DNS pod. Return at once if no pod has the usual label."""
     found: list[KubeObject] = []
     pulls: defaultdict[str, pods.PullWatch] = defaultdict(pods.PullWatch)
     last_progress = time.monotonic()

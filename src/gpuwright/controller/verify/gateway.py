@@ -1,4 +1,4 @@
-"""The gateway starts a kernel pod on a share, and tries its card from inside it."""
+"""The gateway check: start a kernel pod on a share, and test the card from inside that pod."""
 
 import json
 import secrets
@@ -28,7 +28,10 @@ _RUN_INPUT = "import json, sys; script, *sys.argv[1:] = json.load(sys.stdin); ex
 
 
 def check(settings: Settings, survey: ClusterSurvey, trials: Trials, ask_frameworks: bool = True) -> str:
-    """With ``ask_frameworks``, TensorFlow or PyTorch must see the card too, if the kernel has either."""
+    """Run code in a new kernel, and return a description of what worked.
+
+    With ``ask_frameworks``, TensorFlow or PyTorch must see the card too, if the kernel has either.
+    """
     nodes, residents = trials.cluster.nodes_and_pods()
     if all(map(is_unverified, nodes)):
         raise Skipped(f"every Node has the taint {names.UNVERIFIED_TAINT}, so no kernel or CoreDNS can run")
@@ -91,9 +94,9 @@ def _execute(code: str, kernel: str, pod: str, settings: Settings, trials: Trial
 
 
 def _judge_gpu(kernel: str, report: dict[str, Any], usages: list[NodeUsage]) -> str:
-    """Fail unless the kernel could use the card that it was granted. Returns who saw that card."""
+    """Raise Failed unless the kernel could use the card that it was granted. Return what saw that card."""
     seen, index = smi.parse(*report["smi"]), report["index"]
-    # The kernel does not know its node, so that is the one which has the cards that it sees.
+    # The kernel does not know its node, so find the node by the cards that the kernel sees.
     own = [
         usage for usage in usages if {card.uuid for card in usage.cards} & {card.uuid for card in seen.cards}
     ]
@@ -114,7 +117,10 @@ def _judge_gpu(kernel: str, report: dict[str, Any], usages: list[NodeUsage]) -> 
 
 
 def _kernel_to_try(settings: Settings) -> tuple[str, Kernel]:
-    """The first with a share. Whole cards are not taken from users for a check."""
+    """Return the first Python kernel with a share, or else one with no GPU.
+
+    Kernels that ask for whole cards are not used, so that a check takes no card from users.
+    """
     kernels = [item for item in settings.all_kernels().items() if item[1].language == "python"]
     for name, kernel in sorted(kernels, key=lambda item: not item[1].gpu_mem):
         if not (kernel.gpus or kernel.orion):
@@ -155,7 +161,9 @@ def _require_room(
     architectures = {node["status"]["nodeInfo"]["architecture"] for _, node in cards}
     unfit = [tensorflow.why_unfit(kernel.image or "", one) for one in architectures]
     if all(unfit) and settings.tensorflow_device == "GPU":
-        raise Failed("gateway", f"{unfit[0]}. Give the kernel {name} another, with gpuwright_kernel_image.")
+        raise Failed(
+            "gateway", f"{unfit[0]}. Give the kernel {name} another image, with gpuwright_kernel_image."
+        )
     cards = [(card, node) for card, node in cards if not is_unverified(node)]
     if not cards:
         raise Skipped(f"every Node that could hold a kernel has the taint {names.UNVERIFIED_TAINT}")

@@ -25,7 +25,7 @@ def verify_host(fleet: Fleet, name: str, report: Report) -> None:
     try:
         machine = fleet.machine(name)
     except GpuwrightError as error:
-        report.run("driver", name, simulated, functools.partial(_unreached, error))
+        report.run("driver", name, simulated, functools.partial(_reraise, error))
         return
     if machine.is_gpu:
         report.run("driver", name, simulated, lambda: _driver(machine))
@@ -34,7 +34,7 @@ def verify_host(fleet: Fleet, name: str, report: Report) -> None:
             report.run("docker", name, simulated, lambda: _docker(fleet, machine, docker), after="driver")
 
 
-def _unreached(error: GpuwrightError) -> str:
+def _reraise(error: GpuwrightError) -> str:
     raise error
 
 
@@ -64,7 +64,10 @@ def _runtime(machine: Machine) -> str:
 
 
 def _docker(fleet: Fleet, machine: Machine, docker: Docker) -> str:
-    """Ask for the last card alone: a runtime that ignores the request shows more, or another."""
+    """Check that a Docker container sees only the card that it asks for.
+
+    It asks for the last card, so a runtime that ignores the request shows more cards, or another one.
+    """
     card, settings = (offers.usable(machine) or machine.reading.cards)[-1], machine.settings
     options = [
         "--runtime",

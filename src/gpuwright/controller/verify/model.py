@@ -14,7 +14,7 @@ Status = Literal["passed", "failed", "skipped"]
 
 @dataclass(frozen=True)
 class Check:
-    """``layer`` is the part at fault, for a check that failed."""
+    """The outcome of one check. If it failed, ``layer`` is the part at fault."""
 
     name: str
     host: str | None
@@ -59,7 +59,11 @@ class Report:
     def run(
         self, name: str, host: str | None, simulated: bool, trial: Callable[[], str], after: str = ""
     ) -> None:
-        """``trial`` returns what it saw. It is skipped unless the check ``after`` went well on that host."""
+        """Run one check, if it is wanted, and record its outcome.
+
+        ``trial`` returns a description of what it saw. It is skipped if the check named ``after`` failed on
+        that host.
+        """
         if name not in self.wanted:
             return
         with self.watch(host, name) as tell:

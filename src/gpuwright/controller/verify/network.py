@@ -51,7 +51,7 @@ def command(addresses: list[str], port: int = 53, attempts: int = _ATTEMPTS) -> 
 
 
 def _dns_pods_elsewhere(cluster: Cluster, node: str) -> dict[str, str]:
-    """Give each pod's node, by the pod's address."""
+    """Return the node of each ready DNS pod that is not on ``node``, by the pod's address."""
     found: list[KubeObject] = cluster.get("pods", "--namespace=kube-system", "--selector=k8s-app=kube-dns")
     return {
         pod["status"]["podIP"]: pod["spec"]["nodeName"]

@@ -36,7 +36,7 @@ _PLUGIN_SECONDS = 90
 
 @dataclass
 class NodeChecks:
-    """``subject`` is a host, or a Node that is not logged in to."""
+    """The checks of one node. ``subject`` is a host, or a Node that gpuwright does not log in to."""
 
     subject: Machine | GpuNode
     cluster: ClusterSurvey
@@ -49,7 +49,7 @@ class NodeChecks:
         return self.subject.target.settings
 
     def run(self, report: Report) -> None:
-        """Make the checks that decide whether the node is sound."""
+        """Run the checks that decide whether the node is healthy."""
         host, settings = self.subject.name, self.settings
         first, trial = (
             ("shared_pod", self.shared_pod) if settings.mode == "share" else ("gpu_pod", self.gpu_pod)
@@ -63,14 +63,14 @@ class NodeChecks:
         try:
             node = self._surveyed_node()
         except Failed:
-            return  # The host is no Node, as its other checks have said.
+            return  # The host is not a Node, which its other checks have reported.
         if is_unverified(node):
             report.run("pod_network", host, False, self.pod_network, after="ordinary_pod")
-        if barring := taints.untolerated(node, GpuWish().placing(defaults_of(settings))):
-            report.run("user_pods", host, False, partial(_closed_to_users, barring))
+        if blocking := taints.untolerated(node, GpuWish().placing(defaults_of(settings))):
+            report.run("user_pods", host, False, partial(_closed_to_users, blocking))
 
     def run_tensorflow(self, report: Report) -> None:
-        """Try TensorFlow. That tells about its image, and does not decide whether the node is sound."""
+        """Run the TensorFlow check. It tests the image, and does not decide whether the node is healthy."""
         host, settings = self.subject.name, self.settings
         needed = ("driver", "shared_pod", "gpu_pod", "cuda")
         blocker = next((name for name in needed if report.failed(name, host)), "")
@@ -105,7 +105,10 @@ class NodeChecks:
         return f"a pod that the extender booked on card {index} sees that card alone"
 
     def oversized_pod(self) -> str:
-        """One unit more than any card has, which a node with several cards does have in total."""
+        """Check that a pod stays Pending if it asks for one unit more than the largest card has.
+
+        A node with several cards does have that much in total, so only the extender can refuse the pod.
+        """
         units = max(card.total for card in self._usage().cards) + 1
         with self.trials.pod(self.node, self.settings.cuda_image, ["true"], units) as name:
 
@@ -171,7 +174,7 @@ class NodeChecks:
         return self.trials.run(self.node, image, command, *amount, fields)
 
     def _our_image(self) -> str:
-        """This release's image. Between an upgrade and the next apply, the one that the cluster runs."""
+        """Return this release's image. Between an upgrade and the next apply, return the running one."""
         wanted = own_image.reference(self.settings)
         runtime = self.subject.kubelet_runtime if isinstance(self.subject, Machine) else None
         if self.cluster.image_pushed or (runtime and wanted in runtime.images):
@@ -214,7 +217,7 @@ class NodeChecks:
             )
 
     def _usage(self) -> NodeUsage:
-        """Who holds the node's cards, once a device plugin that has just started offers them."""
+        """Return who holds the node's cards. Wait for a device plugin that has just started to offer them."""
         if isinstance(self.subject, Machine) and not offers.usable(self.subject):
             why = " ".join(["no card is shared.", *offers.remarks(self.subject)])
             causes = {one.cause for one in offers.obstacles(self.subject).values()}
@@ -248,9 +251,12 @@ class NodeChecks:
         return usage
 
 
-def _closed_to_users(barring: list[str]) -> str:
-    """A site may mean to keep a node for other work, so this is no failure."""
+def _closed_to_users(blocking: list[str]) -> str:
+    """Raise Skipped, naming the taints that keep users' pods off the node.
+
+    This is not a failure, because a site may reserve a node for other work.
+    """
     raise Skipped(
-        f"no kernel or workspace can run here, as the Node has the taint {', '.join(barring)}. "
-        "To let them, add it to gpuwright_tolerations."
+        f"no kernel or workspace can run here, as the Node has the taint {', '.join(blocking)}. "
+        "To allow them, add the taint to gpuwright_tolerations."
     )

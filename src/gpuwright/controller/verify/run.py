@@ -31,11 +31,11 @@ class Scope:
 
 
 def scope_of(fleet: Fleet, touched: Collection[str | None], ran: Sequence[Step]) -> Scope:
-    """What to verify after changes to these hosts, where None stands for the cluster."""
+    """Return what to verify after changes to the ``touched`` hosts, where None stands for the cluster."""
     inventory = fleet.inventory
     checks = {"driver", *(check for step in ran for check in step.checks)}
     if NEW_NODE in checks and inventory.builds_cluster and fleet.cluster:
-        # A run that was cut short, or whose checks failed, has left them tainted with nothing to change.
+        # After an interrupted run or a failed check, a Node may still be tainted, with nothing to change.
         touched = {*touched, *admission.waiting(fleet, inventory.selected)}
     if not touched:
         return Scope([], ())
@@ -55,7 +55,7 @@ def verify(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
 
 
 def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
-    """The checks with pods. ``report`` already holds those of the hosts."""
+    """Run the checks that need pods. ``report`` must already hold the results of the host checks."""
     if set(report.wanted) <= set(HOST_CHECKS):
         return
     report.checks += [
@@ -82,7 +82,7 @@ def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
     with Trials(fleet.cluster, timeout, has_class, scheduler, pull_secrets) as trials:
         checks = {name: NodeChecks(subject, survey, trials) for name, subject in nodes.items()}
         parallel.all_of(checks, lambda name: checks[name].run(report), _NODES_AT_ONCE)
-        # A sound node opens before TensorFlow's image, of several GB, is pulled.
+        # Remove the taint from healthy nodes before pulling TensorFlow's image, which is several GB.
         admission.admit(fleet, [one.name for one in machines if one.is_gpu_node], report)
         parallel.all_of(checks, lambda name: checks[name].run_tensorflow(report), _NODES_AT_ONCE)
 

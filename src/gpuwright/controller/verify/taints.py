@@ -5,7 +5,7 @@ from gpuwright.shared.kube.objects import KubeObject
 
 
 def untolerated(node: KubeObject, placing: KubeObject) -> list[str]:
-    """The site's taints that a pod with this ``placing`` does not tolerate, as kubectl writes them."""
+    """Return the site's taints that a pod with this ``placing`` does not tolerate, in kubectl's format."""
     return [
         f"{taint['key']}{'=' + taint['value'] if taint.get('value') else ''}:{taint['effect']}"
         for taint in matching.lasting_taints(node)

@@ -1,4 +1,4 @@
-"""Where the default TensorFlow image can work, and judging the report of `tensorflow_trial`."""
+"""Knows where the default TensorFlow image can work, and checks the report of `tensorflow_trial`."""
 
 from gpuwright.controller.verify import cuda, scripts
 from gpuwright.controller.verify.model import Failed
@@ -11,7 +11,7 @@ _DEFAULTS = tuple(name.partition("/")[2] for name in (pins.TENSORFLOW_IMAGE, pin
 
 
 def why_unfit(image: str, architecture: str, card: cuda.Card | None = None) -> str | None:
-    """Say why this image cannot use such a node's card. Only the default images are known."""
+    """Return why this image cannot use the card or architecture, or None. Only default images are known."""
     if not image.endswith(_DEFAULTS):
         return None
     if architecture != "amd64":
@@ -23,7 +23,7 @@ def why_unfit(image: str, architecture: str, card: cuda.Card | None = None) -> s
 
 
 def judge(kind: str, code: int, log: str) -> str:
-    """Fail unless TensorFlow multiplied right on a device of this ``kind``."""
+    """Raise Failed unless TensorFlow multiplied correctly on a device of this ``kind``. Return a summary."""
     report = scripts.report_in(log)
     if code != 0 or not report:
         raise Failed("tensorflow", f"TensorFlow ended with status {code}:\n{tail(log, 6)}")

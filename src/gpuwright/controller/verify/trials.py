@@ -1,4 +1,4 @@
-"""Running test pods, and taking them away again."""
+"""Runs test pods, and deletes them afterwards."""
 
 import contextlib
 import time
@@ -46,7 +46,7 @@ class Trials:
         self.alive: dict[str, KubeObject] = {}
 
     def __enter__(self) -> "Trials":
-        # Those of a run that was killed. Younger ones may belong to a run that is going on.
+        # Delete expired pods that a killed run left. Newer ones may belong to a run in progress.
         found = self.cluster.get("pods", "--namespace", trial_objects.NAMESPACE, "--selector", _OURS)
         if expired := [
             drift.reference(pod) for pod in found if _age(pod) > pod["spec"]["activeDeadlineSeconds"]
@@ -102,7 +102,7 @@ class Trials:
     def read(self, name: str) -> KubeObject:
         for pod in self.cluster.get("pod", name, "--namespace", trial_objects.NAMESPACE):
             return pod
-        raise Skipped("something deleted the test pod; a pod of higher priority may have needed its room")
+        raise Skipped("something deleted the test pod; a pod of higher priority may have preempted it")
 
     def run(
         self,
@@ -113,7 +113,7 @@ class Trials:
         resource: str = names.GPU_MEM,
         container_fields: KubeObject | None = None,
     ) -> Finished:
-        """Run a pod to its end."""
+        """Run a pod until it exits, and return its exit code and log."""
         with self.pod(node, image, command, units, resource, container_fields) as name:
             start, pull = time.monotonic(), pods.PullWatch()
             pod = poll(lambda: _ended(self.read(name), time.monotonic() - start, pull), self.timeout)
@@ -137,7 +137,7 @@ def _age(pod: KubeObject) -> float:
 
 
 def _ended(pod: KubeObject, waited: float, pull: pods.PullWatch) -> KubeObject | None:
-    """The pod once its container has run; None while there is hope."""
+    """Return the pod if its container has exited, or None to keep waiting. Raise if it cannot run."""
     why = pods.why_not_running(pod)
     progress.waiting_for(f"the test pod: {why}")
     if not pod["spec"].get("nodeName"):

@@ -1,4 +1,4 @@
-"""Whether NVIDIA's device plugin offers what a node's mode calls for."""
+"""Checks that NVIDIA's device plugin offers what a node's mode requires."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,10 @@ _PLUGIN_SECONDS = 90
 def require_offer(
     trials: Trials, node: str, settings: Settings, cards: int | None, judge_node: Callable[[KubeObject], None]
 ) -> None:
-    """``cards`` is their number, where the host has been surveyed."""
+    """Wait until the node offers the expected number of GPUs, and raise Failed if it does not.
+
+    ``cards`` is the number of cards, if the host has been surveyed.
+    """
     count, on_node = modes.pods_per_card(settings), f"--field-selector=spec.nodeName={node}"
     selector = f"--selector={NAME_LABEL}={nvidia_plugin.name_for(count)}"
     offered, plugins = 0, list[KubeObject]()

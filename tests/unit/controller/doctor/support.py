@@ -31,7 +31,7 @@ class _Host:
         self.answers = answers
 
     def call(self, operation, request):
-        """An operation that writes has no answer, so asking for one fails the test."""
+        """Return the prepared answer. Operations that write have none, so calling one fails the test."""
         answer = self.answers[operation]
         if isinstance(answer, Exception):
             raise answer

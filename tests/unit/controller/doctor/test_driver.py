@@ -38,7 +38,7 @@ def test_every_fault_has_a_fix():
     assert set(driver._CHECK_AND_FIX) == set(Fault)
 
 
-def test_a_card_that_only_the_bus_knows_is_lost():
+def test_a_card_that_is_only_on_the_pci_bus_is_lost():
     (finding,) = driver.fault(machine(smi=ONE_CARD, pci_cards=2), examination())
     assert finding.check == "lost_card"
     assert "the PCI bus has 2 cards, and nvidia-smi lists 1" in finding.evidence

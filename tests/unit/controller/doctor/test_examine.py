@@ -44,7 +44,7 @@ def proc(tmp_path):
 
 @pytest.fixture
 def program(tmp_path, monkeypatch):
-    """The only programs on the PATH are those that the test writes."""
+    """Return a function that writes a fake program. Only those programs are on the PATH."""
     monkeypatch.setenv("PATH", str(tmp_path))
 
     def install(name, script):

@@ -34,7 +34,7 @@ RUNTIME = b'{"runtimes": {"nvidia": {"path": "nvidia-container-runtime", "runtim
 
 
 def docker_host(**facts):
-    """One that `apply` has nothing to do on."""
+    """Return a Docker host on which `apply` has nothing to do."""
     settled = {
         "kubelet": None,
         "containerd": None,
@@ -147,7 +147,7 @@ def test_each_node_with_a_rival_is_named():
     assert outline(found) == [("rival_plugin", "gpu1", "problem"), ("rival_plugin", "gpu2", "problem"), FRESH]
 
 
-def test_a_host_that_is_no_node_of_the_cluster():
+def test_a_host_that_is_not_a_node_of_the_cluster():
     assert outline(all_findings(fleet(nodes=[node("cp1")]))) == [("unknown_node", "gpu1", "problem"), FRESH]
 
 
@@ -170,7 +170,7 @@ def test_rivals_by_their_daemon_sets(name, image, pods, rival):
     assert found == [rival] * bool(rival)
 
 
-def test_kubeadms_record_is_held_against_each_control_plane():
+def test_kubeadms_record_is_compared_with_each_control_plane():
     text = kubeadm.record("apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nscheduler: {}\n")
     record = {
         "kind": "ConfigMap",
@@ -181,7 +181,7 @@ def test_kubeadms_record_is_held_against_each_control_plane():
     assert outline(found) == [("scheduler_config", "cp1", "problem"), FRESH]
 
 
-def test_nodes_without_a_way_into_their_cluster():
+def test_nodes_without_access_to_their_cluster():
     expected = [("drift", "gpu1", "warning"), ("no_cluster", None, "warning")]
     assert outline(all_findings(FakeFleet(machine()))) == expected
 

@@ -1,4 +1,4 @@
-"""Credentials, kubeadm on a host, the pod network's manifest, and lifting the taint."""
+"""Credentials, kubeadm on a host, the pod network's manifest, and removing the taint."""
 
 import codecs
 import hashlib
@@ -39,9 +39,9 @@ def plans(**joins):
 
 @pytest.fixture
 def fleet():
-    """It records kubectl's arguments, the objects created, and the requests to hosts."""
+    """Return a fleet that records kubectl's arguments, the objects created, and the requests to hosts."""
     seen = world(machine(settings={"cluster": True}), nodes=[node("old"), node("gpu1")])
-    fleet = types.SimpleNamespace(commands=[], created=[], requests={}, invitation=None, ways_in=["cp1"])
+    fleet = types.SimpleNamespace(commands=[], created=[], requests={}, credentials=None, ways_in=["cp1"])
 
     def must(*arguments):
         fleet.commands.append(arguments)
@@ -61,28 +61,28 @@ def fleet():
 
 def test_credentials_are_short_lived_reach_kubeadm_in_its_file_and_are_deleted(fleet):
     action = join("new", control_plane=True)
-    joining.invite(fleet, plans(gpu1=action))
-    invitation, token = fleet.join_credentials, fleet.created[0]["stringData"]
+    joining.create_credentials(fleet, plans(gpu1=action))
+    credentials, token = fleet.join_credentials, fleet.created[0]["stringData"]
     assert 0 < (datetime.fromisoformat(token["expiration"]) - datetime.now(UTC)).total_seconds() <= 900
     joining.enter(fleet, "gpu1", action)
     config = yaml.safe_load(fleet.requests["kubeadm"]["config"])
     assert config["discovery"]["tlsBootstrapToken"] == f"{token['token-id']}.{token['token-secret']}"
     assert config["controlPlane"]["certificateKey"] in fleet.requests["share_certificates"]["config"]
-    joining.revoke(fleet)
+    joining.revoke_credentials(fleet)
     assert fleet.commands[-1][-3:] == (
-        f"bootstrap-token-{invitation.name}",
+        f"bootstrap-token-{credentials.name}",
         "kubeadm-certs",
         "bootstrap-token-owner1",
     )
-    public = str([fleet.commands, fleet.requests["kubeadm"]["arguments"], action, invitation])
-    assert invitation.secret not in public
-    assert invitation.certificate_key not in public
+    public = str([fleet.commands, fleet.requests["kubeadm"]["arguments"], action, credentials])
+    assert credentials.secret not in public
+    assert credentials.certificate_key not in public
 
 
 @pytest.mark.parametrize("joins", [{"gpu1": join("old")}, {"gpu1": join("twin"), "gpu2": join("twin")}])
 def test_a_name_that_is_taken_is_refused_before_a_token_is_made(fleet, joins):
     with pytest.raises(InputError, match="has that name"):
-        joining.invite(fleet, plans(**joins))
+        joining.create_credentials(fleet, plans(**joins))
     assert fleet.created == []
 
 
@@ -182,7 +182,7 @@ def taint(fleet):
         ({"driver": "passed"}, False),
     ],
 )
-def test_only_passed_checks_lift_the_taint(fleet, outcomes, lifted):
+def test_only_passed_checks_remove_the_taint(fleet, outcomes, lifted):
     taint(fleet)
     report = Report(checks=[Check(name, "gpu1", status, False, "") for name, status in outcomes.items()])
     admission.admit(fleet, ["gpu1"], report)

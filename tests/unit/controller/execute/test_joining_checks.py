@@ -22,7 +22,7 @@ def test_a_control_plane_is_asked_for_the_files_that_kubeadms_record_mounts(flee
     ]
     record = {"apiVersion": "kubeadm.k8s.io/v1beta4", "apiServer": {"extraVolumes": volumes}, "scheduler": {}}
     fleet.cluster.must = lambda *_: yaml.safe_dump(record)
-    joining.invite(fleet, plans(gpu1=join("new", control_plane=True)))
+    joining.create_credentials(fleet, plans(gpu1=join("new", control_plane=True)))
     for control_plane, paths in ((True, ["/etc/audit.yaml"]), (False, [])):
         joining.enter(fleet, "gpu1", join("new", control_plane))
         assert list(fleet.requests["kubeadm"]["mounted"]) == paths

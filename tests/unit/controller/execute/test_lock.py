@@ -93,7 +93,7 @@ def test_a_holder_on_another_controller_is_never_taken_for_dead(place, dead):
     assert_held_by(place, "first")
 
 
-def test_a_lease_lapses(place):
+def test_a_lease_expires(place):
     place.take(alive("first"), seconds=-1)
     place.take(alive("second"))
     assert_held_by(place, "second")

@@ -44,7 +44,7 @@ PASSING = [
 
 
 @pytest.mark.parametrize("cause", HOPELESS + PASSING)
-def test_only_a_missing_or_denied_image_is_hopeless(cause):
+def test_only_a_missing_or_denied_image_is_a_permanent_failure(cause):
     first = {"reason": "ErrImagePull", "message": cause}
     later = {"reason": "ImagePullBackOff", "message": f"{BACK_OFF}: ErrImagePull: {cause}"}
     assert pods.pull_is_hopeless(first) == pods.pull_is_hopeless(later) == (cause in HOPELESS)

@@ -146,7 +146,7 @@ def test_an_unreachable_host_stops_a_run_without_a_budget():
         Site(unreachable=["c"]).machines()
 
 
-def test_a_change_that_did_not_take_is_a_failure():
+def test_a_change_that_had_no_effect_is_a_failure():
     with pytest.raises(GpuwrightError, match="a new survey still wants to mark it"):
         roll(Site(stubborn=["a"]))
 
@@ -200,7 +200,7 @@ def surveyed(*hosts):
     return Fleet(world(*hosts).inventory, None, {host.name: host.survey for host in hosts})
 
 
-def test_a_plan_lists_every_host_in_its_way_once():
+def test_a_plan_lists_every_host_that_blocks_it_once():
     with pytest.raises(InputError) as caught:
         surveyed(machine("a", distribution="k3s"), machine("b", architecture="s390x")).plan(catalog.select())
     assert [line[:2] for line in str(caught.value).splitlines()] == ["a:", "b:"]

@@ -55,7 +55,7 @@ def test_apply_runs_only_what_it_has_shown_and_then_plans_the_rest(runner):
     assert runner.stages == [[("ground", False)], [("ground", True), ("house", False)]]
 
 
-def test_apply_asks_before_each_stage_and_owns_up_to_what_it_did(runner, monkeypatch):
+def test_apply_asks_before_each_stage_and_reports_what_it_did(runner, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("y\nn\n"))
     with pytest.raises(GpuwrightError, match="Stopped after 1 change"):
         Run(runner, yes=False, as_json=False).carry_out(lambda: STEPS)

@@ -46,7 +46,7 @@ def pod(*, placed=True, booked=True, state=None, refusal=None, **status):
 
 
 def host_checks(host, code=0, out=CARDS[1], err=""):
-    """Each check's layer at fault, or its status, with this result from `docker run`."""
+    """Return each check's layer at fault, or its status, given this result from `docker run`."""
 
     class Shell:
         def run(self, command, stdin):

@@ -49,7 +49,7 @@ def workload(kind, name, image="old"):
 
 
 class Cluster:
-    """Every test pod ends at once. Its TensorFlow finds no GPU."""
+    """A cluster in which every test pod ends at once, and TensorFlow finds no GPU."""
 
     def __init__(self, *nodes, capability=(7, 5)):
         self.nodes, self.capability, self.created = list(nodes), capability, []
@@ -245,7 +245,7 @@ def test_coredns_is_waited_for_while_it_starts(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: sum(slept))
 
     def coredns(reason):
-        """It is ready after five minutes."""
+        """Return a cluster whose CoreDNS pod becomes ready after five minutes."""
         slept.clear()
 
         def get(*query):

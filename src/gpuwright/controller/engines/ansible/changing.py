@@ -120,14 +120,17 @@ def unlock_cluster(context: Context) -> Result:
 
 
 def _end_stage(context: Context, step: str, plan: Plan) -> None:
-    """Check mode makes no change, so it cannot see past one that the rest depends on."""
+    """In check mode, record that this step ends the stage, so that later steps are skipped.
+
+    They depend on a change that check mode does not make.
+    """
     if context.check_mode and plan.ends_stage:
         RunCache("stage").put("ended", step)
 
 
 @contextlib.contextmanager
 def _unlocking_on_failure(converger: Converger) -> Iterator[None]:
-    """Ansible runs no handler on a host that has failed."""
+    """Release the locks if the block fails, because Ansible runs no handler on a failed host."""
     try:
         yield
     except GpuwrightError:

@@ -1,6 +1,6 @@
 """The tasks of `verify` and `doctor`.
 
-The verdict comes in the last task and not host by host, so that one failure does not hide the rest.
+The last task reports all the results, so that one host's failure does not hide the others.
 """
 
 from collections.abc import Sequence

@@ -31,7 +31,7 @@ from gpuwright.shared.kube.lease import new_run_id
 Result = dict[str, Any]
 
 _INTERPRETER = "ansible_python_interpreter"
-_WAY_IN = (f"{PREFIX}kubeconfig", f"{PREFIX}kube_context")
+_KUBECONFIG_SETTINGS = (f"{PREFIX}kubeconfig", f"{PREFIX}kube_context")
 
 
 class Context:
@@ -53,7 +53,7 @@ class Context:
         self.skipped = [name for name in playing if name in self.asleep]
 
     def own_variables(self) -> dict[str, Any]:
-        """The host's settings with those of the play and the role, which hostvars does not show."""
+        """Return the host's settings, with those of the play and the role, which hostvars does not show."""
         found, faults = {}, []
         for name in [name for name in self.task_vars if is_setting(name)]:
             try:
@@ -74,7 +74,7 @@ class Context:
         return self.task_vars if host == self.host else dict(self.task_vars["hostvars"].raw_get(host))
 
     def keep_variables(self) -> dict[str, Any]:
-        """Leave this host's variables for the tasks that run once, which see only their own host's."""
+        """Save and return this host's variables. A run-once task sees only those of its own host."""
         variables = self.inventory_variables(self.host, settings=False) | self.own_variables()
         RunCache("variables").put(self.host, variables)
         return variables
@@ -82,12 +82,13 @@ class Context:
     def is_node_group(self) -> bool:
         return bool(self.own_variables().get(f"{PREFIX}node_selector"))
 
-    def join_without_survey(self) -> None:
+    def add_without_survey(self) -> None:
+        """Add this node group to the run. It has no survey, because nothing logs in to its Nodes."""
         self.keep_variables()
         RunCache("surveys").put(self.host, None)
 
     def read_inventory(self) -> None:
-        """Keep every host's variables for the tasks to come."""
+        """Save every host's variables, and the run's id, for later tasks."""
         own = RunCache("variables")
         RunCache("run").put(
             "variables", {name: own.get(name) or self.inventory_variables(name) for name in self.roles}
@@ -107,17 +108,22 @@ class Context:
         return parking.without(inventory, self.asleep)
 
     def whole_play(self) -> model.Inventory | None:
-        """The play's hosts before any is surveyed, if the inventory has a pool."""
+        """Return the inventory of the play's hosts before any survey, or None if it has no pool."""
         if not any(f"{PREFIX}pool" in self.task_vars["hostvars"][name] for name in self.roles):
             return None
-        play = {name: value for name, value in self.own_variables().items() if name in _WAY_IN and value}
+        play = {
+            name: value
+            for name, value in self.own_variables().items()
+            if name in _KUBECONFIG_SETTINGS and value
+        }
         variables = {name: self.inventory_variables(name) | play for name in self.roles}
         return model.build(self.groups, variables, plain(self.task_vars["ansible_play_hosts_all"]))
 
     def delegate(self, inventory: model.Inventory | None = None) -> str:
-        """The host of the cluster's tasks: a control plane, even one outside --limit.
+        """Return the host that runs the cluster's tasks: a control plane, even one outside --limit.
 
-        Without one they need no connection. Not localhost, where the inventory's templates may not resolve.
+        If they need no control plane, they need no connection, and the task's own host is used. localhost is
+        not used, because the inventory's templates may not resolve there.
         """
         inventory = inventory or self.inventory
         if not inventory.ways_in or (inventory.settings.kubeconfig and not inventory.builds_cluster):
@@ -145,14 +151,14 @@ class Context:
         return AnsibleShell(name, self.action, self.task_vars)
 
     def host_fleet(self) -> Fleet:
-        """A fleet that surveys this host anew, since other roles may have run on it meanwhile."""
+        """Return a fleet that surveys this host again, since other roles may have changed it."""
         others = set(self.inventory.control_planes) - {self.host}
         return self._fleet(others if self.inventory.builds_cluster else ())
 
     def cluster_fleet(self) -> Fleet:
-        """A fleet with the hosts' latest surveys, and the delegate as its way into the cluster."""
-        way_in = str(self.action._task.delegate_to or self.delegate())
-        fleet = self._fleet({*self.batch, *self.inventory.control_planes}, [way_in])
+        """Return a fleet that has the hosts' latest surveys, and runs kubectl on the delegate."""
+        delegate = str(self.action._task.delegate_to or self.delegate())
+        fleet = self._fleet({*self.batch, *self.inventory.control_planes}, [delegate])
         for name in self.failed:
             fleet.drop(name)
         return fleet
@@ -162,7 +168,7 @@ class Context:
         RunCache("surveys").put(self.host, survey and survey.model_dump(mode="json"))
 
     def converger(self, fleet: Fleet) -> Converger:
-        # This is a worker, and its parent is the playbook's run.
+        # This process is a worker for one task. Its parent lasts for the whole run, so it holds the locks.
         return Converger(
             fleet,
             lambda change: progress.logged(text.label(change), Display().display),

@@ -102,7 +102,7 @@ def survey_delegate(context: Context) -> Result:
 def preflight(context: Context, may_end: bool = False) -> Result:
     """Plan every step of the play, so that bad input stops it before anything is written.
 
-    With ``may_end``, the play has only our roles. It is ``settled`` if they would all find nothing to do.
+    ``may_end`` says that the play has only our roles. The result is then ``settled`` if none has work to do.
     """
     fleet, wanted = context.cluster_fleet(), context.steps_in_play()
     plan = decisions.prepare(fleet, wanted, dry_run=context.check_mode)
@@ -117,7 +117,10 @@ def preflight(context: Context, may_end: bool = False) -> Result:
 
 
 def choose_undo(context: Context, everything: bool) -> Result:
-    """Fix what is to be undone, and plan it. This comes first, since each undo shortens the journals."""
+    """Decide what to undo, and plan it.
+
+    This must come first, because each undo shortens the journals.
+    """
     fleet = context.cluster_fleet()
     scope = fleet.undo_scope(everything)
     RunCache("run").put("undo", asdict(scope))
@@ -131,7 +134,10 @@ def choose_undo(context: Context, everything: bool) -> Result:
 
 
 def _warn(plan: Plan, of_steps: bool) -> None:
-    """Where the steps' tasks run, they show their own notes."""
+    """Show the plan's notes as warnings. Include those of steps only if ``of_steps`` is set.
+
+    If the steps' tasks run, they show their own notes.
+    """
     for note in plan.notes:
         if not note.step:
             Display().warning(f"{note.host}: {note.text}" if note.host else note.text)

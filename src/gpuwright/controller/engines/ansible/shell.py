@@ -1,4 +1,4 @@
-"""The core's view of the host that an Ansible task is connected to."""
+"""Runs commands on the host that an Ansible task is connected to."""
 
 import contextlib
 import re
@@ -21,7 +21,7 @@ _PART_BYTES = 64 << 20
 
 
 class AnsibleShell:
-    """Ansible's own connection and become plugins do the work, so all their options apply."""
+    """A shell that uses Ansible's own connection and become plugins, so all their options apply."""
 
     def __init__(self, name: str, action: Any, task_vars: dict[str, Any]) -> None:
         self._name, self._action, self._task_vars = name, action, task_vars
@@ -40,7 +40,7 @@ class AnsibleShell:
         return Output(result["rc"], result["stdout"], result["stderr"])
 
     def upload(self, source: Path, destination: str) -> None:
-        """In parts, since each fork holds its input in memory, and an image can have several GB."""
+        """Upload a file in parts. Each fork holds its input in memory, and an image can be several GB."""
         with source.open("rb") as file:
             for number, part in enumerate(iter(lambda: file.read(_PART_BYTES), b"")):
                 output = self.run(f"cat {'>>' if number else '>'} {shlex.quote(destination)}", part)
@@ -95,7 +95,7 @@ class AnsibleShell:
 
 
 def _accept_sudo_rs(become: Any) -> None:
-    """Make the sudo plugin find its prompt inside the brackets of sudo-rs, as ansible-core 2.19 does not."""
+    """Make the sudo plugin recognise sudo-rs's bracketed prompt, which ansible-core 2.19 does not."""
 
     def is_prompt(output: bytes) -> bool:
         prompt = re.escape(become.prompt.encode())

@@ -1,8 +1,8 @@
-"""What the tasks of one playbook run share.
+"""Data that the tasks of one playbook run share.
 
 Ansible forks a worker for each task. Facts would carry a survey from one to the next, but they are also
-printed under -v and kept by fact caches, and a survey holds whole configuration files. So it goes into
-the run's own temporary folder, which only the operator can read and which Ansible deletes at the end.
+printed under -v and kept by fact caches, and a survey holds whole configuration files. So the data goes
+into the run's temporary folder, which only the operator can read and which Ansible deletes at the end.
 """
 
 import json

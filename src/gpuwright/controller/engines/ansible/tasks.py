@@ -1,4 +1,4 @@
-"""Running one of the tasks that the roles are made of. Each takes its arguments and returns its result."""
+"""Runs one of the tasks that the roles are made of. Each takes its arguments and returns its result."""
 
 from collections.abc import Callable
 from typing import Any
@@ -45,13 +45,13 @@ def run(action: Any, task_vars: dict[str, Any]) -> Result:
         if name in _FOR_EACH_HOST and context.host not in context.roles:
             return {"changed": False, "skipped": True, "msg": "Neither a GPU host nor a control plane."}
         if name in _FOR_EACH_HOST and context.host in context.asleep:
-            return {"changed": False, "skipped": True, "msg": "A pool's machine that is off."}
+            return {"changed": False, "skipped": True, "msg": "A pool machine that is powered off."}
         if name in _FOR_EACH_HOST and context.is_node_group():
-            context.join_without_survey()
+            context.add_without_survey()
             return {
                 "changed": False,
                 "skipped": True,
-                "msg": "It stands for Nodes that are not logged in to.",
+                "msg": "This entry is a group of Nodes. gpuwright does not log in to them.",
             }
         return {"changed": False, **ALL[name](context, **arguments)}
     except UnreachableError as error:

@@ -31,7 +31,7 @@ _SUDO_ARGUMENTS = ("_sudo", "_sudo_user", "_sudo_password", "_use_sudo_login", "
 
 
 def hosts_of(loaded: "Loaded") -> Iterator[tuple[str, dict[str, Any], list[str]]]:
-    """Each host's name, data and groups. The login hides in an object, which debug output does not open."""
+    """Yield each host's name, data and groups. The login is an object, so debug output does not show it."""
     for name, variables in loaded.variables.items():
         data = {key: value for key, value in variables.items() if key.startswith("gpuwright_")}
         data |= {
@@ -42,14 +42,17 @@ def hosts_of(loaded: "Loaded") -> Iterator[tuple[str, dict[str, Any], list[str]]
 
 
 class OpenSSHConnector(BaseConnector):
-    """pyinfra loads every connector at each start, so the heavy imports wait until this one is used."""
+    """A pyinfra connector that uses OpenSSH.
+
+    pyinfra loads every connector at each start, so the slow imports are delayed until this one is used.
+    """
 
     handles_execution = True
     _connection: "Connection | None" = None
 
     @staticmethod
     def make_names_data(name: str | None) -> Iterator[tuple[str, dict[str, Any], list[str]]]:
-        # As it is imported, Ansible provokes a socket error on purpose, which gevent would print.
+        # On import, Ansible causes a socket error on purpose. Stop gevent from printing it.
         hub = gevent.get_hub()
         stream, hub.exception_stream = hub.exception_stream, None
         try:
@@ -98,7 +101,7 @@ class OpenSSHConnector(BaseConnector):
     ) -> tuple[bool, CommandOutput]:
         rest: Any = {key: value for key, value in arguments.items() if key not in _SUDO_ARGUMENTS}
         control = extract_control_arguments(rest)
-        wrapped, stdin = make_unix_command(command, **rest), _Kept()
+        wrapped, stdin = make_unix_command(command, **rest), _UnclosableBuffer()
         if control.get("_stdin"):
             write_stdin(control["_stdin"], stdin)
         if print_input:
@@ -131,7 +134,7 @@ class OpenSSHConnector(BaseConnector):
         return True
 
 
-class _Kept(io.BytesIO):
+class _UnclosableBuffer(io.BytesIO):
     """A buffer that can still be read after pyinfra has closed it."""
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Deploys for the plain `pyinfra` command. The scripts in deploy_scripts/ are one call of these each."""
+"""Deploys for the plain `pyinfra` command. Each script in deploy_scripts/ calls one of these."""
 
 import contextlib
 import threading
@@ -37,7 +37,7 @@ _lock = threading.Lock()
 
 
 def site() -> None:
-    """Every step, then the smoke tests of what changed."""
+    """Run every step, then the smoke tests of what changed."""
     wanted = catalog.select()
     session = _queue("site", lambda fleet: wanted)
     done = session.converger.done
@@ -52,7 +52,7 @@ def site() -> None:
 
 
 def step(name: str) -> None:
-    """One step by its name, ``verify`` included."""
+    """Run the step with this name, which may be ``verify``."""
     if name != catalog.VERIFY:
         _queue(name, lambda fleet: catalog.select([name]))
         return
@@ -67,7 +67,7 @@ def rollback() -> None:
 
 
 def remove() -> None:
-    """Take everything of gpuwright's out."""
+    """Remove everything that gpuwright has set up."""
     _queue("remove", lambda fleet: catalog.undo_steps(fleet.undo_scope(everything=True)))
 
 
@@ -85,7 +85,11 @@ def _call(operation: Callable[..., object], *arguments: Any, **options: Any) -> 
 
 
 def _prepared(key: str, choose: Choice) -> tuple[operations.Session, list[Step]]:
-    """pyinfra runs a deploy once for each host. The first plans for all, and prints the diffs."""
+    """Return the session and the steps to run.
+
+    pyinfra runs a deploy once for each host. The first call plans for all hosts and prints the diffs, and
+    later calls reuse its result.
+    """
     state: State = ctx_state.get()
     with _lock:
         outcomes = _chosen.setdefault(state, {})
@@ -94,7 +98,7 @@ def _prepared(key: str, choose: Choice) -> tuple[operations.Session, list[Step]]
                 if state not in _sessions:
                     fleet = _fleet(state)
                     _sessions[state] = operations.Session(
-                        Converger(fleet, partial(_watch, fleet, _whole()), tell=_tell)
+                        Converger(fleet, partial(_watch, fleet, _wants_full_diffs()), tell=_tell)
                     )
                 outcomes[key] = _show(_sessions[state].converger.fleet, choose)
             except GpuwrightError as error:
@@ -105,7 +109,10 @@ def _prepared(key: str, choose: Choice) -> tuple[operations.Session, list[Step]]
 
 
 def _show(fleet: Fleet, choose: Choice) -> list[Step]:
-    """Plan here and not in the operations, because under -y pyinfra runs those without a look ahead."""
+    """Choose the steps, print their plan, and return them.
+
+    The operations cannot do this, because under -y pyinfra runs them without planning first.
+    """
     wanted = choose(fleet)
     if wanted:
         plan = decisions.prepare(fleet, wanted, show=_log_plan)
@@ -114,13 +121,16 @@ def _show(fleet: Fleet, choose: Choice) -> list[Step]:
 
 
 def _log_plan(plan: Plan) -> None:
-    for line in text.lines(plan, _whole()):
+    for line in text.lines(plan, _wants_full_diffs()):
         logger.info(line)
 
 
 @contextlib.contextmanager
 def _watch(fleet: Fleet, whole: bool, change: Change) -> Iterator[None]:
-    """pyinfra asks only once, so a change of a later stage is printed just before it is made."""
+    """Log a change's progress. First print its diff, if no plan has shown it.
+
+    pyinfra asks for confirmation only once, so a later stage's change is printed just before it is made.
+    """
     if change.diff and (change.step, change.host, change.diff) not in _shown.get(fleet, ()):
         for line in text.changes([change], whole):
             logger.info(line)
@@ -132,7 +142,7 @@ def _tell(note: Note) -> None:
     logger.info(next(text.notes([note])))
 
 
-def _whole() -> bool:
+def _wants_full_diffs() -> bool:
     """Return whether pyinfra was given --diff."""
     return bool(ctx_state.get().config.DIFF)
 

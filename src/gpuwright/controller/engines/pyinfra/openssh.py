@@ -25,13 +25,13 @@ _SSH_FAILED = 255
 _SESSIONS = 9  # sshd's MaxSessions is 10.
 _ASKPASS = '#!/bin/sh\ncase $1 in *"(yes/no"*) exit 1;; esac\nprintf "%s\\n" "$GPUWRIGHT_SSH_PASSWORD"\n'
 _ADVICE = {
-    "Host key verification failed": "Check its key and add it to known_hosts, as by logging in once.",
+    "Host key verification failed": "Check its key and add it to known_hosts. Logging in once adds it.",
     "Permission denied": "Check ansible_user and the key or password.",
 }
 
 
 class Connection:
-    """Connects at the first command, so that a host with nothing to do costs one round trip."""
+    """A connection that opens at the first command, so a host with nothing to do costs one round trip."""
 
     def __init__(self, name: str, login: "Login") -> None:
         self.name, self.login = name, login
@@ -55,7 +55,7 @@ class Connection:
         first_line = b"" if password is None else password.encode() + b"\n"
         with self._sessions:
             if not self._connected:
-                with self._connecting:  # Or two first commands would race to be the master.
+                with self._connecting:  # Otherwise two commands could race to be the master.
                     if not self._connected:
                         return self._run(command, first_line, stdin, timeout)
             return self._run(command, first_line, stdin, timeout)
@@ -68,7 +68,7 @@ class Connection:
             if self.login.ssh
             else ["sh", "-c", command]
         )
-        # Files, since a master or a jump host's ssh that stays behind would hold pipes open.
+        # Use files: an ssh master or a jump host's ssh keeps running, and would hold pipes open.
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             try:
                 process = subprocess.Popen(
@@ -96,7 +96,7 @@ class Connection:
         return result
 
     def forwarding(self, rule: str) -> tuple[list[str], dict[str, str] | None]:
-        """The command and environment of an `ssh -L` of its own, which ends when its input does."""
+        """Return the command and environment for a separate `ssh -L`, which ends when its input closes."""
         program, *options = self._ssh()
         alone = ["-oControlMaster=no", "-oControlPath=none", "-oExitOnForwardFailure=yes"]
         argv = [program, *alone, *options, "-L", rule, "-T", "--", self.login.address, "cat"]
@@ -137,19 +137,23 @@ class Connection:
 
 
 def _end_master(path: str) -> bool:
-    """What `ssh -O exit` does, without a process for each host. See PROTOCOL.mux in OpenSSH's source."""
+    """Ask the SSH master process to exit, and tell whether it did.
+
+    This does the same as `ssh -O exit`, without a process for each host. See PROTOCOL.mux in OpenSSH's
+    source.
+    """
     hello, terminate = struct.pack("!3I", 8, 1, 4), struct.pack("!3I", 8, 0x10000005, 0)
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as master:
         master.settimeout(2)
         master.connect(path)
         master.sendall(hello + terminate)
-        while master.recv(256):  # It hangs up as it exits.
+        while master.recv(256):  # The master closes the socket as it exits.
             pass
     return not os.path.exists(path)
 
 
 def _feed(pipe: IO[bytes], first_line: bytes, stdin: bytes | IO[bytes]) -> None:
-    # Where the other end has gone, its exit status and last words say why.
+    # If the process has exited, its exit status and error output say why.
     with contextlib.suppress(BrokenPipeError), pipe:
         pipe.write(first_line)
         if isinstance(stdin, bytes):

@@ -1,4 +1,4 @@
-"""One pyinfra operation for each step. It plans from the run's own survey, which each change renews."""
+"""One pyinfra operation for each step. Each plans from the run's survey, which is renewed after a change."""
 
 import threading
 from collections.abc import Callable, Generator
@@ -23,7 +23,7 @@ class Session:
 
     converger: Converger
     error: GpuwrightError | None = None
-    # For each step that has rolled, the hosts that it had changes for.
+    # For each step that has been rolled out, the hosts that it had changes for.
     rolled: dict[Step, set[str]] = field(default_factory=dict)
     _rolling: threading.Lock = field(default_factory=threading.Lock)
 
@@ -45,7 +45,7 @@ class Session:
         return FunctionCommand(run, (), {})
 
     def roll(self, step: Step) -> None:
-        """The first host to get here takes the step through all of them, in the core's order."""
+        """Roll the step out to all its hosts, in waves. Only the first host's call does the work."""
         if step not in self.rolled:
             self.rolled[step] = {
                 name for wave in rolling.plan_waves(self.converger.fleet, step) for name in wave.hosts
@@ -56,10 +56,10 @@ class Session:
         try:
             return self.error is not None or bool(plan().changes)
         except GpuwrightError:
-            return True  # The command meets the same error, and can fail the host with it.
+            return True  # The command gets the same error, and can fail the host with it.
 
     def is_runner(self, host: Host) -> bool:
-        """Whether this host stands for the cluster in pyinfra's results."""
+        """Tell whether this host represents the cluster in pyinfra's results."""
         inventory = self.converger.fleet.inventory
         return (
             [host.name]
@@ -95,7 +95,7 @@ def on_cluster(session: Session, step: Step) -> Commands:
 
 @operation(is_idempotent=False)
 def once(session: Session, work: Callable[[], object]) -> Commands:
-    """Do something for the whole run."""
+    """Run ``work`` once for the whole run."""
     if session.is_runner(_current()):
         yield session.command(work)
 
@@ -106,7 +106,7 @@ def _current() -> Host:
 
 
 def queue(session: Session, step: Step, add: Callable[..., object]) -> None:
-    """Queue a step's operations, with ``add`` to call an operation in pyinfra's way of the moment."""
+    """Queue a step's operations. ``add`` calls an operation, either directly or through pyinfra's API."""
     for part in step.parts:
         if part == "hosts":
             add(on_host, session, step, name=step.name)

@@ -1,4 +1,4 @@
-"""Driving pyinfra through its API, for the `gpuwright` command."""
+"""Runs pyinfra through its API, for the `gpuwright` command."""
 
 import logging
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ class Runner:
         connectors = {host: host.connector for host in self._hosts if hasattr(host, "connector")}
         config = Config(PARALLEL=parallel.WIDTH)
         state = State(self._hosts, config, check_for_changes=False, initial_limit=self._selected)
-        for host, connector in connectors.items():  # A new state would otherwise connect anew.
+        for host, connector in connectors.items():  # A new state would otherwise reconnect.
             host.connector, host.op_hash_order = connector, []
         return state
 

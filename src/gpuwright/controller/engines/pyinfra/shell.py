@@ -1,4 +1,4 @@
-"""The core's view of a pyinfra host, on our connector or on any of pyinfra's own."""
+"""Runs commands on a pyinfra host, through our connector or any of pyinfra's own."""
 
 import contextlib
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class PyinfraShell:
                 command, stdin, root=True, sudo_password=self._sudo_password
             )
             return Output(code, out.decode(errors="replace"), err.decode(errors="replace"))
-        # pyinfra's own sudo would put the password on the remote command line, and it tells no exit status.
+        # pyinfra's own sudo would put the password on the remote command line, and it gives no exit status.
         password = self._sudo_password
         wrapped = f"{as_root(command, ('sudo', '-H'), password is not None)}; echo {_STATUS}$?"
         lines = [*([] if password is None else [password]), stdin.decode()]
@@ -80,7 +80,10 @@ class PyinfraShell:
             self.host.disconnect()
 
     def _packages(self, manager: str, **arguments: Any) -> None:
-        """pyinfra's operation makes the commands. They run here, so that a failure comes with its words."""
+        """Run the commands that pyinfra's apt or dnf operation generates.
+
+        They run here and not in pyinfra, so that an error can include their output.
+        """
         operation = dnf.packages if manager == "dnf" else apt.packages
         try:
             with ctx_state.use(self.host.state), ctx_host.use(self.host):

@@ -1,10 +1,10 @@
-"""Running a shell command as root, under the original sudo and under sudo-rs."""
+"""Runs a shell command as root, under the original sudo and under sudo-rs."""
 
 import shlex
 
 _ASKS, _STARTED = "gpuwright-sudo-asks", "gpuwright-sudo-started"
 
-# It reads sudo's error output, and writes sudo's input. sudo-rs wraps the prompt in text of its own, and some
+# `answer` reads sudo's error output, and writes its input. sudo-rs wraps the prompt in other text, and some
 # versions read past the password's line. So the command's input (descriptor 3) waits until the command runs.
 # A second prompt means a wrong password. The input then ends, and nothing else is tried as a password.
 _ANSWER = f"""\
@@ -35,7 +35,7 @@ exec 3<&0
 
 
 def as_root(command: str, sudo: tuple[str, ...], with_password: bool) -> str:
-    """Wrap a command in sudo. With a password, that must be the first line of standard input.
+    """Wrap a command in sudo. With ``with_password``, the password must be the first line of its input.
 
     sudo gets the password only if it asks. It reaches no command line, no environment and no file, and
     never the command's own input.
