@@ -11,11 +11,11 @@ from gpuwright.shared.changes import Change, Planned, diff
 def plan(scope: Scope, machine: Machine) -> Planned:
     yield from _bundled_images(scope, machine)
     entries = [entry for entry in scope.on_host(machine, "images") if not entry.daemon_kind]
-    plan = machine.kubelet_runtime
+    runtime = machine.kubelet_runtime
     loaded = {entry.image for entry in entries}
-    present = [name for name in (plan.images if plan else ()) if scope.everything or name in loaded]
-    if plan and present:
-        unload = UnloadImages(present, plan.model_dump(include={"kind", "address"}))
+    present = [name for name in (runtime.images if runtime else ()) if scope.everything or name in loaded]
+    if runtime and present:
+        unload = UnloadImages(present, runtime.model_dump(include={"kind", "address"}))
         yield Change(
             "delete gpuwright's image", diff("images", "\n".join(present), ""), [unload, undone(entries)]
         )
