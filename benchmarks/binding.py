@@ -38,13 +38,13 @@ async def create(kube: Kube, path: str, objects: Iterable[Object]) -> None:
 
 
 async def listed(kube: Kube, path: str) -> tuple[list[Object], str]:
-    """The objects, and the version from which to watch them."""
+    """Return the objects, and the resourceVersion from which to watch them."""
     pages = [page async for page in kube.pages(path)]
     return [item for page in pages for item in page["items"]], pages[-1]["metadata"]["resourceVersion"]
 
 
 async def binding_rate(kube: Kube, version: str, count: int, log: Path) -> float:
-    """Pods a second, from the first that a watch shows bound to the last."""
+    """Return pods bound per second, timed from the first bind that a watch shows to the last."""
     seen: dict[str, float] = {}
     try:
         async with asyncio.timeout(_STALL_SECONDS) as stall:
@@ -65,7 +65,7 @@ async def binding_rate(kube: Kube, version: str, count: int, log: Path) -> float
 
 
 def violations(nodes: Sequence[Object], pods: Sequence[Object]) -> list[str]:
-    """Each overbooked card, and each sharing pod without a card of its own node. Uses no ledger."""
+    """List overbooked cards, and sharing pods without a card on their own node. The ledger is not used."""
     sizes = {(n["metadata"]["name"], card.uuid): card.units for n in nodes for card in published_cards(n)}
     booked: Counter[tuple[str, str]] = Counter()
     for pod in pods:
@@ -80,7 +80,7 @@ def violations(nodes: Sequence[Object], pods: Sequence[Object]) -> list[str]:
 
 
 async def measure(flags: argparse.Namespace, programs: control_plane.Programs, sharing: bool) -> float:
-    """The rate on a fresh control plane, where all the pods wait before the scheduler starts."""
+    """Return the binding rate on a new control plane. All pods are pending before the scheduler starts."""
     rng, kind = random.Random(flags.seed), "sharing" if sharing else "ordinary"
     nodes = [fixtures.node(rng, n, "NVIDIA A10", 22, rng.choice([2, 4])) for n in range(flags.nodes)]
     sizes = [Size(rng.randint(1, 8), rng.randint(2, 8) * 250, rng.randint(1, 8) * 1024) for _ in range(40)]
@@ -114,13 +114,13 @@ async def measure(flags: argparse.Namespace, programs: control_plane.Programs, s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=200, metavar="N")
-    parser.add_argument("--pods", type=int, default=2000, metavar="N", help="of each kind")
+    parser.add_argument("--pods", type=int, default=2000, metavar="N", help="pods of each kind")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
-    parser.add_argument("--lift-limits", action="store_true", help="of the scheduler's calls to the API")
+    parser.add_argument("--lift-limits", action="store_true", help="lift the scheduler's API rate limits")
     parser.add_argument("--etcd", type=Path, metavar="PROGRAM", help="default: conda-forge's")
     flags = parser.parse_args()
     if not 2 <= flags.pods <= 10 * flags.nodes:
-        parser.error("it takes at least two pods, and a node for every ten")
+        parser.error("--pods must be at least 2, and at most 10 times --nodes")
     try:
         programs = control_plane.programs(flags.etcd)
         ordinary, sharing = (asyncio.run(measure(flags, programs, kind)) for kind in (False, True))

@@ -21,7 +21,7 @@ _TIME = "2026-01-01T00:00:00Z"
 
 
 class Cluster:
-    """Four pods in five have a share. They start on cards drawn at random, so few nodes are alike."""
+    """A fake cluster. Four pods in five have a share, on random cards, so few nodes are alike."""
 
     def __init__(self, seed: int, nodes: int, pods: int) -> None:
         self._rng = rng = random.Random(seed)
@@ -51,7 +51,7 @@ class Cluster:
         self._emit("pods", "DELETED", self.pods.pop(name))
 
     def move_on(self) -> None:
-        """One pod ends, and one node reports its status."""
+        """Delete one pod, and make one node report its status."""
         self.delete(self._rng.choice(list(self.pods)))
         self._emit("nodes", "MODIFIED", self._rng.choice(list(self.nodes.values())))
 
@@ -60,7 +60,7 @@ class Cluster:
         return Size(rng.choice(_SHARES), rng.randrange(250, 8000, 50), rng.randrange(512, 32768, 64))
 
     def _size(self) -> Size:
-        """Half the pods have one of the usual sizes, and half have a size of their own."""
+        """Return a pod size. Half the pods get one of the usual sizes, and half get a new random one."""
         return self._rng.choice(self._usual) if self._rng.random() < 0.5 else self._new_size()
 
     def _fill(self, count: int) -> None:
@@ -77,7 +77,7 @@ class Cluster:
                 _start(self._new_pod(size), name, booking)
                 if len(self.pods) == count:
                     return
-        raise ValueError(f"{len(self.nodes)} nodes do not hold {count} pods")
+        raise ValueError(f"{len(self.nodes)} nodes cannot hold {count} pods. Raise --nodes or lower --pods")
 
     def _new_pod(self, size: Size) -> Object:
         self._made += 1
@@ -137,7 +137,7 @@ def _start(pod: Object, node: str, booking: dict[str, str]) -> None:
 
 
 def _fields(value: Any) -> Object:
-    """A tree like that in managedFields, which is about half of a stored pod."""
+    """Return a tree like that in managedFields, which is about half of a stored pod."""
     if isinstance(value, list):
         return {f'k:{{"name":"item-{n}"}}': {".": {}, **_fields(item)} for n, item in enumerate(value)}
     return {f"f:{key}": _fields(item) for key, item in value.items()} if isinstance(value, dict) else {}

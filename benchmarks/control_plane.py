@@ -30,7 +30,7 @@ class Programs:
 
 
 def programs(etcd: Path | None) -> Programs:
-    """From conda-forge the first time, into the cache that tests/schedulers uses."""
+    """Return the programs. The first run installs them from conda-forge into tests/schedulers' cache."""
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpuwright" / "schedulers"
     root.mkdir(parents=True, exist_ok=True)
     cache = Cache(root, lambda line: print(line, file=sys.stderr))
@@ -44,7 +44,10 @@ def programs(etcd: Path | None) -> Programs:
 
 @contextmanager
 def api_server(programs: Programs, folder: Path) -> Iterator[str]:
-    """Gives the server's address. ``folder`` gets the ``token`` and ``ca.crt`` of an administrator."""
+    """Run etcd and kube-apiserver, and yield the server's URL.
+
+    An administrator's ``token`` and ``ca.crt`` are written to ``folder``.
+    """
     store_port, peer_port, port = fixtures.free_ports(3)
     store, peer, url = f"http://127.0.0.1:{store_port}", f"http://127.0.0.1:{peer_port}", _https(port)
     token, key, certificate = secrets.token_hex(16), folder / "server.key", folder / "ca.crt"
@@ -87,7 +90,10 @@ def api_server(programs: Programs, folder: Path) -> Iterator[str]:
 
 @contextmanager
 def schedulers(programs: Programs, folder: Path, url: str, flags: list[str]) -> Iterator[int]:
-    """The extender, and a scheduler with ``flags`` as gpuwright configures it. Gives the extender's ID."""
+    """Run the extender, and a scheduler with ``flags`` as gpuwright configures it.
+
+    Yield the extender's process ID.
+    """
     extender_port, port = fixtures.free_ports(2)
     kubeconfig, config = folder / "scheduler.conf", folder / "scheduler.yaml"
     kubeconfig.write_text(json.dumps(_kubeconfig(url, folder)))

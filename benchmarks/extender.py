@@ -26,7 +26,7 @@ async def post(http: aiohttp.ClientSession, verb: str, body: bytes) -> bytes:
 
 
 async def schedule(http: aiohttp.ClientSession, cluster: Cluster, pid: int) -> tuple[float, float]:
-    """Place one pod. Gives the seconds of its filter and score calls, and the extender's CPU seconds."""
+    """Place one pod. Return the seconds of its filter and score calls, and the extender's CPU seconds."""
     pod = cluster.submit()
     offer = json.dumps({"Pod": pod, "Nodes": None, "NodeNames": list(cluster.nodes)}).encode()
     cpu, started = fixtures.cpu_seconds(pid), time.perf_counter()
@@ -80,8 +80,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     flags = parser.parse_args()
     if min(flags.nodes, flags.pods, flags.rounds) < 2:
-        parser.error("it takes at least two nodes, two pods and two rounds")
-    # This process's own collections would count as the extender's time.
+        parser.error("--nodes, --pods and --rounds must each be at least 2")
+    # This process's own garbage collection would count as the extender's time.
     gc.disable()
     try:
         cluster = Cluster(flags.seed, flags.nodes, flags.pods)

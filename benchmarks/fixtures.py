@@ -1,4 +1,4 @@
-"""What the benchmarks share: Nodes and Pods of a real cluster's bulk, and processes that end with the run."""
+"""Shared by the benchmarks: Nodes and Pods of realistic size, and processes that end with the run."""
 
 import os
 import random
@@ -30,7 +30,7 @@ def identifier(rng: random.Random) -> str:
 
 
 def node(rng: random.Random, number: int, model: str, units: int, count: int) -> Object:
-    """A ready node with ``count`` cards of ``units`` each."""
+    """Return a ready node with ``count`` cards of ``units`` each."""
     name = f"gpu-{number:04}.rack-{number // 40:02}.example.internal"
     cards = [SharedCard(index, f"GPU-{identifier(rng)}", model, units) for index in range(count)]
     offered = {
@@ -66,7 +66,7 @@ def node(rng: random.Random, number: int, model: str, units: int, count: int) ->
 
 
 def pod(name: str, size: Size) -> Object:
-    """A pod as its owner submits it. With no units it is an ordinary one."""
+    """Return a pod as its owner submits it. With no units, it is an ordinary pod."""
     share = {names.GPU_MEM: str(size.units)} if size.units else {}
     container = {
         "name": "main",
@@ -97,7 +97,7 @@ def free_ports(count: int) -> list[int]:
 
 @contextmanager
 def running(name: str, command: Sequence[str | Path], folder: Path, probe: str) -> Iterator[int]:
-    """Start a program, wait until the URL ``probe`` answers, and give its ID. It logs to ``name``.log."""
+    """Start a program, wait until the URL ``probe`` answers, and yield its PID. It logs to ``name``.log."""
     log = folder / f"{name}.log"
     with log.open("w") as output:
         process = subprocess.Popen(
@@ -130,7 +130,7 @@ def _comes_up(process: "subprocess.Popen[bytes]", folder: Path, probe: str) -> b
 
 @contextmanager
 def extender(api_url: str, credentials: Path, port: int) -> Iterator[int]:
-    """The extender as its DaemonSet runs it, once it is in sync."""
+    """Run the extender as its DaemonSet does, and yield its PID once it is in sync."""
     command = [sys.executable, "-m", "gpuwright.services.extender.server", f"--port={port}"]
     command += [f"--api-server={api_url}", f"--credentials={credentials}"]
     with running("extender", command, credentials, f"http://127.0.0.1:{port}/readyz") as pid:
@@ -138,10 +138,10 @@ def extender(api_url: str, credentials: Path, port: int) -> Iterator[int]:
 
 
 def peak_mib(pid: int) -> float:
-    """The most resident memory that a process has had."""
+    """Return a process's peak resident memory."""
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def cpu_seconds(pid: int) -> float:
-    """The CPU time of all a process's threads. Linux derives the ID of that clock from the process ID."""
+    """Return the CPU time of all of a process's threads. Linux derives that clock's ID from the PID."""
     return time.clock_gettime(~pid << 3 | 2)

@@ -31,7 +31,7 @@ RULES = {"pack": (Policy, False), "pack-sampled": (Policy, True), "gpushare": (G
 
 
 def workload(pods: Sequence[Pod], capacity: int, seed: int) -> list[Pod]:
-    """The pods shuffled, and then more drawn at random until they ask for 130% of the capacity."""
+    """Return the pods shuffled, plus more drawn at random until they ask for 130% of the capacity."""
     rng = random.Random(seed)
     ordered = rng.sample(pods, len(pods))
     demand = sum(pod.size.units for pod in ordered)
@@ -54,7 +54,7 @@ def main() -> None:
         parser.error(str(error))
     capacity = CARD_UNITS * sum(node.cards for node in nodes)
     if flags.seeds < 1 or not capacity or not any(pod.size.units for pod in pods):
-        parser.error("it takes at least one seed, one card, and one pod with a share")
+        parser.error("the benchmark needs at least one seed, one card, and one pod with a share")
 
     for rule in flags.rule or RULES:
         policy, sample = RULES[rule]

@@ -37,7 +37,7 @@ docker info --format '{{{{.DefaultRuntime}}}} {{{{json .Runtimes}}}}'
 
 
 class Cost(NamedTuple):
-    """The memory is the peak of the largest process on the controller."""
+    """The cost of one run. The memory is the peak of the largest process on the controller."""
 
     seconds: float
     mib: float
@@ -68,7 +68,7 @@ def timed(command: Sequence[str], code: int = 0, **environment: str) -> tuple[Co
 
 @dataclass
 class Contenders:
-    """Each run starts with no connection open."""
+    """The commands that are compared. Each run starts with no connection open."""
 
     hosts: Hosts
     parts: Parts
@@ -78,7 +78,7 @@ class Contenders:
         return timed(["sh", "-ec", "\n".join([*starts, "for job; do wait $job; done"])])[0]
 
     def run(self, engine: Engine, names: Sequence[str], *, fresh: bool = False, plan: bool = False) -> Cost:
-        """``fresh`` hosts must all change, and others must all be left alone."""
+        """Time one run of an engine. With ``fresh``, every host must change. Otherwise none may."""
         inventory = str(self.hosts.inventory(names))
         if engine == "pyinfra":
             verb = ["plan"] if plan else ["apply", "--yes"]
@@ -114,11 +114,13 @@ class Contenders:
         inventory = str(self.hosts.inventory(names, port))
         cost, output = timed([*GPUWRIGHT, "apply", "--yes", "-i", inventory], GpuwrightError.exit_code)
         if "Nothing to change." not in output or "Left out: dead." not in output:
-            raise GpuwrightError(f"The run did not go on without the dead host alone:\n{tail(output)}")
+            raise GpuwrightError(
+                f"The run should skip only the dead host, and change nothing:\n{tail(output)}"
+            )
         return cost
 
     def end_state(self, names: Sequence[str]) -> str:
-        """Packages, apt's source and key, daemon.json, and the running daemon's runtimes."""
+        """Return the state that all hosts must share: packages, apt source and key, daemon.json, runtimes."""
         states = set(self.hosts.ask(names, _END_STATE).values())
         if len(states) > 1:
             raise GpuwrightError("The hosts differ:\n" + "\n".join(states))

@@ -1,6 +1,6 @@
 """Light hosts: Debian's sshd, sudo, apt and Python on an overlay each, with no systemd and no kubelet.
 
-All of it lies in the namespaces of the benchmark's process, and in memory, so it ends with that process.
+The hosts exist only in memory and in the namespaces of the benchmark's process, so they end with it.
 """
 
 import functools
@@ -129,18 +129,21 @@ class Hosts:
         return ["ssh", *SSH_OPTIONS, "-oBatchMode=yes", f"{USER}@{self.addresses[name]}", command]
 
     def ask(self, names: Sequence[str], script: str) -> dict[str, str]:
-        """What a script prints on each host, as root."""
+        """Run a script as root on each host, and return what it prints."""
         return parallel.all_of(
             names, lambda name: run(*self.ssh(name, "sudo sh -e"), stdin=script.encode()).stdout
         )
 
     def visits(self, name: str) -> tuple[int, int]:
-        """How many connections and how many commands the host's sshd has logged."""
+        """Return how many connections and how many commands the host's sshd has logged."""
         log = (FOLDER / "hosts" / name / "disk/var/log/sshd.log").read_text()
         return log.count("Connection from "), log.count("Starting session: ")
 
     def inventory(self, names: Sequence[str], silent_port: int | None = None) -> Path:
-        """With ``silent_port``, the last host is a dead one, which the failure budget allows for."""
+        """Write an inventory and return its path.
+
+        With ``silent_port``, add a dead host at the end, and a failure budget that allows for it.
+        """
         hosts: dict[str, object] = {name: {"ansible_host": self.addresses[name]} for name in names}
         variables = {
             "ansible_user": USER,
@@ -163,7 +166,7 @@ class Hosts:
 
 
 def _make_scratch_space() -> None:
-    """/tmp stays readable, since the checkout may be there, but what is written to it goes to memory."""
+    """Put /run, and writes to /tmp, in memory. /tmp stays readable, because the checkout may be there."""
     run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
     for name in ("tmp", "tmp-work", "debian", "common", "common-work", "root"):
         (FOLDER / name).mkdir(parents=True)

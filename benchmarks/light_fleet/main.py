@@ -16,7 +16,7 @@ from gpuwright.shared.errors import GpuwrightError
 from light_fleet.contenders import GPUWRIGHT, Contenders, Cost, Engine, timed
 from light_fleet.hosts import ISOLATION, MAX_HOSTS, Hosts, Parts
 
-# The last leaves the hosts as the rounds find them.
+# The timed rounds start from the state that the last engine leaves.
 _ENGINES: tuple[Engine, ...] = ("baseline", "ansible", "pyinfra")
 _SAMPLE = 2
 
@@ -61,7 +61,7 @@ class Figures:
 def _rerun(
     contenders: Contenders, figures: Figures, engine: Engine, names: list[str], suffix: str = ""
 ) -> None:
-    """A run with nothing to change, and what the hosts' sshd saw of it."""
+    """Time a run with nothing to change, and count the connections and commands that sshd logged."""
     visits = contenders.hosts.visits
     before = {name: visits(name) for name in names}
     figures.add(engine + suffix, contenders.run(engine, names))
@@ -96,7 +96,7 @@ def compare(contenders: Contenders, figures: Figures, rounds: int, quick: bool) 
 
 
 def scale(contenders: Contenders, figures: Figures, rounds: int, sizes: Sequence[int]) -> None:
-    """Runs with nothing to change, on copies of one host that gpuwright has set up."""
+    """Time runs with nothing to change, on copies of one host that gpuwright has set up."""
     hosts = contenders.hosts
     first, *others = hosts.names
     hosts.boot([first])
@@ -110,7 +110,7 @@ def scale(contenders: Contenders, figures: Figures, rounds: int, sizes: Sequence
 
 
 def dead_host(contenders: Contenders, figures: Figures, rounds: int) -> None:
-    """One more host, which takes the connection and never answers. Its timeout is 10 s."""
+    """Time runs with an extra host that accepts the connection and never answers. Its timeout is 10 s."""
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for _ in range(rounds):
             cost = contenders.with_dead_host(contenders.hosts.names, silent.getsockname()[1])
@@ -126,7 +126,7 @@ def _count(text: str) -> int:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("--hosts", type=_count, default=50)
-    parser.add_argument("--rounds", type=_count, default=3, help="of the runs with nothing to change")
+    parser.add_argument("--rounds", type=_count, default=3, help="how often to time each run with no changes")
     parser.add_argument(
         "--quick",
         action="store_true",

@@ -4,7 +4,7 @@ from tests.unit.controller.clients.images.conftest import docker_config, registr
 
 
 @pytest.fixture(autouse=True)
-def no_proxy_of_the_users(monkeypatch):
+def clear_proxy_variables(monkeypatch):
     for name in ("http_proxy", "https_proxy", "no_proxy", "all_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)

@@ -17,7 +17,7 @@ def basic(login):
 
 class Proxy(ThreadingHTTPServer):
     def __init__(self, upstream, port=0, site_login=None, by_port=None):
-        """``by_port`` names other servers, for requests to those ports."""
+        """Listen on loopback. ``by_port`` names other servers, for requests to those ports."""
         super().__init__(("127.0.0.1", port), Handler)
         self.upstream, self.site_login, self.seen = upstream, site_login, []
         self.by_port = by_port or {}

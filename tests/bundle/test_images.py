@@ -51,7 +51,7 @@ def planned(step, one):
 
 @pytest.fixture
 def gather(registry, tmp_path, monkeypatch):
-    """Collects for one node whose every image is IMAGE, and returns the settings to apply it with."""
+    """Return a function that bundles IMAGE as every image of one node, and returns the settings."""
     monkeypatch.setattr("gpuwright.controller.clients.images.build.wheel_files", lambda *_: {"wheel.py": b""})
     registry.add_base()
     names = {name: IMAGE for name in builders.Settings.model_fields if name.endswith("_image")}
@@ -105,7 +105,7 @@ def test_another_architecture_is_named_until_it_has_been_added(gather):
 
 
 @pytest.mark.parametrize("fault", ["is missing", "does not match its checksum"])
-def test_a_damaged_file_fails_the_plan_and_collecting_again_mends_it(gather, fault):
+def test_a_damaged_file_fails_the_plan_and_collecting_again_fixes_it(gather, fault):
     one = host(gather())
     bundle = bundles.bundle_of(one.settings)
     path = bundle.path(bundle.entry(IMAGE, "amd64").files[1])

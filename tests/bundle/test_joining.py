@@ -36,7 +36,10 @@ PINS = ["containerd", *(f"{name}=1.34.3-1.1" for name in ("kubelet", "kubeadm", 
 
 @pytest.fixture
 def kit(tmp_path):
-    """Writes a whole bundle, less an image or with other fields, and returns the settings that use it."""
+    """Return a function that writes a bundle and returns the settings that use it.
+
+    Its arguments leave out an image, or replace fields of the manifest.
+    """
     store, given = Store(tmp_path), {"bundle": str(tmp_path), "pod_network": "/nowhere/net.yml"}
 
     def keep(text):

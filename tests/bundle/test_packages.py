@@ -59,7 +59,7 @@ def publish(base, folder, index, gpg, depends):
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    """NVIDIA's flat repository and a distribution's archive. Yields the address, key and fingerprint."""
+    """Serve NVIDIA's flat repository and a distribution's archive. Yield the address, key, fingerprint."""
     root, home = tmp_path_factory.mktemp("served"), tmp_path_factory.mktemp("gpg")
 
     def gpg(*words, input=""):
@@ -117,7 +117,7 @@ def collected(served, tmp_path_factory):
 
 @pytest.fixture
 def remote(served, tmp_path, monkeypatch):
-    """A host whose apt lives in a folder, trusts the archive's key, and stops short of dpkg."""
+    """Return a host whose apt uses one folder, trusts the archive's key, and never runs dpkg."""
     for folder in ("etc/apt/trusted.gpg.d", "etc/apt/apt.conf.d", "var/cache/apt/archives/partial"):
         (tmp_path / folder).mkdir(parents=True)
     (tmp_path / HOST_KEY[1:]).write_text(served[1])

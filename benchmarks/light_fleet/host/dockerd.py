@@ -1,4 +1,4 @@
-"""Stands in for Docker's daemon: it reads daemon.json at its start and at each SIGHUP, and tells of it."""
+"""A stand-in for Docker's daemon. It reads daemon.json at start and on SIGHUP, and reports it at /info."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""The files through which this machine reaches the hosts: SSH's and the inventory."""
+"""The files that this machine uses to reach the hosts: SSH's known_hosts and the inventory."""
 
 import shlex
 
@@ -21,7 +21,7 @@ def write_known_hosts(state: State) -> None:
 
 
 def ssh_command(state: State, host: str, *command: str) -> list[str]:
-    """The command line that logs in to a host, whatever the user's own SSH configuration says."""
+    """Return the command line that logs in to a host. It ignores the user's own SSH configuration."""
     port = state.ssh_ports[state.spec.host(host).name]
     login = ("-i", str(state.run / "id_ed25519"), "-p", str(port), "--", f"{USER}@127.0.0.1")
     return ["ssh", "-F", "none", "-o", "BatchMode=yes", *_ssh_options(state), *login, *command]
@@ -48,7 +48,7 @@ def write_inventory(state: State) -> None:
         "gpuwright_base_image": f"127.0.0.1:{state.registry_port}/{name_of(pins.BASE_IMAGE)}",
         "gpuwright_wheelhouse": str(state.wheelhouse),
         "gpuwright_image_mirrors": dict.fromkeys(("docker.io", "nvcr.io", "quay.io"), REGISTRY),
-        # The same as the mirror gives. It is spelt out for playbooks that start pods of their own.
+        # The mirror gives the same name. It is set explicitly for playbooks that start pods of their own.
         "gpuwright_cuda_image": f"{REGISTRY}/{name_of(pins.CUDA_IMAGE)}",
     }
     hosts: dict[str, dict[str, object]] = {

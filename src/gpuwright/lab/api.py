@@ -28,7 +28,7 @@ _DEFAULT_SPEC = LabSpec()
 
 
 class Lab:
-    """The lab that lives in a directory. Any number of these, in any process, can refer to the same lab."""
+    """The lab in a directory. Any number of Lab objects, in any process, can refer to the same lab."""
 
     user = USER
     password_user = PASSWORD_USER
@@ -44,7 +44,10 @@ class Lab:
     def up(
         self, spec: LabSpec = _DEFAULT_SPEC, fresh: bool = False, progress: Progress = lambda message: None
     ) -> bool:
-        """Start an unprovisioned lab. Unless ``fresh``, one that is up is kept, and this returns False."""
+        """Start an unprovisioned lab and return True.
+
+        If a lab is already up and ``fresh`` is not set, keep it and return False.
+        """
         requirements.need_root()
         requirements.need_programs()
         with self._exclusive():
@@ -96,7 +99,7 @@ class Lab:
         return self._state.sudo_password
 
     def address(self, host: str) -> str:
-        """A host's address inside the lab. From this machine it leads elsewhere, or nowhere."""
+        """Return a host's address inside the lab. This machine cannot reach the host at that address."""
         return self._state.address(host)
 
     def ssh_command(self, host: str, *command: str) -> list[str]:
@@ -130,7 +133,7 @@ class Lab:
         self.power_on(host)
 
     def set_downloads(self, on: bool) -> None:
-        """Switch the package repositories and the registry, for the hosts and for this machine."""
+        """Turn the package repositories and the registry on or off, for the hosts and for this machine."""
         services.set_downloads(self._state, on)
 
     @property
@@ -141,7 +144,7 @@ class Lab:
 
     @property
     def bare_repository_address(self) -> str | None:
-        """Likewise the repository from which bare hosts get Kubernetes and containerd."""
+        """The repository of Kubernetes and containerd for bare hosts, as this machine reaches it."""
         port = self._state.bare_repository_port
         return f"127.0.0.1:{port}" if port else None
 
@@ -151,7 +154,7 @@ class Lab:
             return startup.offer_kubernetes(self._state, version)
 
     def set_driver_fault(self, host: str, kind: str | None) -> None:
-        """Break a host's driver with a :class:`DriverFault` or a :class:`CudaFault`, or mend it with None."""
+        """Break a host's driver with a :class:`DriverFault` or a :class:`CudaFault`, or fix it with None."""
         machine = Machine(self._state, host)
         kinds = [*cards.DriverFault, *CudaFault]
         if kind is not None and kind not in kinds:
@@ -169,7 +172,7 @@ class Lab:
 
     @contextlib.contextmanager
     def _exclusive(self) -> Iterator[None]:
-        """Hold the directory, under the umask that the hosts' files need."""
+        """Lock the lab's directory, and set the umask that the hosts' files need."""
         try:
             # Closed to other users, as it holds setuid programs that get no updates.
             (self.directory / "cache").mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -179,7 +182,7 @@ class Lab:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise GpuwrightError("Another `lab up` or `lab down` is at work. Let it finish.") from None
+                raise GpuwrightError("Another `lab up` or `lab down` is running. Wait for it.") from None
             previous = os.umask(0o022)
             try:
                 yield

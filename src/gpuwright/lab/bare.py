@@ -14,7 +14,7 @@ from gpuwright.lab.build.images import BUSYBOX
 from gpuwright.lab.state import API_PORT, BARE_REPOSITORY, REGISTRY, State
 from gpuwright.lab.system import render, write
 
-# The checks of kubeadm's that judge this machine's kernel and swap.
+# kubeadm's preflight checks of this machine's kernel and swap.
 _IGNORED = ("SystemVerification", "Swap")
 # What bare hosts take from the lab's own kubeadm configuration. All else is gpuwright's default.
 _KEPT = {
@@ -25,7 +25,7 @@ _KEPT = {
 
 
 def settings(state: State) -> dict[str, Any]:
-    """For the inventory. This also writes the pod network's manifest, which they name."""
+    """Return the inventory variables for bare hosts, and write the pod network's manifest that they name."""
     assert state.bare_repository is not None
     conflist = render("host/pods.conflist", subnet="10.244.NUMBER.0/24")
     network = render("pod-network.yaml", conflist=json.dumps(conflist), image=f"{REGISTRY}/{BUSYBOX}")

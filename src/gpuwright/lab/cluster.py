@@ -15,12 +15,12 @@ from gpuwright.lab.system import Progress, render, run, wait_for, write
 from gpuwright.shared.errors import GpuwrightError
 
 _CRI_SOCKET = "unix:///run/containerd/containerd.sock"
-# Preflight would judge the real machine's kernel, swap and cores.
+# Preflight would check the real machine's kernel, swap and cores.
 _KUBEADM = "systemctl enable --quiet kubelet && kubeadm {} --ignore-preflight-errors=all"
 
 
 def form(state: State, progress: Progress) -> None:
-    """Return when every node is ready and cluster DNS has started."""
+    """Create the cluster, and return when every node is ready and cluster DNS has started."""
     first, *more = (Machine(state, host.name) for host in state.spec.control_planes)
     workers = [Machine(state, host.name) for host in state.spec.hosts if host.role is Role.WORKER]
     progress(f"Starting Kubernetes {state.spec.kubernetes_version} on {first.spec.name}")
@@ -49,7 +49,7 @@ def form(state: State, progress: Progress) -> None:
 
 
 def configuration(state: State, certificate_key: str) -> str:
-    """kubeadm's configuration, in the dialect of the lab's Kubernetes."""
+    """Return kubeadm's configuration, in the API version for the lab's Kubernetes."""
     minor = state.spec.kubernetes_minor
     return render(
         "kubeadm.yaml",
@@ -76,7 +76,10 @@ def kubectl_path(state: State) -> Path:
 
 
 def kubeconfig(state: State) -> Path:
-    """Copied from the first control plane when it is first needed, since a bare lab starts with none."""
+    """Return the path of the administrator's kubeconfig.
+
+    It is copied from the first control plane on first use, because a bare lab starts without one.
+    """
     kubectl_path(state)
     path, first = state.run / "kubeconfig", state.spec.control_planes[0].name
     if not path.exists():

@@ -26,7 +26,7 @@ _UNITS = "etc/systemd/system"
 
 
 def install(machine: Machine) -> None:
-    """Take a host from an empty disk to one that answers over SSH."""
+    """Write a host's files and boot it, so that it answers over SSH."""
     state, disk = machine.state, machine.disk
     for path, text in _files(machine).items():
         write(disk / path, text, 0o755 if text.startswith("#!") else 0o644)

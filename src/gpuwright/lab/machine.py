@@ -1,4 +1,4 @@
-"""One host as a machine: a runc container with systemd, a disk that outlives it, and a power switch."""
+"""One host as a machine: a runc container with systemd, a persistent disk, and a power switch."""
 
 import json
 import os
@@ -44,7 +44,7 @@ class Machine:
         return self._status().get("status") == "running"
 
     def wants_reboot(self) -> bool:
-        """Whether the host has shut down from inside in order to start again."""
+        """Tell whether the host has shut itself down for a reboot."""
         return (self.disk / "etc/lab/reboot").exists() and self._status().get("status") == "stopped"
 
     def power_on(self) -> None:

@@ -11,7 +11,7 @@ def namespace(name: str) -> Path:
 
 
 def enter(state: State) -> list[str]:
-    """The start of a command line that runs in the lab's namespace."""
+    """Return the prefix that makes a command run in the lab's namespace."""
     return ["nsenter", f"--net={namespace(state.name)}"]
 
 
@@ -20,7 +20,7 @@ def create(state: State) -> None:
     _ip(state, "link set lo up", "link add lan up type bridge", f"address add {ROUTER}/24 dev lan")
     # A bridge otherwise takes the lowest address of its ports, which changes when a host is switched off.
     _ip(state, "link set lan address 02:00:0a:4e:00:01")
-    # A router with no route out refuses at once, where a mere host would let connections time out.
+    # With forwarding on and no route out, connections fail at once instead of timing out.
     run(*enter(state), "tee", "/proc/sys/net/ipv4/ip_forward", stdin=b"1")
 
 

@@ -1,4 +1,4 @@
-"""Say what this machine lacks for a lab, before anything is built."""
+"""Check that this machine can run a lab, before anything is built."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""The one process that stays behind for a lab: forwarders, the apt repository, the registry, reboots.
+"""The lab's one background process: port forwarders, the apt repository, the registry, reboots.
 
 It runs in the lab's namespace, with listening sockets that were opened on this machine's loopback.
 A connection is therefore accepted outside and continued inside, and nothing else crosses.
@@ -60,7 +60,7 @@ def start(state: State) -> None:
 
 
 def running(state: State) -> bool:
-    """Whether the recorded process is alive, and is not another that has its number since."""
+    """Tell whether the recorded process is alive. Another process that reuses its ID does not count."""
     try:
         pid = int((state.run / "services.pid").read_text())
         return os.path.samefile(f"/proc/{pid}/ns/net", network.namespace(state.name))
@@ -91,7 +91,7 @@ def main() -> None:
 
 
 def _serve_downloads(state: State, servers: contextlib.ExitStack) -> "subprocess.Popen[bytes]":
-    """Start the registry, which is returned, and the repositories. Closing ``servers`` stops them."""
+    """Start the registry and the repositories, and return the registry. Closing ``servers`` stops them."""
     write(state.run / "registry.yaml", render("registry.yaml", address=f"{ROUTER}:{REGISTRY_PORT}"))
     command = debian.command_outside(state.rootfs, "usr/bin/docker-registry")
     # An empty environment, because the registry takes any REGISTRY_* variable for a setting.
@@ -110,7 +110,7 @@ def _serve_downloads(state: State, servers: contextlib.ExitStack) -> "subprocess
 
 
 def set_downloads(state: State, on: bool) -> None:
-    """Return once the repository and the registry both answer, or neither does."""
+    """Turn the repository and the registry on or off, and wait until both have changed."""
     if on:
         (state.run / _DOWNLOADS_OFF).unlink(missing_ok=True)
     else:

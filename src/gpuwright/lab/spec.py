@@ -13,7 +13,7 @@ MAX_CARDS = 16
 
 
 class Role(StrEnum):
-    """A standalone host has Docker and is not in the cluster."""
+    """A host's role. A standalone host has Docker and is not in the cluster."""
 
     CONTROL_PLANE = "control-plane"
     WORKER = "worker"
@@ -75,7 +75,7 @@ DEFAULT_HOSTS = (
 
 @dataclass(frozen=True)
 class LabSpec:
-    """The hosts, and the Kubernetes of those that are not standalone. If ``bare``, they have only an OS."""
+    """The hosts and the Kubernetes version. If ``bare``, the cluster's hosts have only an OS."""
 
     hosts: tuple[HostSpec, ...] = DEFAULT_HOSTS
     kubernetes_version: str = KUBERNETES_VERSION
@@ -99,7 +99,10 @@ class LabSpec:
             raise InputError("A bare lab needs Kubernetes 1.24 or later.")
 
     def is_bare(self, host: HostSpec) -> bool:
-        """A standalone host keeps its Docker, which is all that it is for, and lacks only the driver."""
+        """Tell whether the host starts with only an OS.
+
+        In a bare lab, a standalone host keeps Docker, which is its whole purpose, and lacks only the driver.
+        """
         return self.bare and host in self.nodes
 
     @property
@@ -116,7 +119,7 @@ class LabSpec:
         return [host for host in self.hosts if host.role is Role.CONTROL_PLANE]
 
     def host(self, name: str) -> HostSpec:
-        """The host of that name."""
+        """Return the host with that name, or raise InputError."""
         for host in self.hosts:
             if host.name == name:
                 return host

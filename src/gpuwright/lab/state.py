@@ -26,7 +26,10 @@ BARE_REPOSITORY = f"http://{REPOSITORY_HOST}:{BARE_REPOSITORY_PORT}"
 
 
 def lab_name(directory: Path) -> str:
-    """Names the network namespace and starts every cgroup's name, so that labs can run side by side."""
+    """Return the name of the lab's network namespace, which is also the prefix of its cgroups.
+
+    The name depends on the directory, so that labs can run side by side.
+    """
     return f"gpuwright-{hashlib.sha256(bytes(directory)).hexdigest()[:8]}"
 
 
@@ -67,7 +70,7 @@ class State(BaseModel):
 
     @property
     def run(self) -> Path:
-        """The directory that goes away with the lab."""
+        """The directory that is deleted with the lab."""
         return self.directory / RUN
 
     def number(self, host: str) -> int:

@@ -26,7 +26,7 @@ def run(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Run a program to its end. With ``check``, a failure is raised with the end of its output."""
+    """Run a program and wait for it. With ``check``, raise a failure with the end of its output."""
     words = [str(word) for word in command]
     raw = subprocess.run(words, input=stdin or b"", capture_output=True, cwd=cwd, env=env)
     result = subprocess.CompletedProcess(
@@ -39,12 +39,12 @@ def run(
 
 
 def tail(text: str, lines: int = 30) -> str:
-    """The end of a log."""
+    """Return the last lines of a log."""
     return "\n".join(text.splitlines()[-lines:])
 
 
 def wait_for(what: str, ready: Callable[[], bool], seconds: float) -> None:
-    """Poll ``ready`` until it holds."""
+    """Poll until ``ready`` returns True, or raise GpuwrightError after ``seconds``."""
     deadline = time.monotonic() + seconds
     while not ready():
         if time.monotonic() > deadline:
@@ -53,7 +53,7 @@ def wait_for(what: str, ready: Callable[[], bool], seconds: float) -> None:
 
 
 def write(path: Path, text: str, mode: int = 0o644) -> None:
-    """Write a file, and any directory that it lacks."""
+    """Write a file, and create any missing parent directories."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(mode)
     path.chmod(mode)
@@ -61,5 +61,5 @@ def write(path: Path, text: str, mode: int = 0o644) -> None:
 
 
 def render(name: str | Path, **values: object) -> str:
-    """A file under ``data`` with each ``@@{name}`` filled in."""
+    """Return a file under ``data`` with each ``@@{name}`` filled in."""
     return _Template((DATA / name).read_text()).substitute(values)

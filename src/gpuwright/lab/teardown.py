@@ -1,4 +1,4 @@
-"""Remove a lab by its name alone, so that it works whatever a crash has left of the lab's record."""
+"""Remove a lab by its name alone, so that removal works even if a crash has damaged the lab's record."""
 
 import contextlib
 import os
@@ -34,7 +34,7 @@ def _kill(pids: list[str]) -> bool:
 
 
 def _clear_cgroups(name: str) -> bool:
-    """One pass over the hosts' cgroups, innermost first. True when there were none."""
+    """Kill and remove the hosts' cgroups in one pass, innermost first. Return True if there were none."""
     groups = [Path(path) for path, _, _ in os.walk("/sys/fs/cgroup", topdown=False) if f"/{name}-" in path]
     for group in groups:
         with contextlib.suppress(OSError):

@@ -15,7 +15,7 @@ SCRIPT = scripts.source("cuda")
 
 
 class Container:
-    """It has been given the second of its host's two cards."""
+    """A container that was given the second of its host's two cards."""
 
     def __init__(self, root):
         self.root = root

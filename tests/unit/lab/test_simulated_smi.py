@@ -145,7 +145,7 @@ def test_a_t4_has_a_reserve_that_costs_it_a_unit(root):
     ("arguments", "cause"),
     [(["-mig", "1"], "mig"), (["-c", "EXCLUSIVE_PROCESS"], "compute_mode"), ([], "needs_reset")],
 )
-def test_the_fix_that_doctor_gives_mends_the_card(root, arguments, cause):
+def test_the_fix_that_doctor_gives_repairs_the_card(root, arguments, cause):
     if arguments:
         assert ask(root, "-i", "1", *arguments)[0] == 0
     else:

@@ -16,10 +16,10 @@ _PROBE_SECONDS = 30
 
 @dataclass(frozen=True)
 class OverSSH:
-    """Each look has a connection of its own, since one to a machine that was switched off would hang."""
+    """Access over SSH. Each check opens a new connection, because an old one hangs after a power-off."""
 
     loaded: Loaded
-    # The options that give a child the same inventory.
+    # The options that give a child process the same inventory.
     options: Sequence[str]
 
     def system_state(self, host: str) -> str:

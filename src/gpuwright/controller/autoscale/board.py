@@ -1,4 +1,4 @@
-"""Trying pods on Nodes, real and expected, with the extender's own ledger and policy."""
+"""Trial placement of pods on real and expected Nodes, with the extender's own ledger and policy."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -43,7 +43,7 @@ class Board:
 
 
 class Attempt:
-    """One pod's search for a place on the board as it stands."""
+    """The search for a node for one pod, given what is on the board now."""
 
     def __init__(self, board: Board, pod: KubeObject) -> None:
         self._board, self._pod = board, pod
@@ -53,11 +53,14 @@ class Attempt:
         self._neighbours = Neighbours(pod, board.placed, board.nodes)
 
     def may_use(self, node: KubeObject) -> bool:
-        """Whether the pod could ever go there, whatever the node's state and load."""
+        """Tell whether the pod could ever run on the node, whatever the node's state and load."""
         return not matching.mismatch(self._pod, self._ties, node, matching.lasting_taints(node))
 
     def obstacle(self, name: str) -> str | None:
-        """Why the node cannot take the pod. It names no node, so that a pool's reasons can be merged."""
+        """Return why the node cannot take the pod, or None if it can.
+
+        The reason names no node, so that the reasons of a pool can be merged.
+        """
         node = self._board.nodes[name]
         return (
             matching.mismatch(self._pod, self._ties, node, matching.taints_of(node))
@@ -85,7 +88,10 @@ class Attempt:
         return next((f"it offers no {one}" for one in self._devices if offered.get(one, "0") == "0"), None)
 
     def best(self, candidates: Iterable[str]) -> str | None:
-        """The node that the extender would score highest. Without a share, the first that fits."""
+        """Return the node that the extender would score highest, or None if the pod fits on none.
+
+        For a pod without a share, return the first node that fits.
+        """
         fitting = (name for name in candidates if not self.obstacle(name))
         if not self._size.units:
             return next(fitting, None)
@@ -96,7 +102,10 @@ class Attempt:
         return found[scores.index(max(scores))] if found else None
 
     def take(self, name: str) -> None:
-        """Book the pod there. Its uid is new, so a pod that is tried elsewhere keeps its own place too."""
+        """Book the pod on the node.
+
+        The booking has a new uid, so a running pod also keeps its current place.
+        """
         board, pod = self._board, self._pod
         card = board.policy.place(board.ledger.account(name), self._size) if self._size.units else None
         notes = {names.CARD_UUID: card.uuid} if isinstance(card, SharedCard) else {}
@@ -105,5 +114,5 @@ class Attempt:
 
 
 def _count(quantity: str | None) -> int:
-    """The API writes a thousand as 1k."""
+    """Parse a count. The API writes a thousand as 1k."""
     return int((quantity or "0").replace("k", "000"))

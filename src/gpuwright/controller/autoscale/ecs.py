@@ -17,9 +17,12 @@ from gpuwright.shared.redact import redact
 KEY_ID, KEY_SECRET = "ALIBABA_CLOUD_ACCESS_KEY_ID", "ALIBABA_CLOUD_ACCESS_KEY_SECRET"
 TOKEN = "ALIBABA_CLOUD_SECURITY_TOKEN"
 _MAX_BYTES = 1 << 20
-_RENEW = "An STS token lasts an hour by default. gpuwright_pool_ecs_credentials takes one that is renewed."
+_RENEW = (
+    "An STS token expires after an hour by default. "
+    "Set gpuwright_pool_ecs_credentials to use one that is renewed."
+)
 _PAUSE_SECONDS = 3
-_LOOKS = 200
+_POLLS = 200
 _TRIES = 4
 
 
@@ -30,7 +33,7 @@ class Keys(NamedTuple):
 
 
 def _key_source(path: str | None) -> Callable[[], Keys]:
-    """Return a function that gives the credentials of the moment. Without ``path``, they never change."""
+    """Return a function that gives the current credentials. Without ``path``, they never change."""
     if path:
         return _Profile(Path(path).expanduser()).keys
     keys = Keys(*(os.environ.get(name, "").strip() for name in (KEY_ID, KEY_SECRET, TOKEN)))
@@ -43,7 +46,10 @@ def _key_source(path: str | None) -> Callable[[], Keys]:
 
 
 class _Profile:
-    """The file's current profile. The SDK renews a role's token itself, but reads the file only once."""
+    """The current profile in a credentials file, which is read again when it changes.
+
+    The SDK renews a role's token itself, but reads the file only once.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._text = path, textfile.read(path, _MAX_BYTES)
@@ -67,7 +73,10 @@ class _Profile:
 
 
 class Instance:
-    """The SDK always gets its endpoint and credentials from here, so it never searches for its own."""
+    """One ECS instance.
+
+    The SDK is always given its endpoint and credentials, so it never searches for any.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._keys = _key_source(settings.pool_ecs_credentials)
@@ -96,26 +105,29 @@ class Instance:
         )
 
     def start(self) -> None:
-        if self._settled().status != "Running":
+        if self._wait_for_status().status != "Running":
             self._call("start_instance", self._models.StartInstanceRequest(instance_id=self._id))
 
     def stop(self) -> str | None:
-        found = self._settled()
+        found = self._wait_for_status()
         if found.status != "Stopped":
             request = self._models.StopInstanceRequest(instance_id=self._id, stopped_mode="StopCharging")
             self._call("stop_instance", request)
-            found = self._settled("Stopped")
-        # The API stops a subscription instance, or one with local disks, and says nothing of the charge.
+            found = self._wait_for_status("Stopped")
+        # A subscription instance, or one with local disks, is still charged for. The API does not warn.
         if found.stopped_mode != "StopCharging":
             return f"ECS still charges for {self._id}: its stopped mode is {found.stopped_mode}"
         return None
 
-    def _settled(self, *wanted: str) -> Any:
-        """The instance once it is in no transition, during which the API refuses both calls."""
+    def _wait_for_status(self, *wanted: str) -> Any:
+        """Wait until the instance has a ``wanted`` status (default: Running or Stopped), and return it.
+
+        The API refuses to start or stop an instance that is between the two.
+        """
         request = self._models.DescribeInstancesRequest(
             region_id=self._region, instance_ids=json.dumps([self._id])
         )
-        for _ in range(_LOOKS):
+        for _ in range(_POLLS):
             listed = self._call("describe_instances", request).body.instances.instance
             if [one.instance_id for one in listed] != [self._id]:
                 raise GpuwrightError(f"ECS has no instance {self._id} in {self._region}")
@@ -131,11 +143,11 @@ class Instance:
             return getattr(self._client(keys), operation)(request)
         except Exception as error:  # The SDK's errors have no common base.
             code, status = str(getattr(error, "code", None) or ""), getattr(error, "status_code", None) or 0
-            # After no answer, only a read is safe to repeat.
-            passing = code.startswith("Throttling") or (
+            # If the API did not answer, only a read is safe to repeat.
+            transient = code.startswith("Throttling") or (
                 operation == "describe_instances" and not 400 <= status < 500
             )
-            if not passing or tries == 1:
+            if not transient or tries == 1:
                 said = str(getattr(error, "message", None) or error)
                 message = scrubbed(f"ECS {operation} of {self._id}: {code} {said}", *keys)[:400]
                 raise GpuwrightError(message + f" {_RENEW}" * ("SecurityToken" in code)) from None

@@ -1,4 +1,4 @@
-"""What keeps a Node from being parked. The decision asks, and so does the job just before the stop."""
+"""Reasons not to park a Node. The decision checks them, and the job checks again just before the stop."""
 
 from gpuwright.controller.autoscale.snapshot import Snapshot
 from gpuwright.controller.planning.service_objects import CONTROL_PLANE_LABELS
@@ -12,7 +12,7 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 KEEP_NODE = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 
-def hold_on(node: KubeObject, snapshot: Snapshot) -> str | None:
+def reason_to_keep(node: KubeObject, snapshot: Snapshot) -> str | None:
     if any(label in pod_facts.labels_of(node) for label in CONTROL_PLANE_LABELS):
         return "it is a control plane"
     if node["spec"].get("unschedulable"):
@@ -20,18 +20,18 @@ def hold_on(node: KubeObject, snapshot: Snapshot) -> str | None:
     if pod_facts.annotations_of(node).get(KEEP_NODE) == "true":
         return f"it has the annotation {KEEP_NODE}"
     for pod in snapshot.pods_on(node["metadata"]["name"]):
-        if what := _held_as(pod, snapshot):
+        if what := _why_pod_blocks(pod, snapshot):
             return f"it has {pod_facts.name_of(pod)}, {what}"
     return None
 
 
-def movers(node: KubeObject, snapshot: Snapshot) -> list[KubeObject]:
-    """The pods that must be gone before the stop."""
+def pods_to_evict(node: KubeObject, snapshot: Snapshot) -> list[KubeObject]:
+    """Return the pods that must leave the node before it is stopped."""
     return [pod for pod in snapshot.pods_on(node["metadata"]["name"]) if not pod_facts.belongs_to_node(pod)]
 
 
-def spent_budget(node: KubeObject, snapshot: Snapshot) -> str | None:
-    for pod in movers(node, snapshot):
+def blocking_budget(node: KubeObject, snapshot: Snapshot) -> str | None:
+    for pod in pods_to_evict(node, snapshot):
         for budget in snapshot.budgets:
             if (
                 budget["metadata"]["namespace"] == pod["metadata"]["namespace"]
@@ -43,7 +43,7 @@ def spent_budget(node: KubeObject, snapshot: Snapshot) -> str | None:
     return None
 
 
-def _held_as(pod: KubeObject, snapshot: Snapshot) -> str | None:
+def _why_pod_blocks(pod: KubeObject, snapshot: Snapshot) -> str | None:
     if names.WORKSPACE_LABEL in pod_facts.labels_of(pod):
         return "a running workspace"
     if pod_facts.wants_gpu(pod) or pod["spec"].get("resourceClaims"):

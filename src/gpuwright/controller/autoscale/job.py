@@ -1,4 +1,4 @@
-"""What starting and parking a machine have in common. Each can be run again from its beginning."""
+"""Code shared by the jobs that start and park a machine. Each job is safe to run again from the start."""
 
 import contextlib
 import time
@@ -22,12 +22,12 @@ _MARK_TRIES = 5
 
 
 class Interrupted(Exception):
-    """The autoscaler is ending, or may no longer act. The job's record stays, so it is taken up again."""
+    """The autoscaler is stopping, or may no longer act. The job's record stays, so it is resumed later."""
 
 
 class Access(Protocol):
     def system_state(self, host: str) -> str:
-        """What systemd says of the boot, or :class:`UnreachableError`."""
+        """Return the output of `systemctl is-system-running`, or raise :class:`UnreachableError`."""
 
     def machine(self, host: str) -> Machine: ...
 
@@ -41,7 +41,7 @@ class Supervisor(Protocol):
     def cluster(self) -> Cluster: ...
 
     def check(self, acting: bool = False) -> None:
-        """Raise :class:`Interrupted` if the job must end. For ``acting``, the lease must be fresh too."""
+        """Raise :class:`Interrupted` if the job must end. With ``acting``, also if the lease is too old."""
 
     def say(self, line: str) -> None: ...
 
@@ -74,7 +74,10 @@ class Job:
         return False
 
     def wait(self, missing: Callable[[], str | None], deadline: float) -> None:
-        """Ask until nothing is missing. An error counts as something missing, since most of them pass."""
+        """Poll until ``missing`` returns None, or raise GpuwrightError after the deadline.
+
+        An error from ``missing`` counts as something missing, because most errors are temporary.
+        """
         begun = time.monotonic()
         while True:
             self.supervisor.check()
@@ -89,7 +92,10 @@ class Job:
             time.sleep(min(0.5 + (now - begun) / 20, 5))
 
     def mark(self, node: KubeObject, *, closed: bool, off: bool) -> None:
-        """Set our taint and label. A cordon is never touched, so whoever set one can rely on it."""
+        """Set or remove the parked taint (``closed``) and label (``off``).
+
+        A cordon is never changed, so whoever set one can rely on it.
+        """
         for left in reversed(range(_MARK_TRIES)):
             self.supervisor.check(acting=True)
             found = self.cluster.get("node", node["metadata"]["name"])
@@ -99,7 +105,7 @@ class Job:
                 TAINT
             ] * closed
             labels = {names.PARKED: "true" if off else None, names.HOST_LABEL: parking.host_label(self.name)}
-            # The list is replaced whole, so the patch must fail if another has changed it.
+            # The list is replaced whole, so the patch must fail if someone else has changed it.
             metadata = {"resourceVersion": found[0]["metadata"]["resourceVersion"], "labels": labels}
             try:
                 return self.cluster.patch(

@@ -1,4 +1,4 @@
-"""The rounds: read, decide, record, and only then begin the jobs that the records call for."""
+"""The autoscaler's loop. Each round reads, decides and records, and only then starts the recorded jobs."""
 
 import contextlib
 import os
@@ -17,13 +17,13 @@ from gpuwright.controller.clients.cluster import Cluster
 from gpuwright.shared.errors import GpuwrightError, InputError
 from gpuwright.shared.kube.lease import Holder, new_run_id
 
-# A job switches nothing once the lease is this old, which leaves a margin for clocks and slow calls.
+# A job changes nothing once the lease is this old. That leaves a margin for clocks and slow calls.
 _FRESH_SECONDS = store.LEASE_SECONDS / 2
 _RENEW_SECONDS = 20
 _ENDING_SECONDS = 30
 
 
-class Rival(GpuwrightError):
+class LeaseHeldError(GpuwrightError):
     """Another autoscaler holds the lease."""
 
 
@@ -36,13 +36,13 @@ class Result:
 
 
 def foresee(pools: Sequence[Pool], cluster: Cluster) -> list[Decision]:
-    """What a round would decide now. It writes nothing."""
+    """Return what a round would decide now, without writing anything."""
     records = store.parse(cluster.get(*store.WHERE)).records
     return decide(pools, snapshot.read(cluster), records, time.time()).decisions
 
 
 class Autoscaler:
-    """Jobs run in threads, but only the rounds write the state."""
+    """The loop and its jobs. Jobs run in threads, but only the rounds write the state."""
 
     def __init__(
         self,
@@ -57,14 +57,14 @@ class Autoscaler:
         self._say = say
         self.cluster = connect()
         self.results: list[Result] = []
-        # A signal's handler sets this.
+        # A signal handler sets this.
         self.ending = False
         self._me = Holder.of(new_run_id(), os.getpid())
         self._renewed: float | None = None
         self._jobs: dict[str, threading.Thread] = {}
         # The records as last written.
         self._due: Mapping[str, Record] = {}
-        # Jobs that have ended, until that is recorded.
+        # The results of finished jobs that are not recorded yet.
         self._ended: dict[str, Result] = {}
 
     def say(self, line: str) -> None:
@@ -75,13 +75,16 @@ class Autoscaler:
             raise Interrupted
 
     def round(self, deciding: bool = True) -> list[Decision]:
-        """Without ``deciding``, it only sees the work that is under way to its end."""
-        ended = dict(self._ended)  # Before the snapshot, which then shows what those jobs did.
+        """Run one round and return its decisions.
+
+        Without ``deciding``, only renew the lease and record the jobs that have finished.
+        """
+        ended = dict(self._ended)  # Copy first, so that the snapshot shows what these jobs did.
         stored, now = store.parse(self.cluster.get(*store.WHERE)), time.time()
-        if rival := stored.rival_of(self._me, now):
+        if other := stored.other_holder(self._me, now):
             self._renewed = None
             self._ended.clear()
-            raise Rival(f"Another autoscaler is at work ({rival.operator}, process {rival.pid}).")
+            raise LeaseHeldError(f"Another autoscaler is running ({other.operator}, process {other.pid}).")
         records = dict(stored.records)
         for name, result in ended.items():
             if (record := records.get(name, Record())).phase == result.job:
@@ -131,25 +134,25 @@ class Autoscaler:
         self._ended[name] = result
 
     def _pause(self, seconds: float) -> None:
-        """Until the time is up, a job has ended, or a signal has come."""
+        """Sleep until the time is up, a job finishes, or a signal arrives."""
         deadline, known = time.monotonic() + seconds, len(self.results)
         while time.monotonic() < deadline and not self.ending and len(self.results) == known:
             time.sleep(0.1)
 
     def once(self, show: Callable[[list[Decision]], None]) -> None:
-        """Decide once, and return when all that was begun has ended."""
+        """Decide once, and return when all the jobs have finished."""
         show(self.round())
         self.begin_jobs()
         while self._jobs or self._ended:
             if not self._ended:
                 self._pause(_RENEW_SECONDS)
             if self.ending:
-                raise GpuwrightError("Interrupted. The next run takes up what was begun.")
+                raise GpuwrightError("Interrupted. The next run resumes the unfinished work.")
             self.round(deciding=False)
             self.begin_jobs()
 
     def forever(self, interval: float, show: Callable[[list[Decision]], None]) -> None:
-        """Each decision and each trouble is shown when it first appears."""
+        """Run rounds until stopped. Show each decision and each error only when it first appears."""
         known: set[object] = set()
         while not self.ending:
             try:
@@ -161,14 +164,16 @@ class Autoscaler:
                 raise
             except GpuwrightError as error:
                 if str(error) not in known:
-                    self.say(f"{error} {'Standing by.' if isinstance(error, Rival) else 'Trying again.'}")
+                    self.say(
+                        f"{error} {'Standing by.' if isinstance(error, LeaseHeldError) else 'Trying again.'}"
+                    )
                 known = {str(error)}
-                self.cluster = self._connect()  # A control plane that was given up may be back.
+                self.cluster = self._connect()  # A control plane that was unreachable may be back.
             self.results.clear()
             self._pause(interval)
 
     def close(self) -> None:
-        """End the jobs, and hand the lease back unless one of them may still act."""
+        """Stop the jobs, and release the lease unless one of them is still running."""
         self.ending, deadline = True, time.monotonic() + _ENDING_SECONDS
         for thread in self._jobs.values():
             thread.join(max(deadline - time.monotonic(), 0))

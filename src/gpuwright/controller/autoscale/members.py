@@ -1,4 +1,4 @@
-"""Where each machine of a pool stands, by its Node and its record."""
+"""The status of each machine in a pool, derived from its Node and its record."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ from gpuwright.shared.kube import pods
 from gpuwright.shared.kube.matching import has_taint
 from gpuwright.shared.kube.objects import KubeObject
 
-# `unusable` is on, or should be, but takes no pods: it is NotReady, cordoned or not verified.
+# An `unusable` machine is on, or should be, but takes no pods: it is NotReady, cordoned or not verified.
 Status = Literal["running", "starting", "parking", "off", "unusable"]
 
 
 @dataclass
 class Member:
-    """A decision changes ``status`` and ``record`` as it goes."""
+    """One machine of a pool. A decision updates ``status`` and ``record`` while it runs."""
 
     pool: Pool
     target: Target
@@ -36,13 +36,16 @@ class Member:
         return self.target.name
 
     @property
-    def place(self) -> str:
+    def node_name(self) -> str:
         return str(self.expected.node["metadata"]["name"])
 
     @property
-    def half_awake(self) -> bool:
-        """Closed but not marked as off: a job's record was lost, or the operator asks for a start."""
-        return self.status == "off" and self.node is not None and _closed_only(self.node)
+    def start_unfinished(self) -> bool:
+        """Whether the Node has the parked taint without the label.
+
+        That means a job's record was lost, or the operator asks for a start.
+        """
+        return self.status == "off" and self.node is not None and _has_only_parked_taint(self.node)
 
 
 def why_unusable(node: KubeObject) -> str | None:
@@ -53,7 +56,7 @@ def why_unusable(node: KubeObject) -> str | None:
     return "it has not passed `gpuwright verify`" if has_taint(node, names.UNVERIFIED_TAINT) else None
 
 
-def _closed_only(node: KubeObject) -> bool:
+def _has_only_parked_taint(node: KubeObject) -> bool:
     return has_taint(node, names.PARKED) and not parking.is_parked(node)
 
 
@@ -66,7 +69,7 @@ def _status(node: KubeObject | None, record: Record) -> Status:
         return "off"
     if not why_unusable(node):
         return "running"
-    # What a failed start leaves behind is still to be stopped.
+    # A machine that failed to start, and then to stop, counts as off so that the stop is tried again.
     return "off" if record.phase == "stranded" and record.start_after else "unusable"
 
 

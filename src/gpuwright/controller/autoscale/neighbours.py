@@ -13,8 +13,11 @@ def _terms(pod: KubeObject, kind: str) -> list[KubeObject]:
     return ((pod["spec"].get("affinity") or {}).get(kind) or {}).get(REQUIRED) or []
 
 
-def _concerns(term: KubeObject, owner: KubeObject, other: KubeObject) -> bool:
-    """Of a namespace's labels, only the one with its name is known here."""
+def _term_selects(term: KubeObject, owner: KubeObject, other: KubeObject) -> bool:
+    """Tell whether an affinity term of the pod ``owner`` selects the pod ``other``.
+
+    Of a namespace's labels, only the one with its name is known here.
+    """
     namespace, listed = other["metadata"]["namespace"], term.get("namespaces") or ()
     selector = term.get("namespaceSelector")
     if listed or selector is not None:
@@ -30,33 +33,35 @@ def _ports(pod: KubeObject) -> set[tuple[int, str]]:
 
 
 class Neighbours:
-    """The places that the pods already placed close to one more pod, and those that it needs."""
+    """Where a pod must run and must not run, given the pods that are already placed."""
 
     def __init__(
         self, pod: KubeObject, placed: Iterable[KubeObject], nodes: Mapping[str, KubeObject]
     ) -> None:
-        self._closed: dict[tuple[str, str], str] = {}
+        self._forbidden: dict[tuple[str, str], str] = {}
         attracting, repelling, ports = _terms(pod, "podAffinity"), _terms(pod, "podAntiAffinity"), _ports(pod)
         self._needed = [(term["topologyKey"], set[str]()) for term in attracting]
         for other in placed:
             if not (attracting or repelling or ports or "affinity" in other["spec"]):
                 continue
             labels = labels_of(nodes[other["spec"]["nodeName"]])
-            apart = [term for term in repelling if _concerns(term, pod, other)]
-            apart += [term for term in _terms(other, "podAntiAffinity") if _concerns(term, other, pod)]
+            apart = [term for term in repelling if _term_selects(term, pod, other)]
+            apart += [term for term in _terms(other, "podAntiAffinity") if _term_selects(term, other, pod)]
             for key in {term["topologyKey"] for term in apart} & labels.keys():
-                self._closed[key, labels[key]] = "pod anti-affinity rules it out"
+                self._forbidden[key, labels[key]] = "pod anti-affinity rules it out"
             if ports and ports & _ports(other) and _HOSTNAME in labels:
-                self._closed[_HOSTNAME, labels[_HOSTNAME]] = "the pod's host port is taken"
-            if attracting and all(_concerns(term, pod, other) for term in attracting):
+                self._forbidden[_HOSTNAME, labels[_HOSTNAME]] = "the pod's host port is taken"
+            if attracting and all(_term_selects(term, pod, other) for term in attracting):
                 for key, values in self._needed:
                     values.update([labels[key]] if key in labels else [])
-        # The first of some pods that want to be together may go anywhere.
-        if not any(values for _, values in self._needed) and all(_concerns(t, pod, pod) for t in attracting):
+        # The first pod of a group with affinity to itself may run anywhere.
+        if not any(values for _, values in self._needed) and all(
+            _term_selects(t, pod, pod) for t in attracting
+        ):
             self._needed = []
 
     def conflict(self, node: KubeObject) -> str | None:
         labels = labels_of(node)
         if any(labels.get(key) not in values for key, values in self._needed):
             return "the pod's affinity needs a pod that is elsewhere"
-        return next((self._closed[item] for item in labels.items() if item in self._closed), None)
+        return next((self._forbidden[item] for item in labels.items() if item in self._forbidden), None)

@@ -34,7 +34,7 @@ def pools_of(inventory: Inventory) -> list[Pool]:
         raise InputError(
             f"The inventory has no pool. Set {PREFIX}pool on a group of GPU hosts, as in docs/autoscaling.md."
         )
-    _refuse_twins([target for members in by_name.values() for target in members])
+    _check_distinct_switches([target for members in by_name.values() for target in members])
     return [_pool(name, members, inventory.selected) for name, members in by_name.items()]
 
 
@@ -50,8 +50,8 @@ def _check(target: Target) -> None:
         raise InputError(f"{target.name}: its commands use {{id}}, so it needs {PREFIX}pool_machine_id.")
 
 
-def _refuse_twins(targets: Sequence[Target]) -> None:
-    """Parking one of two hosts that share a power switch would stop the other's work."""
+def _check_distinct_switches(targets: Sequence[Target]) -> None:
+    """Raise InputError if two hosts have the same stop call, because parking one would stop the other."""
     owners: dict[object, str] = {}
     for target in targets:
         if (first := owners.setdefault(switch_of(target), target.name)) != target.name:
@@ -73,5 +73,8 @@ def _pool(name: str, members: Sequence[Target], selected: Sequence[str]) -> Pool
     minimum, given = first.settings.pool_min, first.settings.pool_max
     maximum = len(members) if given is None else min(given, len(members))
     if minimum > maximum:
-        raise InputError(f"The pool {name} has a minimum of {minimum}, but at most {maximum} of it can run.")
+        raise InputError(
+            f"The pool {name} has a minimum of {minimum}, but at most {maximum} of its machines can run. "
+            f"Lower {PREFIX}pool_min."
+        )
     return Pool(name, minimum, maximum, members, frozenset(one.name for one in members) - set(selected))

@@ -1,4 +1,4 @@
-"""What powers machines on and off."""
+"""Providers, which power machines on and off."""
 
 import os
 import re
@@ -16,16 +16,16 @@ _COMMAND_SECONDS = 600
 
 
 class Provider(Protocol):
-    """One machine's switch. Either call may come again for a machine that is already in that state."""
+    """One machine's power switch. Both calls must accept a machine that is already in that state."""
 
     def start(self) -> None: ...
 
     def stop(self) -> str | None:
-        """Returns a warning, if there is one."""
+        """Power the machine off. Return a warning, or None."""
 
 
 def _filled(words: Sequence[str], target: Target) -> tuple[str, ...]:
-    """In one pass, so that a name stays text whatever it holds."""
+    """Fill in the command's placeholders. One pass is made, so a value is never read as a placeholder."""
     values = {"host": target.name, "id": target.settings.pool_machine_id or ""}
 
     def value(found: re.Match[str]) -> str:
@@ -53,7 +53,7 @@ class Command:
 
 
 def switch_of(target: Target) -> Hashable:
-    """Equal for two hosts whose stop would be the same call."""
+    """Return a key that is equal for two hosts with the same stop call."""
     settings = target.settings
     if settings.pool_provider == "command":
         return _filled(settings.pool_stop_command, target)
@@ -61,7 +61,7 @@ def switch_of(target: Target) -> Hashable:
 
 
 def provider_of(target: Target) -> Provider:
-    """Refuses at once what would otherwise fail at the first start."""
+    """Return the host's provider. Raise InputError now for what would fail at the first start."""
     settings = target.settings
     if settings.pool_provider == "alibaba_ecs":
         from gpuwright.controller.autoscale.ecs import Instance
@@ -73,6 +73,7 @@ def provider_of(target: Target) -> Provider:
     for program in (command.starting[0], command.stopping[0]):
         if not shutil.which(program):
             raise InputError(
-                f"{target.name}: the pool's command needs {program}, and there is no such program."
+                f"{target.name}: the pool's command needs {program}, which was not found. "
+                "Install it, or give its full path."
             )
     return command

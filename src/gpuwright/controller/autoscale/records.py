@@ -1,4 +1,4 @@
-"""What the autoscaler remembers of a machine, and how the end of a job changes that."""
+"""What the autoscaler stores about a machine, and how a finished job changes that."""
 
 from typing import Literal, Self
 
@@ -13,7 +13,7 @@ LONGEST_BACKOFF_SECONDS = 3600
 
 
 class Record(BaseModel):
-    """Times are Unix seconds."""
+    """The stored state of one machine. Times are Unix seconds."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -32,11 +32,14 @@ class Record(BaseModel):
         return self.but(phase="") if self.phase == "abandoning" else Record()
 
     def failed(self, error: str, now: float) -> "Record":
-        """A machine that did not start is stopped next, so that it is not paid for."""
+        """Return the record after a failed job, with a longer back-off each time.
+
+        A machine that did not start is stopped next, so that it is not paid for.
+        """
         wait = min(FIRST_BACKOFF_SECONDS * 2 ** min(self.failures, 16), LONGEST_BACKOFF_SECONDS)
         counted = self.but(failures=self.failures + 1, idle_since=None)
         if self.phase == "starting":
             return counted.but(phase="abandoning", start_after=now + wait, error=error[-500:])
-        # Why it did not start matters more than why it then did not stop.
+        # Keep the error of a failed start. It matters more than that of the stop that followed.
         cause = self.error if self.start_after > now else error[-500:]
         return counted.but(phase="stranded", stop_after=now + wait, error=cause)

@@ -29,12 +29,12 @@ class Snapshot:
         return found
 
     def pods_on(self, node: str) -> list[KubeObject]:
-        """With no name, the pods that have no node yet."""
+        """Return the pods on a node. For an empty name, return the pods that have no node yet."""
         return self._pods_by_node.get(node, [])
 
 
 def read(cluster: Cluster) -> Snapshot:
-    """Pods come before Nodes, so that every bound pod's Node and cards are known."""
+    """Read the cluster. Pods are read before Nodes, so that every bound pod's Node and cards are known."""
     pods, others, leases = cluster.find_each(
         UNFINISHED_PODS,
         Query("nodes,persistentvolumes,persistentvolumeclaims,poddisruptionbudgets"),

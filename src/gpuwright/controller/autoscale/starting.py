@@ -1,4 +1,4 @@
-"""Starting a machine: power, then whatever it has missed, then open its Node."""
+"""Starting a machine: power it on, apply the changes that it has missed, and remove its Node's taint."""
 
 import contextlib
 import threading
@@ -13,14 +13,14 @@ from gpuwright.shared.kube.matching import has_taint
 from gpuwright.shared.kube.objects import NAME_LABEL
 
 _CHANGES_PENDING = 3
-# A switch does nothing for a machine that is still shutting down, so it is pressed again this often.
+# Powering on does nothing while a machine is still shutting down, so it is repeated this often.
 _POWER_AGAIN_SECONDS = 120
-# How long a host that answers may go on booting, since one unit can hold that up for good.
+# How long to wait for a reachable host to finish booting. One stuck unit can delay that forever.
 _BOOT_SECONDS = 180
 _LOCK_PAUSE_SECONDS = 10
 _SECOND_TRY_SECONDS = 30
 _LOCKED = ("another run holds the lock", "cannot take the lock")
-# Runs that change something exclude each other, so ours queue here and not at the cluster's lock.
+# Only one apply can run at a time, so the jobs queue here and not at the cluster's lock.
 _one_apply = threading.Lock()
 
 
@@ -34,7 +34,7 @@ def start(job: Job, failed_before: bool = False) -> str:
     try:
         deadline = _provision(job, deadline, failed_before)
     except GpuwrightError as error:
-        # The run of an autoscaler that was killed may still be at work there, and must not lose its power.
+        # Retry before powering off: a run left by a killed autoscaler may still be working on the host.
         if time.monotonic() + _SECOND_TRY_SECONDS > deadline:
             raise
         job.say(f"{error}\nTrying once more.")
@@ -73,7 +73,10 @@ def _boot(job: Job, deadline: float) -> None:
 
 
 def _provision(job: Job, deadline: float, failed_before: bool) -> float:
-    """Returns the deadline, later by the time spent behind other machines."""
+    """Run apply and verify on the machine where needed.
+
+    Return the deadline, extended by the time spent waiting for other machines.
+    """
     node = job.node()
     if node is None or _gpuwright(job, deadline, "plan", "--exit-code") == _CHANGES_PENDING:
         job.say("catching up with the inventory" if node else "joining and provisioning it")
@@ -81,7 +84,7 @@ def _provision(job: Job, deadline: float, failed_before: bool) -> float:
         with _one_apply:
             deadline += time.monotonic() - queued
             _gpuwright(job, deadline, "apply", "--yes", "--skip-tensorflow")
-    # An apply verifies only what it changed, and an earlier one may have been cut off, or have failed there.
+    # An apply verifies only what it changed, and an earlier one may have been interrupted, or have failed.
     if (node := job.node()) and (failed_before or has_taint(node, names.UNVERIFIED_TAINT)):
         job.say("verifying it")
         _gpuwright(job, deadline, "verify", "--skip-tensorflow")
@@ -95,14 +98,17 @@ def _gpuwright(job: Job, deadline: float, *arguments: str) -> int:
         code, text = job.access.gpuwright([*arguments, f"--limit={job.name}"], seconds, job.supervisor.check)
         if code in (0, _CHANGES_PENDING):
             return code
-        job.supervisor.check()  # systemd ends the children too.
+        job.supervisor.check()  # The failure may come from systemd stopping the child process.
         if time.monotonic() > deadline or not any(sign in text for sign in _LOCKED):
             raise GpuwrightError(f"`gpuwright {arguments[0]}` failed:\n{text}")
         time.sleep(_LOCK_PAUSE_SECONDS)
 
 
 def _missing(job: Job) -> str | None:
-    """A Node's status outlives a short stop. Its device plugin's pod does not, so that is the evidence."""
+    """Return what the Node still lacks before it can offer its cards, or None.
+
+    A Node's status can be stale after a short stop, so the device plugin's pod is checked too.
+    """
     node = job.node()
     if node is None:
         return "it has no Node"

@@ -1,4 +1,4 @@
-"""Parking a machine: close its Node, look again, move its pods, look once more, and only then stop it."""
+"""Parking a machine: taint its Node, check that it is idle, evict its pods, check again, and power off."""
 
 import contextlib
 import json
@@ -14,27 +14,31 @@ from gpuwright.shared.kube import pod_facts, pods
 from gpuwright.shared.kube.matching import has_taint, tolerates
 from gpuwright.shared.kube.objects import KubeObject
 
-# For a bind that the scheduler had decided on before it saw the taint.
+# Time for a bind to arrive that the scheduler decided on before it saw the taint.
 _SETTLE_SECONDS = 2
 _DAEMON_SECONDS = 60
 _SHUTDOWN_SECONDS = 600
 
 
-class _Needed(Exception):
-    """Something has turned up that the machine must go on running for."""
+class _StillNeeded(Exception):
+    """The machine turned out to be in use, and must stay on."""
 
 
 def park(job: Job, abandoning: bool = False) -> str:
-    """``abandoning`` is for a machine that failed to start, which need neither answer nor have a Node."""
+    """Drain the machine and power it off, unless it is in use.
+
+    Return the outcome as text. ``abandoning`` is for a machine that failed to start, which may be unreachable
+    and may have no Node.
+    """
     node = job.node()
     try:
         node = _identify(job, node, must_answer=not abandoning and not (node and parking.is_parked(node)))
         if node:
-            _empty(job, node)
-    except (_Needed, GpuwrightError) as cause:
+            _drain(job, node)
+    except (_StillNeeded, GpuwrightError) as cause:
         if not abandoning:
             _reopen(job)
-            if isinstance(cause, _Needed):
+            if isinstance(cause, _StillNeeded):
                 return f"stays on, because {cause}"
         raise GpuwrightError(f"it was not stopped: {cause}") from None
     job.supervisor.check(acting=True)
@@ -46,12 +50,12 @@ def park(job: Job, abandoning: bool = False) -> str:
         time.monotonic() + _SHUTDOWN_SECONDS,
     )
     if node:
-        _forget_daemons(job, node)
+        _force_delete_daemons(job, node)
     return "is parked"
 
 
 def _identify(job: Job, node: KubeObject | None, must_answer: bool) -> KubeObject | None:
-    """The Node by the host's own evidence, so that the machine that is emptied is the one that is stopped."""
+    """Return the Node that the host itself reports, so that the drained machine is the one stopped."""
     try:
         machine = job.access.machine(job.name)
     except UnreachableError:
@@ -60,7 +64,7 @@ def _identify(job: Job, node: KubeObject | None, must_answer: bool) -> KubeObjec
         return node
     for container in machine.survey.containers:
         if container.has_cards and "/" not in container.name:
-            raise _Needed(f"the container {container.name} holds a card outside Kubernetes")
+            raise _StillNeeded(f"the container {container.name} holds a card outside Kubernetes")
     try:
         found = node_of(machine, job.cluster.get("nodes"))
     except InputError:
@@ -74,24 +78,24 @@ def _identify(job: Job, node: KubeObject | None, must_answer: bool) -> KubeObjec
     return found
 
 
-def _look(job: Job, name: str) -> tuple[KubeObject, snapshot.Snapshot]:
+def _require_idle(job: Job, name: str) -> tuple[KubeObject, snapshot.Snapshot]:
     seen = snapshot.read(job.cluster)
     node = next((one for one in seen.nodes if one["metadata"]["name"] == name), None)
     if node is None:
         raise GpuwrightError("its Node has been deleted")
-    if reason := holds.hold_on(node, seen):
-        raise _Needed(reason)
+    if reason := holds.reason_to_keep(node, seen):
+        raise _StillNeeded(reason)
     return node, seen
 
 
-def _empty(job: Job, node: KubeObject) -> None:
+def _drain(job: Job, node: KubeObject) -> None:
     name = node["metadata"]["name"]
     job.mark(node, closed=True, off=parking.is_parked(node))
     time.sleep(_SETTLE_SECONDS)
 
-    def movers_left() -> str | None:
-        now, seen = _look(job, name)
-        left = holds.movers(now, seen)
+    def evict_pods() -> str | None:
+        now, seen = _require_idle(job, name)
+        left = holds.pods_to_evict(now, seen)
         refusals = [_evict(job, pod, now) for pod in left if not pod_facts.is_leaving(pod)]
         return (
             (next(filter(None, refusals), None) or f"{pod_facts.name_of(left[0])} has not ended")
@@ -99,9 +103,13 @@ def _empty(job: Job, node: KubeObject) -> None:
             else None
         )
 
-    def daemons_left() -> str | None:
-        """A pod left on a Node that is off would hold up its DaemonSet's rollouts. Ours go by the label."""
-        now, seen = _look(job, name)
+    def evict_daemons() -> str | None:
+        """Evict DaemonSet pods, and return a message while some remain.
+
+        A pod left on a Node that is off would block its DaemonSet's rollouts. gpuwright's own pods leave
+        because of the parked label.
+        """
+        now, seen = _require_idle(job, name)
         daemons = [pod for pod in seen.pods_on(name) if pod_facts.controller_of(pod) == "DaemonSet"]
         for pod in daemons:
             if not tolerates(pod, TAINT) and not pod_facts.is_leaving(pod):
@@ -112,16 +120,16 @@ def _empty(job: Job, node: KubeObject) -> None:
         )
         return "DaemonSets' pods are left" if pods.is_ready(now) and any(going) else None
 
-    job.wait(movers_left, time.monotonic() + job.target.settings.drain_timeout)
+    job.wait(evict_pods, time.monotonic() + job.target.settings.drain_timeout)
     job.mark(node, closed=True, off=True)
     with contextlib.suppress(GpuwrightError):
-        job.wait(daemons_left, time.monotonic() + _DAEMON_SECONDS)
-    if late := holds.movers(*_look(job, name)):
-        raise _Needed(f"{pod_facts.name_of(late[0])} has arrived")
+        job.wait(evict_daemons, time.monotonic() + _DAEMON_SECONDS)
+    if late := holds.pods_to_evict(*_require_idle(job, name)):
+        raise _StillNeeded(f"{pod_facts.name_of(late[0])} has arrived")
 
 
 def _evict(job: Job, pod: KubeObject, node: KubeObject) -> str | None:
-    """Through the Eviction API, which respects disruption budgets. Returns the refusal, if there is one."""
+    """Evict a pod through the Eviction API, which respects disruption budgets. Return any refusal."""
     job.supervisor.check(acting=True)
     namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
     old = node["status"]["nodeInfo"]["kubeletVersion"].startswith("v1.21.")
@@ -145,8 +153,8 @@ def _reopen(job: Job) -> None:
         job.mark(node, closed=False, off=False)
 
 
-def _forget_daemons(job: Job, node: KubeObject) -> None:
-    """With the machine off, no kubelet will confirm that they have ended."""
+def _force_delete_daemons(job: Job, node: KubeObject) -> None:
+    """Force-delete terminating DaemonSet pods. The machine is off, so no kubelet confirms their end."""
     for pod in job.cluster.get(
         "pods", "--all-namespaces", f"--field-selector=spec.nodeName={node['metadata']['name']}"
     ):

@@ -1,6 +1,6 @@
 """The autoscaler's state and its lease, in one ConfigMap.
 
-Each write names the version that was read, so of two autoscalers only one can record, and then act.
+Each write carries the resourceVersion that was read. If two autoscalers race, only one records and acts.
 """
 
 import json
@@ -28,8 +28,8 @@ class Stored:
     renewed: float = 0
     version: str | None = None
 
-    def rival_of(self, me: Holder, now: float) -> Holder | None:
-        """The other autoscaler that is at work, if there is one."""
+    def other_holder(self, me: Holder, now: float) -> Holder | None:
+        """Return the other autoscaler that holds the lease, or None."""
         held = self.holder and self.holder != me and now < self.renewed + LEASE_SECONDS
         return self.holder if held and self.holder and not self.holder.is_dead() else None
 
@@ -40,14 +40,14 @@ def parse(found: list[KubeObject]) -> Stored:
     try:
         state = json.loads(found[0]["data"]["state.json"])
         if state["format"] > FORMAT:
-            raise InputError(f"A newer gpuwright wrote the ConfigMap {NAMESPACE}/{NAME}. Use that one.")
+            raise InputError(f"A newer gpuwright wrote the ConfigMap {NAMESPACE}/{NAME}. Upgrade gpuwright.")
         records = {name: Record.model_validate(one) for name, one in state["machines"].items()}
         holder = Holder(**state["holder"]) if state["holder"] else None
         return Stored(records, holder, float(state["renewed"]), found[0]["metadata"]["resourceVersion"])
     except (ValueError, TypeError, KeyError, AttributeError, ValidationError):
         raise InputError(
-            f"The autoscaler's state is damaged. `kubectl delete {' '.join(WHERE)}` has it rebuilt from the "
-            "Nodes, and loses only its timers."
+            f"The autoscaler's state is damaged. Run `kubectl delete {' '.join(WHERE)}`. "
+            "The state is then rebuilt from the Nodes, and only its timers are lost."
         ) from None
 
 
@@ -73,4 +73,4 @@ def write(cluster: Cluster, stored: Stored) -> None:
     }
     output = cluster.run("replace" if stored.version else "create", "-f", "-", stdin=json.dumps(wanted))
     if output.code != 0:
-        raise GpuwrightError(f"The state was not recorded, so nothing was begun: {output.err.strip()[-400:]}")
+        raise GpuwrightError(f"Cannot save the state, so no job was started: {output.err.strip()[-400:]}")

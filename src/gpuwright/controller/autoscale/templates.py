@@ -1,4 +1,4 @@
-"""The Node that a machine will be once it is up."""
+"""Predicting a machine's Node before the machine is up."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -18,9 +18,14 @@ from gpuwright.shared.kube.matching import lasting_taints
 from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.kube.pod_facts import annotations_of, controller_of, labels_of
 
-# With nothing to go by, CPU and memory stop no pod. The pool's first Node then shows what there is.
+# Unknown CPU and memory must not rule out any pod. The pool's first Node then shows the real amounts.
 _UNKNOWN = {"cpu": "100000", "memory": "1000Ti"}
-_LIKE_A_TWINS = ("kubernetes.io/arch", "node.kubernetes.io/instance-type", "topology.", "aliyun.accelerator/")
+_LABELS_FROM_TWIN = (
+    "kubernetes.io/arch",
+    "node.kubernetes.io/instance-type",
+    "topology.",
+    "aliyun.accelerator/",
+)
 
 
 class Expected(NamedTuple):
@@ -39,20 +44,23 @@ class _Declared(Machine):
 
 
 def is_twin(one: Target, other: Target) -> bool:
-    """Whether the inventory describes the two as the same kind of machine."""
+    """Tell whether the inventory describes the two hosts as the same kind of machine."""
     fields = ("pool_cards", "pool_card_model", "pool_cpu", "pool_memory")
     return all(getattr(one.settings, field) == getattr(other.settings, field) for field in fields)
 
 
 def expected(target: Target, own: KubeObject | None, twin: KubeObject | None, snapshot: Snapshot) -> Expected:
-    """What its own Node last showed comes first, then a twin's Node, and then the settings."""
+    """Return the Node and DaemonSet pods that the machine will have once it is up.
+
+    The facts come first from its own Node, then from a twin's Node, and then from the settings.
+    """
     settings = target.settings
     name = own["metadata"]["name"] if own else settings.node_name or target.name.lower()
     labels = _declared_labels(target, name)
     offered = _UNKNOWN | {"cpu": str(settings.pool_cpu)} if settings.pool_cpu else dict(_UNKNOWN)
     offered |= {"memory": f"{settings.pool_memory}Mi"} if settings.pool_memory else {}
     if twin:
-        labels |= {key: value for key, value in labels_of(twin).items() if key.startswith(_LIKE_A_TWINS)}
+        labels |= {key: value for key, value in labels_of(twin).items() if key.startswith(_LABELS_FROM_TWIN)}
     if known := own or twin:
         # A device plugin that is not running offers 0 of what it will offer again.
         last = known["status"].get("allocatable", {})
@@ -85,7 +93,7 @@ def _declared_labels(target: Target, name: str) -> dict[str, str]:
 
 
 def _shared_cards(target: Target, own: KubeObject | None, twin: KubeObject | None) -> Sequence[SharedCard]:
-    """A start may mend a card, so each counts as healthy."""
+    """Return the cards that the machine will share. All count as healthy, because a start may fix a card."""
     unit = target.settings.share_unit_mib
     for seen in (published_cards(node) for node in (own, twin) if node):
         if seen and seen[0].unit_mib == unit:

@@ -11,13 +11,16 @@ from gpuwright.shared.errors import InputError
 
 
 def _word(text: str) -> str:
-    """Quoted so that systemd expands nothing in it."""
+    """Quote an argument so that systemd expands nothing in it."""
     escaped = re.sub(r'[\\"]', r"\\\g<0>", text).replace("%", "%%").replace("$", "$$")
     return escaped if re.fullmatch(r"[\w/.,=:@+-]+", text) else f'"{escaped}"'
 
 
 def text(options: Sequence[str]) -> str:
-    """It runs in the present folder, where relative paths and ansible.cfg mean what they do now."""
+    """Return the unit file.
+
+    The service runs in the current folder, so relative paths and ansible.cfg keep their meaning.
+    """
     values = {
         "COMMAND": " ".join(map(_word, [sys.executable, "-P", "-m", "gpuwright", "autoscale", *options])),
         "FOLDER": os.getcwd().replace("%", "%%"),

@@ -1,4 +1,4 @@
-"""Resolving and downloading for a host with the controller's apt, which is kept inside one folder."""
+"""Resolving and downloading a host's packages with the controller's apt, confined to one folder."""
 
 import base64
 import hashlib
@@ -52,7 +52,9 @@ Debug::NoLocking "true";
 @contextmanager
 def resolver(need: PackageNeed, settings: Settings) -> Iterator["Resolver"]:
     if not shutil.which("apt-get"):
-        raise InputError("Collecting packages needs apt-get here. Use Debian or Ubuntu, also in a container.")
+        raise InputError(
+            "Collecting packages needs apt-get on this machine. Use Debian or Ubuntu. A container works too."
+        )
     with tempfile.TemporaryDirectory(prefix="gpuwright-apt-") as folder:
         try:
             yield Resolver(Path(folder), need, settings)
@@ -65,7 +67,7 @@ class Resolver:
     def __init__(self, root: Path, need: PackageNeed, settings: Settings) -> None:
         self._root, self._need, self._settings = root, need, settings
         self._sources: list[Source] = []
-        self._trouble = ""
+        self._update_errors = ""
         self.pins = list(need.pins)
         self._signer: Signer = "kubernetes" if need.kubernetes else "toolkit"
         for folder in (*_FOLDERS, "debs/partial", "var/cache/apt"):
@@ -80,7 +82,10 @@ class Resolver:
         self._environment["APT_CONFIG"] = str(root / "apt.conf")
 
     def resolve(self) -> dict[str, int]:
-        """The size of each package file. The host's sources are asked only if the vendor's falls short."""
+        """Resolve the packages, and return the size of each package file.
+
+        The host's own sources are used for a driver, and otherwise only if the vendor's is not enough.
+        """
         order = self._need.order
         own = [] if order else [self._vendor()]
         self._update(own or self._need.sources)
@@ -90,7 +95,7 @@ class Resolver:
                     lambda name, asked: getattr(apt, name)(asked), self._need.hosts[0], "apt", order
                 )
         done = self._get("--print-uris")
-        if done.returncode and own and not self._trouble:
+        if done.returncode and own and not self._update_errors:
             others = [one for one in self._need.sources if not _VENDORS.search(one.url)]
             self._update([*own, *others])
             done = self._get("--print-uris")
@@ -98,7 +103,10 @@ class Resolver:
         return {name: int(size) for name, size in re.findall(r"(?m)^'.*' (\S+\.deb) (\d+)", done.stdout)}
 
     def collect(self, keep: Keep) -> PackageSet:
-        """Call it after :meth:`resolve`."""
+        """Download the packages, and store them and their indexes with ``keep``.
+
+        Call :meth:`resolve` first.
+        """
         self._check(self._get("--download-only"), "download")
         debs = {_sha256(path): path for path in (self._root / "debs").glob("*.deb")}
         needed: set[str] = set()
@@ -125,7 +133,7 @@ class Resolver:
         )
 
     def unpack(self) -> Path:
-        """The files of the vendor's one pinned package, without its dependencies."""
+        """Unpack the vendor's one pinned package, without its dependencies, and return the folder."""
         self._update([self._vendor()])
         self._check(self._run("apt-get", "download", "-q", *self.pins), "download")
         [package] = self._root.glob("*.deb")
@@ -176,11 +184,11 @@ class Resolver:
 
     def _check(self, done: subprocess.CompletedProcess[str], doing: str) -> None:
         if done.returncode:
-            said = tail(f"{done.stdout}{done.stderr}{self._trouble}", 10)
+            said = tail(f"{done.stdout}{done.stderr}{self._update_errors}", 10)
             raise GpuwrightError(f"apt cannot {doing} {' '.join(self.pins)}:\n{said}")
 
     def _vendor(self) -> Source:
-        """NVIDIA's repository or Kubernetes', with its key fetched and checked."""
+        """Return NVIDIA's or Kubernetes' repository, after fetching and checking its key."""
         settings = self._settings
         if version := self._need.kubernetes:
             minor = configuration.minor(version)
@@ -201,7 +209,10 @@ class Resolver:
         return path.read_bytes()
 
     def _update(self, sources: list[Source]) -> None:
-        """A source that fails is only trouble, since the packages may all lie in others."""
+        """Run `apt-get update` on these sources.
+
+        An error is saved for later and not raised, because the other sources may have all the packages.
+        """
         self._sources, lines = [], []
         for one in sources:
             for part in [one.model_copy(update={"components": [name]}) for name in one.components] or [one]:
@@ -211,10 +222,10 @@ class Resolver:
             options = f"target=Packages{f' signed-by={keys}' if keys else ''}"
             lines.append(f"deb [{options}] {one.url} {one.suite} {' '.join(one.components)}\n")
         (self._root / "etc/apt/sources.list").write_text("".join(lines))
-        self._trouble = tail(self._run("apt-get", "update", "-qq").stderr, 4)
+        self._update_errors = tail(self._run("apt-get", "update", "-qq").stderr, 4)
 
     def _indexes(self, line: int) -> dict[str, Path]:
-        """The package lists of one line of sources.list, by their names in its release."""
+        """Return the package lists of one line of sources.list, keyed by their names in the Release file."""
         layout = "$(SOURCESENTRY)|$(METAKEY)|$(FILENAME)"
         rows = [
             row.split("|")

@@ -1,4 +1,4 @@
-"""Listing what is needed, and gathering it into a folder."""
+"""Listing what a bundle needs, and downloading it into a folder."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -46,7 +46,7 @@ class Item:
 
 @dataclass(frozen=True)
 class _Joining:
-    """What only the outside can tell about the hosts that are to join. ``needs`` has their images too."""
+    """What joining hosts need that can only be looked up online. ``needs`` includes their images."""
 
     needs: Needs
     kubeadm: list[KubeadmImages]
@@ -72,7 +72,7 @@ def _ask_about_joining(needs: Needs, inventory: Inventory) -> _Joining:
 
 
 def wanted_items(needs: Needs, inventory: Inventory) -> Iterator[Item]:
-    """Without any download, so without what only a repository's index or kubeadm can tell."""
+    """Yield the needed items without any download, so without those that only an index or kubeadm lists."""
     for need in needs.packages:
         names = [f"NVIDIA's driver {need.order.version}"] if need.order else need.pins
         yield from (Item("package", name, need.system) for name in names)
@@ -104,7 +104,10 @@ def held_items(held: Manifest) -> Iterator[Item]:
 
 
 def collect(needs: Needs, inventory: Inventory, folder: Path, busy: Busy) -> Manifest:
-    """What the folder holds stays, and is not fetched again. The manifest is written last."""
+    """Download the needs into the folder, and return its manifest, which is written last.
+
+    Files that the folder already holds are kept, and are not fetched again.
+    """
     try:
         before = _open(folder)
         store, settings = Store(folder), inventory.settings
@@ -154,12 +157,15 @@ def collect(needs: Needs, inventory: Inventory, folder: Path, busy: Busy) -> Man
 
 def _settings(host: str, inventory: Inventory) -> Settings:
     if host not in inventory.targets:
-        raise InputError(f"The needs are those of {host}, which is not in this inventory.")
+        raise InputError(
+            f"The saved needs list {host}, which is not in this inventory. "
+            "Use the inventory that they were saved from."
+        )
     return inventory.targets[host].settings
 
 
 def _open(folder: Path) -> Manifest:
-    """The folder's manifest. Files that no longer match their names are dropped, to be fetched again."""
+    """Return the folder's manifest. Delete files that fail their checksum, so that they are fetched again."""
     folder.mkdir(parents=True, exist_ok=True)
     empty = Bundle(folder, Manifest(gpuwright=__version__))
     if (folder / MANIFEST).exists():
@@ -175,7 +181,7 @@ def _open(folder: Path) -> Manifest:
 
 
 def _merged(before: Manifest, new: Manifest, needs: Needs) -> Manifest:
-    """The first entry that fits a host is used, so the new ones come first."""
+    """Merge the manifests. New entries come first, because a host uses the first entry that fits."""
     fresh = {(one.name, one.architecture) for one in new.images}
     sets = {
         one.model_dump_json(exclude={"repositories"}): one for one in [*new.packages, *before.packages][::-1]

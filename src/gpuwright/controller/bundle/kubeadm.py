@@ -1,4 +1,4 @@
-"""Which images Kubernetes needs. They differ even between patch releases, so its own kubeadm is asked."""
+"""The images that Kubernetes needs. They differ even between patch releases, so kubeadm lists them."""
 
 import yaml
 
@@ -14,7 +14,10 @@ from gpuwright.shared.errors import GpuwrightError
 
 
 def images(join: JoinNeed, settings: Settings) -> KubeadmImages:
-    """The signed package for the controller's architecture is unpacked into a temporary folder, and run."""
+    """Return the images that this version's kubeadm lists.
+
+    The signed package for the controller's architecture is unpacked into a temporary folder, and run.
+    """
     need = PackageNeed(
         hosts=[join.host],
         system="",
@@ -26,7 +29,7 @@ def images(join: JoinNeed, settings: Settings) -> KubeadmImages:
         keys={},
     )
     cluster = configuration.for_listing(settings, join.version)
-    # Or kubeadm would take these from the controller, and might reject them.
+    # Without these values, kubeadm would detect the controller's own, and might reject them.
     init = {
         "apiVersion": cluster["apiVersion"],
         "kind": "InitConfiguration",

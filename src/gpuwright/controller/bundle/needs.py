@@ -41,14 +41,14 @@ class Source(Record):
 
 
 class PackageNeed(Record):
-    """Hosts with the same packages and sources, which want the same: ``pins``, or a driver's ``order``."""
+    """Hosts with the same packages and sources that need the same ``pins``, or the same driver ``order``."""
 
     hosts: list[str]
     system: str
     architecture: Relative
     pins: tuple[Pin, ...] = ()
     order: Order | None = None
-    # The pins are Kubernetes' at this version, and not the toolkit's.
+    # If set, the pins are packages of this Kubernetes version, and not of the toolkit.
     kubernetes: Release | None = None
     # dpkg's list of what is installed, and the public keys that apt trusts, in base64.
     status: str
@@ -57,7 +57,7 @@ class PackageNeed(Record):
 
 
 class JoinNeed(Record):
-    """Only kubeadm can tell which images a host joins with, and kubeadm is outside."""
+    """A host that will join. Only kubeadm can list its images, and kubeadm must be downloaded first."""
 
     host: str
     version: Release
@@ -69,7 +69,7 @@ class Needs(Record):
     format: int = FORMAT
     gpuwright: str = __version__
     kubernetes_version: str | None = None
-    # The architectures of our own image, and of each other.
+    # The architectures needed for gpuwright's own image, and for each of the other images.
     own_image: list[str]
     images: dict[str, list[str]]
     packages: list[PackageNeed]
@@ -79,7 +79,7 @@ class Needs(Record):
 
 
 def survey(fleet: Fleet) -> Needs:
-    """Every image is listed, also one that the nodes have now. Packages are those that hosts lack."""
+    """Return what the inventory needs: every image, even if nodes have it, and the packages hosts lack."""
     machines = [fleet.machine_with_control_planes(one.name) for one in fleet.machines()]
     settings = fleet.inventory.settings
     cluster = fleet.cluster_survey() if fleet.cluster else None
@@ -159,7 +159,7 @@ def _gpu_wants(machine: Machine) -> Iterator[dict[str, Any]]:
 
 
 def _need(machine: Machine, facts: dict[str, Any], added: bytes = b"", **want: Any) -> PackageNeed:
-    """``added`` are the sources that the driver step would give the host."""
+    """Return one host's package need. ``added`` holds the apt sources that the driver step would add."""
     lists = {path: base64.b64decode(content) for path, content in facts["sources"].items()}
     lists |= {driver_sources.APT_SOURCE: added} if added else {}
     known = {path: key for path, key in facts["keys"].items() if re.fullmatch(ABSOLUTE, path)}
@@ -170,7 +170,7 @@ def _need(machine: Machine, facts: dict[str, Any], added: bytes = b"", **want: A
         if set(keys) <= known.keys():
             try:
                 sources.append(Source(url=url, suite=one.suite, components=[*one.components], signed_by=keys))
-            except ValueError:  # A local one, or one that apt would refuse too.
+            except ValueError:  # A local source, or one that apt would refuse too.
                 continue
     return PackageNeed(
         hosts=[machine.name],

@@ -1,4 +1,4 @@
-"""Reading resources, so that every field which is not taken can be reported; and writing settings."""
+"""Reading resources in a way that reports every unused field, and writing settings as YAML."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _STRAY = {"\t": "a tab. Indent with spaces", "`": "a backtick, as around code in
 
 
 class Fields:
-    """A mapping in a resource. What is read is taken out of it, and the rest is unsupported."""
+    """A mapping in a resource. Reading a field removes it, and the fields that remain are unsupported."""
 
     def __init__(self, content: dict[Any, Any], title: str, path: str, warnings: list[str]) -> None:
         self.rest = {str(key): value for key, value in content.items() if value not in (None, "", [], {})}
@@ -64,7 +64,7 @@ class Fields:
             self.warn(key, f"dropped: {why}.")
 
     def dismiss(self, why: str) -> None:
-        """One warning for the whole of it."""
+        """Drop the whole mapping, with one warning."""
         self.rest.clear()
         self.warn("", f"dropped: {why}.")
 
@@ -76,16 +76,16 @@ class Fields:
 
 
 def read(path: Path) -> Iterator[tuple[str, dict[Any, Any]]]:
-    """Each resource with its file, also out of the List that `kubectl get -o yaml` prints."""
+    """Yield each resource with its file's name. Also unpack the List that `kubectl get -o yaml` prints."""
     text = textfile.read(Path("/dev/stdin") if str(path) == "-" else path, MAX_BYTES)
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs, and has none elsewhere.
     if odd := re.search("(?m)^ *\xa0|:\xa0", text):
         line = text.count("\n", 0, odd.start()) + 1
-        raise InputError(f"{path} line {line}: a no-break space, as a web page leaves. Type a plain one.")
+        raise InputError(f"{path} line {line}: a no-break space. Replace it with a normal space.")
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
-        _require_modest(path, yaml.parse(text, loader))
+        _check_size_and_keys(path, yaml.parse(text, loader))
         found = [document for document in yaml.load_all(text, loader) if document is not None]
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
@@ -101,8 +101,11 @@ def read(path: Path) -> Iterator[tuple[str, dict[Any, Any]]]:
             yield str(path), item
 
 
-def _require_modest(path: Path, events: Iterator[yaml.Event]) -> None:
-    """Count what aliases expand to, and see that no key is repeated, as when a `---` is missing."""
+def _check_size_and_keys(path: Path, events: Iterator[yaml.Event]) -> None:
+    """Raise InputError if the YAML is too large or too deep, or repeats a top-level key.
+
+    Aliases count with their expanded size. A repeated key usually means that a `---` is missing.
+    """
     sizes: dict[str | None, int] = {}
     enclosing: list[tuple[str | None, int]] = []
     total, top_keys, top_count = 0, set[str](), 0
@@ -133,7 +136,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    """Ansible would run text that looks like a template."""
+    """Represent a string. Tag it !unsafe if it looks like a template, which Ansible would run."""
     return dumper.represent_scalar(
         "!unsafe" if re.search(r"\{[{%#]", text) else "tag:yaml.org,2002:str", text
     )

@@ -1,4 +1,4 @@
-"""What becomes of the images that the operator's resources name."""
+"""Choosing replacements for the images that the operator's resources name."""
 
 import re
 from typing import Any
@@ -25,7 +25,7 @@ BUILT_IN_KERNELS = {
 
 
 def kernel_keys(image: str, language: str, spec: Fields) -> dict[str, Any]:
-    """Return a kernel's ``image`` and ``language``. Each is empty where the default serves."""
+    """Return a kernel's ``image`` and ``language``. Each is empty if the default applies."""
     stock = _STOCK_KERNEL.fullmatch(image)
     kind, is_old = (stock["kind"], int(stock["major"]) < 3) if stock else ("", False)
     language = re.sub(r"^python ?3$", "python", language) or _SPECIAL.get(kind, "python")
@@ -47,7 +47,7 @@ def kernel_keys(image: str, language: str, spec: Fields) -> dict[str, Any]:
 
 
 def server_image(image: str, spec: Fields) -> str:
-    """Return a notebook server's image, or nothing where the default serves."""
+    """Return a notebook server's image, or an empty string if the default applies."""
     if _OLD_NOTEBOOK.fullmatch(image):
         spec.warn("template", f"{image} is no longer updated. gpuwright_jupyter_image replaces it.")
         return ""
@@ -57,7 +57,7 @@ def server_image(image: str, spec: Fields) -> str:
 
 
 def image_for_code(image: str) -> str:
-    """Return the kernel image for a notebook that ran its code in ``image``, or nothing for the default."""
+    """Return the kernel image for a notebook that ran its code in ``image``. Empty means the default."""
     old = _OLD_NOTEBOOK.fullmatch(image)
     if not old:
         return image

@@ -1,11 +1,11 @@
-"""From the parts of a pod's spec that say where it runs, to keys and settings."""
+"""Converting a pod's node selector, affinity and tolerations to keys and settings."""
 
 from typing import Any
 
 from gpuwright.controller.migration.documents import Fields
 from gpuwright.shared import names
 
-# The node labels that a key can stand for. NVIDIA's feature discovery spells a model as our label does.
+# The node labels that a key can stand for. NVIDIA's feature discovery names a model as our label does.
 _KEYS = {
     names.MODEL_LABEL: "gpu_model",
     "nvidia.com/gpu.product": "gpu_model",
@@ -49,7 +49,7 @@ def tolerations(spec: Fields) -> list[str]:
             entry.dismiss("name each taint in gpuwright_tolerations")
         elif "tolerationSeconds" in entry.rest:
             entry.dismiss("a toleration with a time limit is not supported")
-        elif (key, effect) != (names.WHOLE_GPU, "NoSchedule"):  # Every pod of ours has that one.
+        elif (key, effect) != (names.WHOLE_GPU, "NoSchedule"):  # Our pods always tolerate this taint.
             taints.append(
                 key + ("" if operator == "Exists" else f"={value}") + (f":{effect}" if effect else "")
             )

@@ -1,4 +1,4 @@
-"""From a pod template to the keys of a kernel or a workspace."""
+"""Converting a pod template to the keys of a kernel or a workspace."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from gpuwright.controller.migration.documents import Fields
 from gpuwright.shared import names
 from gpuwright.shared.workspaces.pod_keys import is_reserved
 
-# What a template says of one pod, while the setting holds for all.
+# A template sets these for one pod, but gpuwright's settings apply to all pods.
 SITE_LISTS = ("tolerations", "image_pull_secrets")
 _LIMITS = {"cpu": "cpu_limit", "memory": "memory_limit"}
 _GPUS = {names.GPU_MEM: "gpu_mem", names.WHOLE_GPU: "gpus"}
@@ -48,15 +48,15 @@ def _resources(resources: Fields) -> dict[str, Any]:
             keys[key] = int(amount) if amount.isascii() and amount.isdigit() else amount
     for resource, key in _LIMITS.items():
         limit = limits.take(resource, str)
-        # Kubernetes takes a limit without a request for both.
+        # If there is no request, Kubernetes uses the limit as the request.
         amounts = {resource: requests.take(resource, str) or limit, key: limit}
-        spell = _memory if resource == "memory" else str
-        keys |= {name: spell(amount) for name, amount in amounts.items() if amount}
+        convert = _memory if resource == "memory" else str
+        keys |= {name: convert(amount) for name, amount in amounts.items() if amount}
     return keys
 
 
 def pod_keys(template: Fields) -> dict[str, Any]:
-    """Return the keys, with ``node`` and the lists in ``SITE_LISTS``, which the caller must take out."""
+    """Return a template's keys. The caller must remove ``node`` and the lists in ``SITE_LISTS``."""
     about, spec = template.part("metadata"), template.part("spec")
     about.rest.pop("creationTimestamp", None)
     about.drop("labels", "gpuwright labels its pods itself")

@@ -1,4 +1,4 @@
-"""Gateways become cluster settings, kernel specs with their templates kernels, and notebooks workspaces."""
+"""Converting gateways to settings, kernel specs and templates to kernels, and notebooks to workspaces."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ _SHORT_IDLE_SECONDS = 300
 
 
 def translate(resources: Sequence[tuple[str, dict[Any, Any]]]) -> tuple[dict[str, Any], list[str]]:
-    """The settings, and a warning for each thing that was corrected or left out."""
+    """Return the settings, and a warning for each thing that was corrected or left out."""
     work = _Translation(resources)
     settings = work.settings()
     for whole in work.all:
@@ -52,12 +52,12 @@ class _Translation:
         self._specs: dict[str, dict[tuple[str, str], Fields]] = {kind: {} for kind in KINDS}
         self._templates: dict[tuple[str, str], dict[str, Any]] = {}
         self._site_lists: dict[str, list[str]] = {name: [] for name in templates.SITE_LISTS}
-        # The kernels that stand for notebooks which ran their code themselves.
+        # The kernels added for notebooks that had no gateway, and so ran their code in their own pod.
         self._notebook_kernels: dict[str, dict[str, Any]] = {}
         for path, resource in resources:
             self._add(path, resource)
         if not any(self._specs.values()):
-            raise InputError(f"There is no {', '.join(KINDS[:-1])} or {NOTEBOOK} in what was given.")
+            raise InputError(f"There is no {', '.join(KINDS[:-1])} or {NOTEBOOK} in the input.")
 
     def _add(self, path: str, resource: dict[Any, Any]) -> None:
         kind = resource["kind"].strip()
@@ -88,7 +88,7 @@ class _Translation:
         for found in (wanted, ("default", name)):
             if found in self._specs[kind]:
                 return found
-        raise holder.error(key, f"there is no {kind} {'/'.join(wanted)} in what was given. Add its file")
+        raise holder.error(key, f"there is no {kind} {'/'.join(wanted)} in the input. Add its file")
 
     def _by_name(self, kind: str, convert: Callable[[str, str, Fields], tuple[str, Any]]) -> dict[str, Any]:
         converted: dict[str, Any] = {}
@@ -138,7 +138,7 @@ class _Translation:
         return None
 
     def _own_keys(self, template_keys: dict[str, Any], spec: Fields) -> dict[str, Any]:
-        """Move into the site's lists what belongs there, and return the rest."""
+        """Move the keys in ``SITE_LISTS`` to the cluster-wide settings, and return the other keys."""
         keys = dict(template_keys)
         for name, items in self._site_lists.items():
             if own := keys.pop(name, None):
@@ -168,7 +168,7 @@ class _Translation:
         return name, _valid(Kernel, keys, spec)
 
     def _offered(self, gateway: Fields) -> list[str]:
-        """Its kernels, the default first."""
+        """Return the names of the gateway's kernels, with the default first."""
         listed = [gateway.take("defaultKernel", str), *map(str, gateway.take("kernels", list))]
         listed = list(dict.fromkeys(filter(None, listed)))
         for name in (name for name in listed if name not in self._kernels):

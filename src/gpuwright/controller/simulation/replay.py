@@ -1,4 +1,4 @@
-"""The scheduler's part: offer nodes to the policy, take the top score, and settle ties by its own scores."""
+"""A simulated scheduler. It takes the policy's best node, and breaks ties with kube-scheduler's scores."""
 
 import random
 from collections.abc import Iterable, Sequence
@@ -11,8 +11,8 @@ from gpuwright.controller.simulation.trace import CARD_UNITS, Node, Pod
 from gpuwright.shared.gpu.policy import Policy
 from gpuwright.shared.gpu.sizes import Room, Size
 
-# Places in the list of nodes.
-_Places = NDArray[np.intp]
+# Indexes into the list of nodes.
+_Indexes = NDArray[np.intp]
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,14 +24,14 @@ class Placed:
 
 
 def sample_size(nodes: int) -> int:
-    """How many fitting nodes kube-scheduler looks for, unless percentageOfNodesToScore is set."""
+    """Return how many fitting nodes kube-scheduler looks for, unless percentageOfNodesToScore is set."""
     return min(nodes, max(100, nodes * max(5, 50 - nodes // 125) // 100))
 
 
 def replay(
     nodes: Sequence[Node], pods: Iterable[Pod], policy: Policy, *, sample: bool = False
 ) -> list[Placed]:
-    """Place the pods in order. One that fits nowhere is dropped, and none leaves."""
+    """Place the pods in order. A pod that fits nowhere is dropped, and no placed pod ever ends."""
     cluster = _Cluster(nodes, policy, sample)
     return list(filter(None, map(cluster.schedule, pods)))
 
@@ -41,17 +41,17 @@ class _Cluster:
         self._nodes, self._policy, self._sample = nodes, policy, sample
         self._cards = [[CARD_UNITS] * node.cards for node in nodes]
         self._rooms = [Room((CARD_UNITS,) * node.cards, node.cpu, node.memory) for node in nodes]
-        # A number for each state that a node has been in, so that the policy rates alike nodes once.
+        # A number for each state that a node has been in, so that the policy rates equal nodes once.
         self._numbers: dict[Room, int] = {}
-        # Each node's free units in all, which is what the scheduler checks, and on its emptiest card.
+        # Each node's total free units, which the scheduler checks, and the free units of its emptiest card.
         self._totals, self._largest = np.zeros((2, len(nodes)), np.int64)
         self._cpu, self._memory, self._states = np.zeros((3, len(nodes)), np.int64)
         for at, room in enumerate(self._rooms):
             self._record(at, room)
         self._all_cpu, self._all_memory = np.maximum(self._cpu, 1), np.maximum(self._memory, 1)
         self._next = 0
-        # The scheduler draws lots between equals. A fixed seed makes a replay repeatable.
-        self._lots = random.Random(0)
+        # The scheduler breaks ties at random. A fixed seed makes a replay repeatable.
+        self._random = random.Random(0)
 
     def schedule(self, pod: Pod) -> Placed | None:
         size = pod.size
@@ -65,10 +65,10 @@ class _Cluster:
             scores = np.array(self._policy.scores([self._rooms[at] for at in offered[firsts].tolist()], size))
             offered = offered[scores[alike] == scores.max()]
         own = self._default_scores(offered, size)
-        return self._bind(pod, self._lots.choice(offered[own == own.max()].tolist()))
+        return self._bind(pod, self._random.choice(offered[own == own.max()].tolist()))
 
-    def _offer(self, pod: Pod) -> _Places:
-        """The nodes that pass the scheduler's filters, its sampling, and then the extender's filter."""
+    def _offer(self, pod: Pod) -> _Indexes:
+        """Return the nodes that pass the scheduler's filters and sampling, then the extender's filter."""
         units, cpu, memory = pod.size
         passes = (self._totals >= units) & (self._cpu >= cpu) & (self._memory >= memory)
         if pod.models:
@@ -78,11 +78,11 @@ class _Cluster:
             # Each search starts where the last one stopped.
             found = np.roll(found, -found.searchsorted(self._next))[:wanted]
             self._next = (found[-1] + 1) % len(self._nodes)
-        offered: _Places = found[self._largest[found] >= units]
+        offered: _Indexes = found[self._largest[found] >= units]
         return offered
 
-    def _default_scores(self, offered: _Places, size: Size) -> NDArray[np.float64]:
-        """kube-scheduler's least-allocated and balanced-allocation scores, added."""
+    def _default_scores(self, offered: _Indexes, size: Size) -> NDArray[np.float64]:
+        """Return the sum of kube-scheduler's least-allocated and balanced-allocation scores."""
         cpu = (self._cpu[offered] - size.cpu) / self._all_cpu[offered]
         memory = (self._memory[offered] - size.memory) / self._all_memory[offered]
         scores: NDArray[np.float64] = np.trunc(50 * (cpu + memory)) + np.trunc(100 - 50 * abs(cpu - memory))

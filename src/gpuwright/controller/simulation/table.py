@@ -16,7 +16,7 @@ MAX_BYTES = 32 << 20
 MAX_LINES = 500_000
 _HEADER_WITHIN_LINES = 1000
 _DELIMITERS = ",;\t|"
-# 1.000 may be one or a thousand, so three zeros are no fraction. With an exponent there is no such doubt.
+# 1.000 may be one or a thousand, so it is refused. A number with an exponent is not ambiguous.
 _NUMBER = re.compile(r"\+?[0-9]{1,15}([.,]00?)?|\+?[0-9]{1,3}([.,][0-9]{1,20})?[eE][-+]?[0-9]{1,3}")
 
 
@@ -38,12 +38,12 @@ class Row:
         text = self.text(column)
         value = Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
         if value is None or value >= 10**15 or value != int(value):
-            raise self.error(f"{column} is {text[:40]!r}. Write a whole number from 0 up, in digits alone")
+            raise self.error(f"{column} is {text[:40]!r}. Write a whole number of 0 or more, digits only")
         return int(value)
 
 
 def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
-    """The rows under the first line that names every ``required`` column."""
+    """Return the rows under the first line that names every ``required`` column."""
     text = _decode(path)
     lines = list(islice(io.StringIO(text, newline=None), MAX_LINES + 1))
     if len(lines) > MAX_LINES:
@@ -100,7 +100,7 @@ def _find_header(path: Path, lines: Sequence[str], required: Sequence[str]) -> t
             absent = [column for column in required if column not in header]
             if not absent:
                 if twice := [column for column in required if header.count(column) > 1]:
-                    raise InputError(f"{path} line {number}: there are two columns {twice[0]}.")
+                    raise InputError(f"{path} line {number}: two columns are named {twice[0]}.")
                 return number, delimiter, header
             if len(absent) < len(missing):
                 nearest, missing = number, absent

@@ -49,7 +49,7 @@ def read_pods(path: Path) -> list[Pod]:
         if share > CARD_UNITS:
             raise row.error(f"gpu_milli is {share}, but a whole card is {CARD_UNITS}")
         if bool(cards) != bool(share):
-            raise row.error(f"num_gpu is {cards} but gpu_milli is {share}. Both are 0, or neither")
+            raise row.error(f"num_gpu is {cards} but gpu_milli is {share}. Set both to 0, or both above 0")
         units = cards * CARD_UNITS if cards > 1 else share
         models = frozenset(filter(None, map(str.strip, row.cells.get("gpu_spec", "").split("|"))))
         pods.append(

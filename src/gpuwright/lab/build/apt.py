@@ -14,7 +14,7 @@ _OWNER = "gpuwright lab <packages@lab.test>"
 
 @contextlib.contextmanager
 def package(folder: Path, name: str, version: str, architecture: str, depends: str = "") -> Iterator[Path]:
-    """Give a tree to fill, and then build it into ``folder``."""
+    """Yield a directory for the package's files, and then build the package into ``folder``."""
     fields = {"Package": name, "Version": version, "Architecture": architecture, "Depends": depends}
     fields |= {"Maintainer": _OWNER, "Description": f"The lab's {name}"}
     folder.mkdir(parents=True, exist_ok=True)
@@ -37,7 +37,7 @@ def simple_package(
 
 
 def publish(folders: list[Path], key: Path, expired_key: Path | None = None) -> str:
-    """Index and sign each folder. The public key goes to ``key``, and its fingerprint is returned.
+    """Index and sign each folder. Write the public key to ``key``, and return its fingerprint.
 
     The key expired in 2021 and was then extended. ``expired_key`` gets the copy from before that.
     """
@@ -68,7 +68,7 @@ def publish(folders: list[Path], key: Path, expired_key: Path | None = None) -> 
 
 
 def _index(folder: Path) -> str:
-    """Write the lists of a flat repository or of a suite under dists/, and return the release for them."""
+    """Write the package lists of a flat repository or of a suite under dists/. Return the Release text."""
     is_suite = folder.parent.name == "dists"
     root = folder.parents[1] if is_suite else folder
     release = f"Origin: gpuwright lab\nDate: {email.utils.formatdate(usegmt=True)}\nSHA256:\n"

@@ -28,7 +28,10 @@ class Cache:
         self._announced = False
 
     def get(self, name: str, inputs: object, build: Callable[[Path], object]) -> Path:
-        """The artefact's directory. ``build`` fills an empty one, which takes its name only when complete."""
+        """Return the artefact's directory, and build it first if it is missing.
+
+        ``build`` fills an empty directory, which gets its final name only when it is complete.
+        """
         key = hashlib.sha256(repr((RECIPES, inputs)).encode()).hexdigest()[:12]
         done = self.directory / f"{name}-{key}"
         with self._locks[done.name]:
@@ -62,6 +65,6 @@ class Cache:
 
 
 def contents(directory: Path) -> list[tuple[str, bytes]]:
-    """The files of a directory, in a form that serves as an artefact's input."""
+    """Return the names and contents of a directory's files, for use as an artefact's input."""
     files = (path for path in directory.rglob("*") if path.is_file() and path.suffix != ".pyc")
     return sorted((str(path.relative_to(directory)), path.read_bytes()) for path in files)

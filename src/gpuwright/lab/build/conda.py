@@ -7,12 +7,12 @@ from pathlib import Path
 from gpuwright.lab.build.cache import Cache
 from gpuwright.shared.errors import GpuwrightError
 
-# Solves share one download of the channel's index, so they take turns.
+# Solves share one download of the channel's index, so only one runs at a time.
 _TURN = threading.Lock()
 
 
 def environment(cache: Cache, name: str, *specs: str) -> Path:
-    """A prefix that holds ``specs`` and their dependencies."""
+    """Return a prefix that holds ``specs`` and their dependencies."""
 
     def build(prefix: Path) -> None:
         try:
@@ -37,11 +37,11 @@ async def _install(specs: tuple[str, ...], prefix: Path, downloads: Path) -> Non
 
 
 def kubernetes(cache: Cache, version: str) -> Path:
-    """The directory of kubeadm, kubelet, kubectl and the control plane's programs."""
+    """Return the directory of kubeadm, kubelet, kubectl and the control plane's programs."""
     specs = (f"kubernetes-{part}=={version}" for part in ("client", "node", "server"))
     return environment(cache, f"kubernetes-{version}", *specs) / "bin"
 
 
 def python(cache: Cache, version: str) -> Path:
-    """The prefix of a Python with pip."""
+    """Return the prefix of a Python with pip."""
     return environment(cache, f"python-{version}", f"python={version}", "pip")

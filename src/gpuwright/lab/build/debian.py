@@ -19,7 +19,7 @@ SUITE_KEYS = (
     "41587F7DB8C774BCCF131416762F67A0B2C39DE4",
 )
 KEYRING = "usr/share/keyrings/debian-archive-keyring.gpg"
-# These would act on the shared kernel, wait for hardware, or start what only other places need.
+# These would act on the shared kernel, wait for hardware, or start services that hosts do not need.
 MASKED_UNITS = (
     *(f"systemd-{name}.service" for name in ("sysctl", "binfmt", "modules-load", "pstore", "random-seed")),
     *(f"{name}.service" for name in ("console-getty", "getty@", "getty-static", "e2scrub_reap")),
@@ -34,7 +34,7 @@ MASKED_UNITS = (
 
 
 def rootfs(cache: Cache) -> Path:
-    """A Debian system with no apt source and no identity."""
+    """Return a Debian root filesystem with no apt source, machine ID or SSH host keys."""
     packages = (DATA / "host-packages.txt").read_text().split()
 
     def build(root: Path) -> None:
@@ -102,7 +102,7 @@ def _mmdebstrap(root: Path, variant: str, packages: Iterable[str], *options: str
 
 
 def _keyring(scratch: Path) -> Path:
-    """The suite's keys. Where this machine's keyring predates them, take them from the suite itself.
+    """Return a keyring of the suite's keys. If this machine's keyring lacks them, get them from the suite.
 
     That download cannot be verified by apt, so nothing in it is run and only the pinned keys are kept.
     """
@@ -127,7 +127,10 @@ def _export_keys(source: Path, target: Path) -> bool:
 
 
 def runc(cache: Cache) -> Path:
-    """This machine's runc, or a private copy: installing the package would remove Docker's containerd.io."""
+    """Return this machine's runc, or else a private copy.
+
+    Installing the package would remove Docker's containerd.io.
+    """
     if found := shutil.which("runc"):
         return Path(found)
 
@@ -139,12 +142,12 @@ def runc(cache: Cache) -> Path:
 
 
 def architecture(root: Path) -> str:
-    """The architecture's name in Debian, which for amd64 and arm64 is also its name in images."""
+    """Return Debian's name for the architecture. For amd64 and arm64, images use the same name."""
     return run("chroot", root, "dpkg", "--print-architecture").stdout.strip()
 
 
 def command_outside(root: Path, program: str) -> list[str]:
-    """A command line that runs one of the root filesystem's programs on this machine."""
+    """Return a command line that runs one of the root filesystem's programs on this machine."""
     loader = next(root.glob("usr/lib/*-linux-gnu/ld-linux*"))
     return [str(loader), "--library-path", str(loader.parent), str(root / program)]
 

@@ -29,12 +29,12 @@ _USERLAND = (
 
 
 def name_of(official: str) -> str:
-    """The name of an official image's stand-in, without a registry."""
+    """Return the name of an official image's stand-in, without a registry."""
     return official.partition("/")[2]
 
 
 def general(cache: Cache) -> list[Image]:
-    """Python, CUDA and busybox."""
+    """Return the Python, CUDA, busybox and pause images."""
     base, tools = base_layer(cache), busybox_layer(cache)
     return [
         Image(
@@ -49,7 +49,7 @@ def general(cache: Cache) -> list[Image]:
 
 
 def tensorflow(cache: Cache) -> list[Image]:
-    """TensorFlow, and Enterprise Gateway's kernel image that is built on it."""
+    """Return the TensorFlow image, and Enterprise Gateway's kernel image that is built on it."""
     wheel = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
     library = python.libraries(cache, "tensorflow", "/usr/local", f"{wheel}=={pins.TENSORFLOW_VERSION}")
     ipykernel = python.libraries(
@@ -79,7 +79,7 @@ def tensorflow(cache: Cache) -> list[Image]:
 
 
 def gateway(cache: Cache) -> list[Image]:
-    """Jupyter Enterprise Gateway with its Python kernels for Kubernetes."""
+    """Return the image of Jupyter Enterprise Gateway, with its Python kernels for Kubernetes."""
     source = python.gateway_source(cache)
     start = "usr/local/bin/start-enterprise-gateway.sh"
 
@@ -111,7 +111,7 @@ def gateway(cache: Cache) -> list[Image]:
 
 
 def kubernetes(cache: Cache, version: str) -> list[Image]:
-    """What kubeadm pulls from registry.k8s.io."""
+    """Return the images that kubeadm pulls from registry.k8s.io."""
     programs = conda.kubernetes(cache, version)
     coredns = conda.environment(cache, "coredns", f"coredns=={COREDNS_VERSION}") / "bin/coredns"
     base, root = base_layer(cache), debian.rootfs(cache)
@@ -170,7 +170,7 @@ def base_layer(cache: Cache) -> Layer:
 
 
 def _add_jovyan(stage: Path, source: Path) -> None:
-    """The user and the launcher that both of Enterprise Gateway's images have."""
+    """Add the user and the launcher that both of Enterprise Gateway's images have."""
     accounts = (DATA / "image/passwd").read_text()
     write(stage / "etc/passwd", f"{accounts}jovyan:x:1000:100::/home/jovyan:/bin/bash\n")
     (stage / "home/jovyan").mkdir(parents=True)

@@ -20,7 +20,10 @@ exec "$@"
 
 
 def tensorflow_jupyter(cache: Cache) -> list[Image]:
-    """Like the official image, it has no account for user 1000, and its own command starts a server."""
+    """Return the TensorFlow image with ipykernel.
+
+    Like the official image, it has no account for user 1000, and its own command starts a server.
+    """
     plain = images.tensorflow(cache)[0]
     # The version that was current when the official image was built.
     ipykernel = python.libraries(cache, "ipykernel-only", "/usr/local", "ipykernel==6.29.5")
@@ -30,7 +33,11 @@ def tensorflow_jupyter(cache: Cache) -> list[Image]:
 
 
 def pytorch(cache: Cache) -> list[Image]:
-    """Jupyter's layout and entry point, with ipykernel 7. PyTorch itself is left out, for its size."""
+    """Return the PyTorch stand-in and the TWO_PYTHONS image.
+
+    The stand-in has Jupyter's layout and entry point, with ipykernel 7. PyTorch itself is too large, and is
+    left out.
+    """
 
     def fill(stage: Path) -> None:
         write(stage / "usr/local/bin/start.sh", _START)

@@ -1,4 +1,4 @@
-"""What bare hosts install from: a repository in the layout of pkgs.k8s.io, and one for the distribution's."""
+"""The apt repositories for bare hosts: one laid out like pkgs.k8s.io, and one with Debian's packages."""
 
 import shutil
 from pathlib import Path
@@ -15,7 +15,7 @@ _REVISION = "2.1"
 
 
 def repository(cache: Cache, version: str) -> Path:
-    """The directory to serve. Its file ``fingerprint`` names the key of both repositories."""
+    """Return the directory to serve. Its file ``fingerprint`` names the key of both repositories."""
     root, programs = debian.rootfs(cache), conda.kubernetes(cache, version)
     architecture, unit = debian.architecture(root), render("host/kubelet.service")
     package_version = f"{version}-{_REVISION}"
@@ -47,7 +47,7 @@ def _folder(version: str) -> str:
 
 
 def _repack(root: Path, name: str, folder: Path) -> None:
-    """Debian's own package again, from the files and scripts that it installed."""
+    """Rebuild a Debian package from the files and scripts that it installed."""
     fields = "${Version}\t${Architecture}\t${Depends}"
     control = run("chroot", root, "dpkg-query", "--show", "--showformat", fields, name).stdout.split("\t")
     with apt.package(folder, name, *control) as tree:

@@ -32,7 +32,7 @@ class Image:
 
 
 def layer(cache: Cache, name: str, inputs: object, fill: Callable[[Path], object]) -> Layer:
-    """The layer of all that ``fill`` puts in an empty directory."""
+    """Return a layer of the files that ``fill`` puts in an empty directory."""
 
     def build(directory: Path) -> None:
         stage, archive = directory / "stage", directory / "layer.tar"
@@ -48,7 +48,7 @@ def layer(cache: Cache, name: str, inputs: object, fill: Callable[[Path], object
 
 
 def publish(storage: Path, architecture: str, images: Iterable[Image]) -> None:
-    """Fill a registry's storage with hard links, which takes no time and keeps pushes out of the cache."""
+    """Write images into a registry's storage. Hard links make this fast, and keep pushes out of the cache."""
     platform = {"architecture": architecture, "os": "linux"}
     for image in images:
         name, tag = image.name.split(":")

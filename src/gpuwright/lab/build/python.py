@@ -27,7 +27,7 @@ _UNUSED = (
 
 
 def interpreter(cache: Cache, version: str, prefix: str) -> oci.Layer:
-    """A Python installed at ``prefix``."""
+    """Return a layer with Python installed at ``prefix``."""
     source = conda.python(cache, version)
 
     def fill(stage: Path) -> None:
@@ -41,7 +41,7 @@ def interpreter(cache: Cache, version: str, prefix: str) -> oci.Layer:
 
 
 def libraries(cache: Cache, name: str, prefix: str, *requirements: str) -> oci.Layer:
-    """Packages from PyPI, for the Jupyter images' Python at ``prefix``."""
+    """Return a layer of packages from PyPI, for the Jupyter images' Python at ``prefix``."""
     source = conda.python(cache, JUPYTER_VERSION)
 
     def fill(stage: Path) -> None:
@@ -53,11 +53,11 @@ def libraries(cache: Cache, name: str, prefix: str, *requirements: str) -> oci.L
 
 
 def wheelhouse(cache: Cache) -> Path:
-    """The wheels that gpuwright adds to the base image."""
+    """Return a directory of the wheels that gpuwright adds to the base image."""
     requirements = REQUIREMENTS
     source = conda.python(cache, BASE_VERSION)
     architecture = next(name for name, machine in MACHINES.items() if machine == platform.machine())
-    # Not the newest that this machine could run, which the image's build would not take.
+    # Ask for the platforms that the image build accepts. This machine's newest wheels would be refused.
     flags = ["--only-binary=:all:", *(f"--platform={one}" for one in Target("", architecture).platforms())]
     return cache.get(
         "wheels",
@@ -67,7 +67,7 @@ def wheelhouse(cache: Cache) -> Path:
 
 
 def gateway_source(cache: Cache) -> Path:
-    """The ``etc`` of Enterprise Gateway's source distribution: the launchers that its wheel lacks."""
+    """Return the ``etc`` of Enterprise Gateway's source distribution, with the launchers its wheel lacks."""
     source = conda.python(cache, JUPYTER_VERSION)
     project = "jupyter-enterprise-gateway"
 

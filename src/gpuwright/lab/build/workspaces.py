@@ -12,7 +12,7 @@ from gpuwright.shared import pins
 # Like Alpine: busybox, and musl as the only C library.
 MUSL = "library/musl:latest"
 
-# conda-forge's own launcher and OpenSSL know the folder that they were installed to.
+# conda-forge's own launcher and OpenSSL have their install folder hard-coded, so this replaces them.
 _CODE_SERVER = """\
 #!/bin/sh
 root=$(dirname "$(dirname "$(readlink -f "$0")")")
@@ -50,7 +50,7 @@ def code_server(cache: Cache) -> list[Image]:
         "User": "1000",
         "Entrypoint": ["/usr/lib/code-server/bin/code-server"],
     }
-    # Also under its true version, which release 0.1.0 asks for.
+    # Tag the image with its real version too, which release 0.1.0 asks for.
     name = images.name_of(pins.CODE_SERVER_IMAGE).partition(":")[0]
     tags = {pins.CODE_SERVER_VERSION, pins.LAB_CODE_SERVER_VERSION}
     return [Image(f"{name}:{tag}", layers, config) for tag in sorted(tags)]

@@ -1,4 +1,4 @@
-"""The files from which the simulated driver and the PCI bus answer."""
+"""The files that describe a host's cards to the simulated driver and PCI bus."""
 
 import uuid
 from enum import StrEnum
@@ -8,7 +8,7 @@ from gpuwright.lab.spec import HostSpec
 from gpuwright.lab.system import write
 
 STATE = "var/lib/nvidia-simulated"
-# By a part of the model's name, the compute capability and the PCI device ID. Any other card is a T4.
+# Compute capability and PCI device ID, keyed by a part of the model's name. Any other card is a T4.
 _CHIPS = {
     "K80": ("3.7", 0x102D),
     "V100": ("7.0", 0x1DB4),
@@ -35,7 +35,10 @@ class DriverFault(StrEnum):
 
 
 def write_cards(root: Path, host: HostSpec) -> None:
-    """One line a card: minor number, UUID, model, MiB, compute capability, bus id."""
+    """Write the host's simulated cards under ``root``.
+
+    The file ``cards`` has one line for each: minor number, UUID, model, MiB, compute capability, bus id.
+    """
     lines = []
     for minor, card in enumerate(host.cards):
         identity = uuid.uuid5(uuid.NAMESPACE_DNS, f"{minor}.{host.name}.lab.test")

@@ -1,4 +1,4 @@
-"""A stand-in for NVIDIA's device plugin. It ships in an image of its own, beside sharing/wire.py.
+"""A stand-in for NVIDIA's device plugin. It ships in its own image, with gpuwright's wire.py.
 
 It reads the same configuration file, strictly, and offers the same resource under the same device IDs.
 """

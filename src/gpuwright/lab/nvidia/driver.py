@@ -31,7 +31,7 @@ def fill(suite: Path, root: Path) -> None:
 
 
 def preinstalled(repository: Path) -> list[Path]:
-    """The packages of a host that starts with a driver."""
+    """Return the packages of a host that starts with a driver."""
     debs = sorted((repository / SUITE).rglob("*.deb"))
     return [deb for deb in debs if "-open-" not in deb.name and f"_{VERSIONS[1]}-" not in deb.name]
 

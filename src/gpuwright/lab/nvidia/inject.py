@@ -54,7 +54,7 @@ def inject(
     if fault == "lost-card" and len(uuids) - 1 in minors:
         raise RefusedError("detection error: nvml error: gpu is lost")
 
-    # As the real toolkit does in its CDI modes, the default since 1.18: the request is not left to be read.
+    # Hide the request from the container, as the real toolkit does in CDI mode (the default since 1.18).
     kept = [entry for entry in config["process"]["env"] if not entry.startswith("NVIDIA_VISIBLE_DEVICES=")]
     config["process"]["env"] = [*kept, "NVIDIA_VISIBLE_DEVICES=void"]
     devices = config["linux"].setdefault("devices", [])
@@ -100,7 +100,7 @@ def _read_settings() -> dict[str, Any]:
 
 
 def main(bundle: str, log: str = "") -> None:
-    """Rewrite the bundle's configuration, or fail where containerd looks for a runtime's last words."""
+    """Rewrite the bundle's configuration, or exit with an error, also written to ``log`` for containerd."""
     with open(f"{bundle}/config.json") as stream:
         config = json.load(stream)
     try:

@@ -13,7 +13,7 @@ TOOLKIT_VERSIONS = ("1.17.8-1", pins.TOOLKIT_VERSION)
 
 
 def repository(cache: Cache) -> Path:
-    """The directory to serve. Its file ``fingerprint`` names the key, whose secret half is thrown away."""
+    """Return the directory to serve. Its file ``fingerprint`` names the key. The secret key is discarded."""
     root = debian.rootfs(cache)
 
     def build(target: Path) -> None:

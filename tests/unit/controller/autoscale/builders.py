@@ -24,7 +24,7 @@ def target(name, **settings):
 
 
 def pools(*hosts, selected=None, **settings):
-    """A host is a name, or a target with settings of its own."""
+    """Return the pools of these hosts. A host is a name, or a target with settings of its own."""
     targets = [target(one, **settings) if isinstance(one, str) else one for one in hosts]
     return pools_of(
         Inventory({one.name: one for one in targets}, tuple(selected or (one.name for one in targets)))
@@ -55,7 +55,7 @@ def parked(name, *cards, taints=(), **options):
 
 
 def pod(name, units=None, on="", card=0, owner="ReplicaSet", labels=None, notes=None, requests=None, **spec):
-    """One that the scheduler has given up on, or one that runs ``on`` a node."""
+    """Return a pod that is unschedulable, or that runs ``on`` a node."""
     built = sharing.pod(
         name, units, on=on, card=f"GPU-{on}-{card}" if on and units else "", annotations=notes
     )

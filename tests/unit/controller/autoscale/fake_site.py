@@ -1,4 +1,4 @@
-"""A cluster behind kubectl, its machines and their switches, in memory and on a clock of their own."""
+"""An in-memory cluster behind kubectl, with its machines, their power switches and a fake clock."""
 
 import copy
 import json

@@ -22,7 +22,7 @@ def wanted(monkeypatch, *nodes):
 
 
 def when(site, moment, action):
-    """Do something the first time that the site gets there."""
+    """Run ``action`` the first time that the site reaches ``moment``."""
 
     def hook(what):
         if what == moment:
@@ -145,10 +145,10 @@ def test_a_kill_at_any_point_is_survived(monkeypatch, story):
     assert fatal >= 8
 
 
-def test_a_second_autoscaler_stands_by_until_the_lease_lapses(idle):
+def test_a_second_autoscaler_stands_by_until_the_lease_expires(idle):
     first = idle.autoscaler()
     first.round()
-    with pytest.raises(loop.Rival):
+    with pytest.raises(loop.LeaseHeldError):
         idle.once()
     assert idle.log == ["record"]
     idle.now += store.LEASE_SECONDS
@@ -159,7 +159,7 @@ def test_a_second_autoscaler_stands_by_until_the_lease_lapses(idle):
 
 def test_of_two_that_decide_at_once_only_one_acts(idle):
     when(idle, "record", lambda: idle.autoscaler().round())
-    with pytest.raises(GpuwrightError, match="nothing was begun"):
+    with pytest.raises(GpuwrightError, match="no job was started"):
         idle.once()
     assert set(idle.log) == {"record"}
 
