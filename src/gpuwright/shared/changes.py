@@ -43,9 +43,9 @@ class Change:
     step: str = ""
     # How it disturbs running work, if it does. It then needs the operator's consent.
     consent_reason: str = ""
-    # No other host may take its change meanwhile.
+    # While one host applies this change, no other host may apply its own.
     one_host_at_a_time: bool = False
-    # The other hosts' changes build on it.
+    # The other hosts' changes depend on it.
     first: bool = False
     # A reboot of a Node, which is drained first.
     on_node: bool = False
@@ -91,7 +91,7 @@ Planned = Iterator[Change | Note]
 
 
 def diff(name: str, before: str | None, after: str | None) -> str:
-    """A unified diff without secrets. None stands for something that does not exist."""
+    """Return a unified diff with secrets hidden. None stands for something that does not exist."""
     lines = difflib.unified_diff(
         (before or "").splitlines(),
         (after or "").splitlines(),

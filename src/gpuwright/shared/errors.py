@@ -19,7 +19,7 @@ class InputError(GpuwrightError):
 
 
 class SettingError(InputError):
-    """``variable`` is at fault, as it is set for ``hosts``. Whoever read it can add where that is."""
+    """A bad value of ``variable`` for ``hosts``. The code that read the value can add where it is set."""
 
     def __init__(self, message: str, variable: str = "", *hosts: str) -> None:
         super().__init__(message)
@@ -40,7 +40,7 @@ class UnreachableError(GpuwrightError):
 
 @contextmanager
 def if_interrupted(outcome: str) -> Iterator[None]:
-    """Say where things stand if Ctrl-C or SIGTERM ends the block. The command prints the innermost text."""
+    """Attach ``outcome`` to an interrupt (Ctrl-C or SIGTERM). The command prints the innermost one."""
     try:
         yield
     except KeyboardInterrupt as interrupt:

@@ -27,7 +27,7 @@ PARKED = "gpuwright.io/parked"
 UNVERIFIED_TAINT = "gpuwright.io/unverified"
 
 WORKSPACE_LABEL = "gpuwright.io/workspace"
-# On a home's PersistentVolume: the Node that it lies on.
+# On a home's PersistentVolume: the Node that stores it.
 HOME_NODE = "gpuwright.io/node"
 
 OWNER_LABEL = "app.kubernetes.io/managed-by"

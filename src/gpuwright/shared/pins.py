@@ -14,7 +14,7 @@ DRIVER_KEY_FINGERPRINT = "610C7B14E068A878070DA4E99CD0A493D42D0685"
 KUBERNETES_REPOSITORY = "https://pkgs.k8s.io"
 KUBERNETES_KEY_FINGERPRINT = "DE15B14486CD377B9E876E1A234654DA9A296436"
 KUBERNETES_VERSION = "1.37.4"
-# The defaults of earlier gpuwright releases. An inventory that spells one out still follows its cluster.
+# The defaults of earlier gpuwright releases. An inventory that names one still follows its cluster.
 FORMER_KUBERNETES_VERSIONS = ("1.34.3",)
 # Each pause image, by the first minor version of Kubernetes that gets it.
 PAUSE_FROM = {24: "pause:3.10.1", 36: "pause:3.10.2"}

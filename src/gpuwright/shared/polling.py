@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def poll(probe: Callable[[], T | None], timeout: float) -> T | None:
-    """Ask until there is an answer or the time is up, less often as the wait grows long."""
+    """Call ``probe`` until it returns a value, less often as time passes. Return None on timeout."""
     start = time.monotonic()
     while (answer := probe()) is None:
         waited = time.monotonic() - start

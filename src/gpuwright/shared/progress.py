@@ -1,4 +1,4 @@
-"""Keep track of the work in hand, so that a long wait can say what it is waiting for."""
+"""Keep track of the running tasks, so that a long wait can say what it is waiting for."""
 
 import threading
 import time
@@ -30,7 +30,7 @@ _current: ContextVar[Task] = ContextVar("task")
 
 
 def current() -> Task:
-    """Return this thread's task, to hand to other threads. Where there is none, nobody reads the result."""
+    """Return this thread's task, to pass to other threads. If there is none, return an unused one."""
     return _current.get(Task(""))
 
 
@@ -40,7 +40,7 @@ def waiting_for(detail: str) -> None:
 
 
 class Tracker:
-    """The tasks that are in hand."""
+    """The tasks that are running."""
 
     def __init__(self) -> None:
         self.tasks: list[Task] = []

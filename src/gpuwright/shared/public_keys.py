@@ -1,4 +1,4 @@
-"""SSH public keys, as people hand them over."""
+"""SSH public keys, in the formats that people supply."""
 
 import base64
 import re
@@ -10,7 +10,10 @@ _BLOCK = re.compile(r"(?s)---- BEGIN SSH2 PUBLIC KEY ----(.*?)---- END SSH2 PUBL
 
 
 def parse(text: str) -> list[str]:
-    """Each key as a line of authorized_keys. The error quotes nothing, as the text may be a private key."""
+    """Return each key as a line of authorized_keys.
+
+    Errors never quote the text, which may be a private key.
+    """
     if len(text) > MAX_BYTES:
         raise ValueError(f"the keys take over {MAX_BYTES >> 10} KiB")
     if "PRIVATE KEY" in text or text.startswith("PuTTY-User-Key"):

@@ -8,7 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 def setting(default: Any, description: str, *steps: str, cluster: bool = False, **limits: Any) -> Any:
-    """``steps`` are those that read it (none: all); ``cluster`` means one value for the whole inventory."""
+    """Declare a setting.
+
+    ``steps`` are the steps that read it (none means all). ``cluster`` means that it has one value for the
+    whole inventory.
+    """
     extra: dict[str, Any] = {"steps": list(steps), "cluster": cluster}
     return Field(default, description=description, json_schema_extra=extra, **limits)
 

@@ -1,4 +1,4 @@
-"""The kinds of value that settings have, checked so that each stays data in a file or a command."""
+"""The types of settings. Each is checked, so that a value cannot inject text into a file or a command."""
 
 import json
 import re
@@ -30,7 +30,7 @@ def absolute_path(value: str) -> str:
 
 
 def as_list(value: Any) -> Any:
-    """Take a list as an INI inventory or a person writes it: JSON, one item, or items with commas."""
+    """Parse a list as an INI inventory or a person writes it: JSON, one item, or items with commas."""
     if isinstance(value, str):
         # Only the outer brackets are a list's. Inner ones hold an IPv6 address.
         items = re.sub(r"(?s)\A\[(.*)\]\Z", r"\1", value.strip())
@@ -43,7 +43,10 @@ def as_list(value: Any) -> Any:
 
 
 def as_text_mapping(value: Any) -> Any:
-    """Docker takes only strings as option values, where YAML makes numbers and booleans."""
+    """Parse a mapping, also from JSON, and turn its numbers and booleans into strings.
+
+    Docker takes only strings as option values.
+    """
     if isinstance(value, str):
         try:
             value = json.loads(value)

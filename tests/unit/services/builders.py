@@ -9,7 +9,7 @@ from gpuwright.shared.gpu.cards import CARDS_ANNOTATION, SharedCard, to_annotati
 
 
 def node(name, *sizes, unhealthy=()):
-    """A node whose cards are named GPU-<node>-<index>."""
+    """Return a node whose cards are named GPU-<node>-<index>."""
     cards = [SharedCard(i, f"GPU-{name}-{i}", "Tesla T4", n, i not in unhealthy) for i, n in enumerate(sizes)]
     return {
         "metadata": {"name": name, "annotations": {CARDS_ANNOTATION: to_annotation(cards)} if cards else {}},
@@ -18,7 +18,7 @@ def node(name, *sizes, unhealthy=()):
 
 
 def pod(name, *sizes, init=(), on="", card="", phase="Pending", annotations=None):
-    """A pod with one container for each size. In ``init``, a negative size is a sidecar."""
+    """Return a pod with one container for each size. In ``init``, a negative size is a sidecar."""
     annotations = dict(annotations or {})
     if card:
         annotations |= {names.CARD_UUID: card, names.BOOKED_CARD: card}
@@ -37,7 +37,7 @@ def pod(name, *sizes, init=(), on="", card="", phase="Pending", annotations=None
 
 
 def requesting(item, **requests):
-    """The pod, with CPU or memory requests on its first container."""
+    """Return the pod, with CPU or memory requests on its first container."""
     item["spec"]["containers"][0]["resources"]["requests"] = requests
     return item
 

@@ -30,7 +30,7 @@ class Scheduler:
         return (await self.filter(pod, node)).get("NodeNames") == [node]
 
     async def bind(self, name, node):
-        """The extender's error, which is empty on success."""
+        """Return the extender's error, which is empty on success."""
         body = {"PodName": name, "PodNamespace": "default", "PodUID": f"uid-{name}", "Node": node}
         return (await self.post("bind", body))["Error"]
 

@@ -35,22 +35,22 @@ class Discovery:
         self._host_dev, self._unit, self._excluded = host_dev, unit_mib, excluded
         self._run = partial(run_program, timeout=timeout)
         self._minors: dict[str, int] = {}
-        self._said: set[str] = set()
+        self._logged: set[str] = set()
         self._has_read = False
         self._timeouts = 0
         self.cards: dict[str, SharedCard] = {}
         # The cards that answer but are not shared, each with no units.
         self.withheld: dict[str, SharedCard] = {}
         # Whether the container has lost its access to the cards, which says nothing about their health.
-        self.blind = False
+        self.access_revoked = False
         self.problem = "nvidia-smi has not answered yet"
 
     async def refresh(self, published: Iterable[SharedCard] = ()) -> None:
-        """Read the cards. If nvidia-smi reports a fault, those ``published`` before count as lost."""
+        """Read the cards. After an nvidia-smi fault, a ``published`` card that is missing counts as lost."""
         reading = await self._read()
-        self.blind = self._has_read and ACCESS_REVOKED in reading.evidence
-        if self.blind:
-            self._say(["a systemd reload has probably revoked this container's access to the cards"])
+        self.access_revoked = self._has_read and ACCESS_REVOKED in reading.evidence
+        if self.access_revoked:
+            self._log_new(["a systemd reload has probably revoked this container's access to the cards"])
             return
         self._timeouts = self._timeouts + 1 if reading.fault is smi.Fault.HANGS else 0
         if self._has_read and 0 < self._timeouts < TIMEOUTS_IN_A_ROW:
@@ -60,7 +60,7 @@ class Discovery:
         known = (before if reading.fault else {}) | self.cards
         found = {card.uuid: card for card in reading.cards}
         if reading.fault is smi.Fault.LOST_CARD:
-            # One lost card can spoil the answer for all, so ask the others one by one.
+            # One lost card can make the query fail for all cards, so query the others one by one.
             for uuid in known.keys() - found.keys():
                 found |= {card.uuid: card for card in (await self._read(f"--id={uuid}")).cards}
         if found.keys() - self._minors.keys():
@@ -69,13 +69,13 @@ class Discovery:
             self._minors |= _minors_from_xml((await self._run("nvidia-smi", "-q", "-x"))[1])
 
         lost = {uuid: replace(card, healthy=False, problem="does not answer") for uuid, card in known.items()}
-        judged = {uuid: self._judge(card, (before | known).get(uuid)) for uuid, card in found.items()}
-        cards = sorted((self.withheld | lost | judged).values(), key=lambda card: card.index)
+        answering = {uuid: self._as_shared(card, (before | known).get(uuid)) for uuid, card in found.items()}
+        cards = sorted((self.withheld | lost | answering).values(), key=lambda card: card.index)
         self.cards = {card.uuid: card for card in cards if not card.withheld}
         self.withheld = {card.uuid: card for card in cards if card.withheld}
         self._has_read |= bool(found)
         self.problem = "" if self._has_read else reading.problem
-        self._say([reading.problem, *map(self._describe, cards)])
+        self._log_new([reading.problem, *map(self._describe, cards)])
 
     async def _read(self, *selection: str) -> smi.Reading:
         for query in (smi.QUERY, *smi.OLDER_QUERIES):
@@ -84,7 +84,7 @@ class Discovery:
                 break
         return smi.parse(code, output)
 
-    def _judge(self, card: smi.Card, earlier: SharedCard | None) -> SharedCard:
+    def _as_shared(self, card: smi.Card, earlier: SharedCard | None) -> SharedCard:
         units = offer.units(card, self._unit)
         shared = SharedCard(card.index, card.uuid, card.name, units, unit_mib=self._unit)
         obstacle = offer.obstacle(card, self._unit, self._excluded)
@@ -97,7 +97,7 @@ class Discovery:
         return replace(shared, units=0, healthy=False, problem=obstacle.problem, withheld=True)
 
     def device_nodes(self, uuid: str) -> list[str]:
-        """The host's device nodes that a container needs for one card."""
+        """Return the host's device nodes that a container needs for one card."""
         own = [f"nvidia{self._minors[uuid]}"] if uuid in self._minors else []
         return [
             f"/dev/{name}" for name in (*own, *_CONTROL_NODES) if (self._host_dev / name).is_char_device()
@@ -112,14 +112,15 @@ class Discovery:
             return f"{offers}. It has no known device node, so a systemd reload can take it from containers"
         return offers
 
-    def _say(self, lines: list[str]) -> None:
+    def _log_new(self, lines: list[str]) -> None:
         for line in lines:
-            if line and line not in self._said:
+            if line and line not in self._logged:
                 log.info("%s", line)
-        self._said = set(lines)
+        self._logged = set(lines)
 
 
 async def run_program(*command: str, timeout: float = smi.TIMEOUT_SECONDS) -> tuple[int, str]:
+    """Run a command. Return its exit code and its output, with stderr included."""
     try:
         process = await asyncio.create_subprocess_exec(
             *command, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT

@@ -27,7 +27,7 @@ _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=_WATCH_SECONDS 
 
 
 class ApiError(GpuwrightError):
-    """A call failed. ``status`` is None where no answer came, so that the call may have taken effect."""
+    """A call failed. ``status`` is None if no answer came; the call may then still have taken effect."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -54,7 +54,7 @@ class Kube:
         self._token = credentials / "token"
         try:
             self._token.read_text()
-            tls = _trust(credentials / "ca.crt") if url.startswith("https:") else None
+            tls = _tls_context(credentials / "ca.crt") if url.startswith("https:") else None
         except OSError as error:
             raise InputError(f"{credentials}: cannot read the service account: {error}") from error
         self._session = aiohttp.ClientSession(
@@ -78,7 +78,7 @@ class Kube:
         await self._call("PATCH", path, json=body, content_type="application/strategic-merge-patch+json")
 
     async def pages(self, path: str, selector: str = "") -> AsyncIterator[dict[str, Any]]:
-        """A consistent list, a page at a time."""
+        """Yield a consistent list, one page at a time."""
         query = {"limit": str(_PAGE_SIZE), "fieldSelector": selector}
         while True:
             page = await self._call("GET", path, params=query, timeout=_PAGE_TIMEOUT)
@@ -88,7 +88,7 @@ class Kube:
             query["continue"] = more
 
     async def pods_on(self, node: str) -> list[dict[str, Any]]:
-        """The pods bound to a node at this moment, whatever a watch has yet to deliver."""
+        """List the pods that are bound to a node now, including those that a watch has not delivered yet."""
         pages = self.pages(PODS, f"spec.nodeName={node}")
         return [pod async for page in pages for pod in page.get("items") or ()]
 
@@ -96,7 +96,7 @@ class Kube:
     async def watch(
         self, path: str, selector: str, version: str
     ) -> AsyncIterator[AsyncIterator[dict[str, Any]]]:
-        """The events after ``version``. Entering the context means that the server accepted the watch."""
+        """Open a watch for the events after ``version``. The block starts once the server has accepted it."""
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -132,7 +132,7 @@ class Kube:
             raise ApiError(f"{method} {path}: {str(error) or type(error).__name__}") from error
 
 
-def _trust(authority: Path) -> ssl.SSLContext:
+def _tls_context(authority: Path) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=authority)
     # From 3.13 Python insists on key identifiers, which the certificates of older clusters lack.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT

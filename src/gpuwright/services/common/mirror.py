@@ -18,7 +18,7 @@ _CANNOT_RESUME = (410, 504)
 
 
 class Mirror:
-    """Calls ``see`` with each new or changed object, and ``forget`` with the ``key`` of each that goes."""
+    """Calls ``see`` with each new or changed object, and ``forget`` with the ``key`` of each deleted one."""
 
     def __init__(
         self,

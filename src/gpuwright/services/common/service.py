@@ -1,4 +1,4 @@
-"""What the two services have in common as processes: flags, logging, signals and probes."""
+"""What the services have in common as processes: flags, logging, signals and probes."""
 
 import argparse
 import asyncio
@@ -48,7 +48,7 @@ def run(flags: argparse.Namespace, service: Callable[[Kube], Awaitable[None]]) -
 
 
 async def together(*jobs: Coroutine[Any, Any, None]) -> None:
-    """Run jobs until the first one ends, so that no service limps on without a part of itself."""
+    """Run jobs until the first one ends, so that a service never keeps running with a part missing."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -62,7 +62,7 @@ async def together(*jobs: Coroutine[Any, Any, None]) -> None:
 
 
 def probe_routes(problem: Callable[[], str]) -> list[web.RouteDef]:
-    """/healthz answers while the process runs, and /readyz while ``problem`` returns nothing."""
+    """Return the routes /healthz, which always passes, and /readyz, which fails while there is a problem."""
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")

@@ -1,9 +1,9 @@
-"""Steer the kubelet's choice of device IDs to the card that the pod was booked.
+"""Steer the kubelet's choice of device IDs to the card that was booked for the pod.
 
 The kubelet never says which pod it is asking for. But it admits one pod at a time, container by container,
-and its pod-resources API already lists that pod and none behind it. So the pod is the one that is listed and
-holds nothing yet. A wrong guess can only change which card a pod gets, which is then recorded: the kubelet
-grants each ID once, so no card is overbooked.
+and its pod-resources API already lists that pod but no later one. So the pod is the one that is listed and
+holds nothing yet. A wrong guess only changes which card a pod gets, and that card is then recorded. No card
+is overbooked, because the kubelet grants each ID once.
 """
 
 import asyncio
@@ -48,7 +48,7 @@ class Admission:
         self._turn: _Turn | None = None
         # This node's pods by UID, kept up to date by the caller.
         self.pods: dict[str, Pod] = {}
-        # The card of each pod that has had its turn in this process. Empty for one that was refused.
+        # The card of each pod whose admission this process has handled. Empty for a refused pod.
         self.grants: dict[str, str] = {}
 
     def forget(self, uid: str) -> None:
@@ -56,14 +56,14 @@ class Admission:
         self.grants.pop(uid, None)
 
     async def prefer(self, available: Sequence[str], must_include: Sequence[str], size: int) -> list[str]:
-        """``size`` IDs of one card, ``must_include`` among them. Raises GpuwrightError if there are none."""
+        """Choose ``size`` IDs of one card, including ``must_include``. Raise GpuwrightError if none fit."""
         free = sorted(set(available) - set(must_include))
         room = Counter(map(card_of, free))
         if must_include:
             # An init container's IDs pass to the containers after it.
             if not (self._turn and self._turn.ids.issuperset(must_include)):
                 self._turn = _Turn(None, card_of(must_include[0]))
-        elif not self._turn_goes_on(free):
+        elif not self._turn_continues(free):
             self._turn = None
             self._turn = await self._begin_turn(room, size)
         assert self._turn
@@ -75,7 +75,7 @@ class Admission:
         return ids
 
     def grant(self, ids: Sequence[str]) -> tuple[str, Share | None]:
-        """Accept the IDs that the kubelet chose. Returns their card and, if it is known, their pod."""
+        """Accept the IDs that the kubelet chose. Return their card and, if it is known, their pod."""
         cards = set(map(card_of, ids))
         if len(cards) != 1:
             raise GpuwrightError(f"a container gets one GPU, but the kubelet chose memory on {len(cards)}")
@@ -85,7 +85,7 @@ class Admission:
             self.grants[share.uid] = card
         return card, share
 
-    def _turn_goes_on(self, free: Sequence[str]) -> bool:
+    def _turn_continues(self, free: Sequence[str]) -> bool:
         turn = self._turn
         if not turn or not turn.share or len(turn.ids) >= turn.share.units:
             return False
@@ -128,7 +128,7 @@ class Admission:
                 f"no GPU of this node has {gib(units, self._unit)} GiB that is not held or booked"
             )
         who = f"{share.namespace}/{share.name}" if share else "a pod that could not be identified"
-        log.warning("%s has no booking that can be honoured, and gets %s", who, card)
+        log.warning("%s has no usable booking, and gets %s", who, card)
         return _Turn(share, card)
 
     def _identify(self, pods: list[Pod], holdings: Holdings, size: int) -> Pod | None:
@@ -137,7 +137,7 @@ class Admission:
             for pod in pods
             if (share := self._waiting(pod, holdings)) and _key(share) in holdings and first_ask(pod) == size
         ]
-        # There are several when the kubelet has just rejected one for some other reason. That one came first.
+        # There are several if the kubelet has just rejected an earlier pod for another reason. Take the last.
         return max(candidates, key=lambda pod: (not _started(pod), _booked_at(pod)), default=None)
 
     def _waiting(self, pod: Pod, holdings: Holdings) -> Share | None:

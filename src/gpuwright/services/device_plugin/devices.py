@@ -1,6 +1,6 @@
 """The device IDs that the plugin lists to the kubelet.
 
-A card can come to offer fewer units than before, or none. The IDs that pods hold then stay listed as healthy.
+A card may start to offer fewer units, or none. The IDs that pods hold then stay listed as healthy.
 Otherwise a kubelet that admits those pods again would fail them, and the scheduler would take their units
 from the node's other cards. Free IDs are dropped instead, so nobody else gets more than the card offers.
 """
@@ -21,7 +21,7 @@ class Devices:
         self.changed = asyncio.Event()
 
     def update(self, cards: Collection[SharedCard], held: set[str] | None) -> None:
-        """List the IDs of these cards. ``held`` is None if the kubelet does not say which ones pods hold."""
+        """List the IDs of these cards. ``held`` is None if it is not known which IDs pods hold."""
         self._units = {card.uuid: card.units for card in cards}
         # An ID that is listed already is not swapped for another, since the kubelet may be granting it.
         candidates = _by_card({*self.health, *(held or ())})
@@ -39,7 +39,10 @@ class Devices:
             self.changed = asyncio.Event()
 
     def grantable(self, free: Iterable[str]) -> list[str]:
-        """Take from the kubelet's free IDs those that the next update drops, as after a pod has ended."""
+        """Return the kubelet's free IDs, without those that the next update will drop.
+
+        Such IDs exist when a pod has just ended on a card that now offers fewer units.
+        """
         listed = _by_card(self.health)
         return [
             each
@@ -49,7 +52,7 @@ class Devices:
 
 
 def _surplus(listed: set[str], free: set[str], units: int) -> set[str]:
-    """Choose the free IDs by which a card's list is too long, the highest first."""
+    """Choose the free IDs to drop, highest first, so that a card lists no more than ``units``."""
     return set(_in_order(free)[::-1][: max(len(listed) - units, 0)])
 
 

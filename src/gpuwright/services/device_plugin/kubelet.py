@@ -19,7 +19,7 @@ _ATTACH_SECONDS = 10
 
 
 class Registration:
-    """Serves the endpoint in the kubelet's folder, and starts afresh whenever the kubelet lets go of it."""
+    """Serves the endpoint in the kubelet's folder, and registers again when the kubelet disconnects."""
 
     def __init__(self, folder: Path, endpoint: Endpoint) -> None:
         self._socket, self._kubelet = folder / SOCKET_NAME, folder / "kubelet.sock"
@@ -30,7 +30,7 @@ class Registration:
         while True:
             try:
                 await self._serve()
-                problem = "the kubelet has let go of the plugin, probably to restart"
+                problem = "the kubelet has disconnected from the plugin, probably to restart"
             except grpc.aio.AioRpcError as error:
                 problem = f"cannot register at {self._kubelet}: {error.details()}"
             except TimeoutError:
@@ -75,10 +75,10 @@ class PodResources:
         self.problem = "the kubelet's pod-resources API has not answered yet"
 
     async def holdings(self) -> dict[tuple[str, str], frozenset[str]] | None:
-        """Our device IDs by namespace and name, for every pod that the kubelet has. None if it cannot say.
+        """Return our device IDs for each of the kubelet's pods, by namespace and name.
 
-        The pod that is being admitted is listed, and those behind it in the queue are not. The IDs of
-        ordinary init containers are left out.
+        None if the call fails. The pod that is being admitted is listed, and those behind it in the queue are
+        not. The IDs of ordinary init containers are left out.
         """
         try:
             listing = await wire.call(self._socket, "List", {}, 2)
@@ -98,7 +98,7 @@ class PodResources:
                 if devices.resource_name == names.GPU_MEM
                 for device_id in devices.device_ids
             )
-            # There are no UIDs here. While a pod and its namesake successor overlap, neither can be told.
+            # There are no UIDs here. While two pods have the same name, it is not known whose IDs these are.
             key = (pod.namespace, pod.name)
             holdings[key] = frozenset() if key in holdings else ids
         return holdings

@@ -92,14 +92,14 @@ class Plugin:
         self._admission.forget(uid)
 
     async def _register(self) -> None:
-        # An empty first list of devices would have the kubelet turn pods away.
+        # An empty first list of devices would make the kubelet reject pods.
         await self._has_read.wait()
         await self._registration.run()
 
     async def _follow_cards(self) -> None:
         while True:
             await self._read_and_publish()
-            if self._discovery.blind and self._may_restart():
+            if self._discovery.access_revoked and self._may_restart():
                 log.warning("exiting, because a new container gets access to the cards again")
                 return
             await asyncio.sleep(RETRY_SECONDS if self._unpublished else POLL_SECONDS)
@@ -108,7 +108,7 @@ class Plugin:
         try:
             node = await self._kube.get(self._node_path)
         except ApiError as error:
-            # The kubelet has to learn of the cards even while the API server is away.
+            # The kubelet has to learn of the cards even while the API server is unreachable.
             node = None
             self._cannot_publish(error)
         await self._discovery.refresh(published_cards(node) if node else ())
@@ -117,7 +117,7 @@ class Plugin:
         if node is None:
             return
         try:
-            # Checked on every round, because a kubelet that registers its Node anew resets the count.
+            # Checked on every round, because a kubelet that registers its Node again resets the count.
             if patch := node_patch(node, self._cards_to_publish()):
                 await self._kube.patch(f"{self._node_path}/status", patch)
             self._unpublished = ""
@@ -145,7 +145,7 @@ class Plugin:
         self._unpublished = problem
 
     def _may_restart(self) -> bool:
-        """Whether the plugin would be back within seconds, with no pod turned away or left unrecorded."""
+        """Tell whether a restart would take only seconds, with no pod rejected or left unrecorded."""
         shares = filter(None, map(share_of, self._admission.pods.values()))
         settled = all(
             share.granted or not (share.card or share.uid in self._admission.grants) for share in shares

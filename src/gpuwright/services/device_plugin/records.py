@@ -1,4 +1,4 @@
-"""The patches that bring the API's records in line with what is true on the node. Pure functions."""
+"""Patches that make Nodes and Pods in the API match the real state of the node. Pure functions."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -15,7 +15,7 @@ from gpuwright.shared.gpu.requests import (
 
 
 def node_patch(node: dict[str, Any], cards: Collection[SharedCard]) -> dict[str, Any] | None:
-    """The patch to a Node's status that publishes its cards, or None if they are published."""
+    """Return the patch to a Node's status that publishes its cards, or None if they are published."""
     annotation, count = to_annotation(cards), str(sum(not card.withheld for card in cards))
     published = (
         (node["metadata"].get("annotations") or {}).get(CARDS_ANNOTATION),
@@ -32,10 +32,10 @@ def node_patch(node: dict[str, Any], cards: Collection[SharedCard]) -> dict[str,
 def pod_patch(
     pod: dict[str, Any], ids: Collection[str], grant: str, cards: Mapping[str, SharedCard]
 ) -> dict[str, Any] | None:
-    """The patch to a Pod's status that records its real card, or None if there is nothing to correct.
+    """Return the patch to a Pod's status that records its real card, or None if the record is correct.
 
     ``ids`` are those that the kubelet lists under the pod's name, and ``grant`` is the card that the plugin
-    believes it gave the pod. The kubelet's word counts for more, but it omits ordinary init containers.
+    believes it gave the pod. The kubelet's list takes priority, but it omits ordinary init containers.
     """
     share = share_of(pod)
     if share is None:

@@ -106,7 +106,7 @@ def handler(methods: Mapping[str, Callable[..., Any]]) -> grpc.GenericRpcHandler
 
 
 async def call(socket: Path, method: str, fields: dict[str, Any], seconds: float) -> Any:
-    """Make one call on a new connection, which a restart of the other end cannot have left stale."""
+    """Make one call. It opens a new connection, because an old one is stale after the kubelet restarts."""
     service, request, response = _METHODS[method]
     async with grpc.aio.insecure_channel(f"unix:{socket}", _CHANNEL_OPTIONS) as channel:
         stub = channel.unary_unary(f"/{service}/{method}", _encoder(request), MESSAGES[response].FromString)

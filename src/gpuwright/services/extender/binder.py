@@ -1,4 +1,7 @@
-"""Book a card and bind the pod in one call, safely beside other binds and after another extender's."""
+"""Book a card and bind the pod in one call.
+
+Safe with concurrent binds, and after another extender's binds.
+"""
 
 import asyncio
 import logging
@@ -18,7 +21,7 @@ from gpuwright.shared.gpu.requests import ASSUME_TIME, Share, card_annotations, 
 
 log = logging.getLogger(__name__)
 
-# The API server abandons a request after 60 s. A bind that has not landed well after that never will.
+# The API server abandons a request after 60 s. A bind that is not stored by this time never will be.
 SETTLE_SECONDS = 90.0
 # Shorter than the time in which leadership can pass to another scheduler and come back.
 TRUST_SECONDS = 2.0
@@ -32,7 +35,7 @@ class Binder:
     def __init__(self, kube: Kube, ledger: Ledger, policy: Policy) -> None:
         self._kube, self._ledger, self._policy = kube, ledger, policy
         self._sent: deque[tuple[float, Share]] = deque()
-        # When the latest unbroken run of requests began, and when its last one came.
+        # When the latest series of requests without a pause began, and when its last request came.
         self._run_began = self._last_asked = -math.inf
         self._listing = asyncio.Lock()
 
@@ -77,25 +80,25 @@ class Binder:
         log.info("bound %s/%s to %s, %d of card %d", namespace, name, node, share.units, card.index)
 
     async def run(self) -> None:
-        """Release the reservations that the watch will never settle."""
+        """Release the reservations of binds that never took effect, since no watch event will do that."""
         while True:
             await asyncio.sleep(SETTLE_SECONDS / 10)
             while self._sent and time.monotonic() - self._sent[0][0] > SETTLE_SECONDS:
                 _, booking = self._sent.popleft()
                 if booking not in self._ledger.reservations(booking.uid):
                     continue
-                if await self._may_have_landed(booking):
+                if await self._may_be_bound(booking):
                     self._sent.append((time.monotonic(), booking))
                 elif all(later != booking for _, later in self._sent):
                     while booking in self._ledger.reservations(booking.uid):
                         self._ledger.release(booking)
 
     def _caught_up(self) -> bool:
-        """Whether the watch is known to have delivered every bind that another extender made.
+        """Tell whether the watch is known to have delivered every bind that another extender made.
 
-        It has if it has delivered one that this extender sent a moment ago, or in a run of requests that
-        still goes on, because events come in order and only the leading scheduler binds. After a failover or
-        a pause there is no such proof.
+        The proof is that the watch has delivered one of this extender's own binds, sent a moment ago or in
+        the current series of requests. That is enough, because events come in order and only the leading
+        scheduler binds. After a failover or a pause there is no such proof.
         """
         horizon = time.monotonic() - TRUST_SECONDS
         if self._last_asked >= horizon:
@@ -114,12 +117,15 @@ class Binder:
         return booking
 
     async def _shares_on(self, node: str, waiting: Share) -> list[Share]:
-        """What the watch may lack. Meanwhile ``waiting`` holds its room, so no other pod is offered it."""
+        """List the node's shares from the API server, since the watch may be behind.
+
+        Meanwhile the room for ``waiting`` is reserved, so that no other pod is offered it.
+        """
         card = self._policy.place(self._ledger.account_for(waiting.uid, node), waiting.size)
         held = None if waiting.node or isinstance(card, Refusal) else self._reserve(waiting, node, card)
         try:
-            # A list may make the API server read every pod from etcd, and a burst of them swamps it. So they
-            # take turns, and the first bind that the watch delivers spares the rest.
+            # A list may make the API server read every pod from etcd, and many at once overload it. So
+            # they run one at a time, and the rest are skipped once the watch delivers one of our binds.
             async with asyncio.timeout(_LIST_SECONDS), self._listing:
                 if self._caught_up():
                     return []
@@ -137,14 +143,14 @@ class Binder:
         return share_of(pod)
 
     async def _is_gone(self, booking: Share) -> bool:
-        """Whether the pod is known to be deleted, perhaps with a namesake in its place."""
+        """Tell whether the pod is known to be deleted. A new pod may have taken its name."""
         try:
             pod = await self._kube.get(pod_path(booking.namespace, booking.name))
         except ApiError as error:
             return error.status == 404
         return bool(pod["metadata"]["uid"] != booking.uid)
 
-    async def _may_have_landed(self, booking: Share) -> bool:
+    async def _may_be_bound(self, booking: Share) -> bool:
         try:
             share = share_of(await self._kube.get(pod_path(booking.namespace, booking.name)))
         except ApiError as error:

@@ -25,7 +25,11 @@ MAX_REQUEST_BYTES = 5 * 2**20
 
 
 class Extender:
-    """The scheduler discards the body of any answer but 200, so failures that a user should read are 200s."""
+    """The extender's HTTP API.
+
+    A failure that a user should read has the status 200, because the scheduler discards the body of any
+    other.
+    """
 
     def __init__(self, kube: Kube, placement: policy.Placement = "pack") -> None:
         self._ledger = ledger = Ledger()
@@ -76,14 +80,19 @@ class Extender:
             return _failure(problem)
         passed: list[str] = []
         failed: dict[str, str] = {}
-        hopeless: dict[str, str] = {}
+        unresolvable: dict[str, str] = {}
         for node in nodes:
             if size.units and (verdict := policy.refusal(self._ledger.account_for(uid, node), size.units)):
-                (failed if verdict.resolvable else hopeless)[node] = verdict.reason
+                (failed if verdict.resolvable else unresolvable)[node] = verdict.reason
             else:
                 passed.append(node)
         return web.json_response(
-            {"NodeNames": passed, "FailedNodes": failed, "FailedAndUnresolvableNodes": hopeless, "Error": ""}
+            {
+                "NodeNames": passed,
+                "FailedNodes": failed,
+                "FailedAndUnresolvableNodes": unresolvable,
+                "Error": "",
+            }
         )
 
     async def _prioritize(self, request: web.Request) -> web.Response:
@@ -91,7 +100,7 @@ class Extender:
             uid, size, nodes = arguments.of_filter(await _body(request))
         except InputError as error:
             return _failure(str(error), status=400)
-        # This answer has no field for an error. With no scores, the scheduler's own decide.
+        # This answer has no field for an error. Without our scores, the scheduler uses only its own.
         if self._problem() or not size.units:
             return web.json_response([])
         scores = self._policy.scores([self._ledger.account_for(uid, node).room for node in nodes], size)
@@ -157,7 +166,7 @@ async def _body(request: web.Request) -> dict[str, Any]:
 
 
 def _as_gpushare(node: NodeUsage) -> dict[str, Any]:
-    """A node in the shape of Alibaba's extender, for the tools that read it."""
+    """Return a node in the format of Alibaba's extender, for the tools that read that format."""
     devs = [
         {
             "id": card.index,

@@ -28,12 +28,14 @@ def main() -> None:
     part.add_argument("--address", default="")
     part.add_argument("--port", type=int, required=True)
     part.add_argument("--token", type=Path, default=guest.TOKEN)
-    parts.add_parser("stop-when-idle", help="Scale the Deployment to nothing.").add_argument("deployment")
+    parts.add_parser("stop-when-idle", help="Scale the Deployment to 0 when it is idle.").add_argument(
+        "deployment"
+    )
     parts.add_parser("keys", help="Print the keys that may log in now.")
     parts.add_parser("wipe", help="Empty a home.").add_argument("home", type=Path)
     given = parser.parse_args()
 
-    # Imported late, since two of these stay for the workspace's life and should be small.
+    # Imported late, since some subcommands run as long as the workspace does and should use little memory.
     if given.part == "hand-over":
         from gpuwright.services.guest import home
 

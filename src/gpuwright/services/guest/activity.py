@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-# Notes: the SSH server touches the first while somebody is logged in, and the second asks for a stop.
+# Marker files in the notes folder. The SSH server touches LOGIN during a login. IDLE asks for a stop.
 LOGIN, IDLE = "login", "idle"
 _ESTABLISHED = "01"
-# For the server to start and its user to arrive, however short the limit.
+# Time for the server to start and its user to connect, however short the idle limit is.
 _START_SECONDS = 60
 
 
@@ -25,7 +25,7 @@ def has_connection(port: int, proc: Path) -> bool:
 
 
 def has_gpu_process(proc: Path) -> bool:
-    """One with a card open. A process on OrionX opens none, and is known by its CUDA library."""
+    """Tell whether a process has a card open or has loaded the CUDA library. OrionX opens no card."""
     for process in proc.glob("[0-9]*"):
         with contextlib.suppress(OSError):
             for descriptor in (process / "fd").iterdir():
@@ -38,18 +38,21 @@ def has_gpu_process(proc: Path) -> bool:
 
 
 def has_kernel(port: int) -> bool:
-    """A notebook's GPU processes are its kernels, which the gateway stops when they are idle."""
+    """Tell whether the gateway has a kernel.
+
+    Kernels are a notebook's GPU processes, and the gateway stops idle ones.
+    """
     headers = {"Authorization": f"token {os.environ['JUPYTER_GATEWAY_AUTH_TOKEN']}"}
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
         try:
             connection.request("GET", "/api/kernels", headers=headers)
             return bool(json.load(connection.getresponse()) != [])
         except (OSError, ValueError, http.client.HTTPException) as error:
-            return not isinstance(error, ConnectionRefusedError)  # In doubt, nobody's work is stopped.
+            return not isinstance(error, ConnectionRefusedError)  # If unsure, keep running.
 
 
 class Watch:
-    """Leaves the note IDLE once nothing has been seen for ``limit`` seconds."""
+    """Creates the marker file IDLE once the workspace has not been used for ``limit`` seconds."""
 
     def __init__(
         self,

@@ -10,7 +10,7 @@ _PRIVATE, _OPEN = 0o700, 0o777
 
 
 def hand_over(home: Path, user: int, group: int) -> None:
-    """Give a new home, or one that ran under another user, to this one. It needs root."""
+    """Make this user the owner of a new home, or of one that another user had. It needs root."""
     former = home.stat().st_uid
     if former == user:
         return
@@ -50,6 +50,7 @@ def require_writable(home: Path) -> None:
 
 
 def wipe(home: Path) -> None:
+    """Delete everything in the home, without following links."""
     for folder, folders, _ in os.walk(home):  # Without root, a read-only folder cannot be emptied.
         for path in (Path(folder, name) for name in folders):
             if not path.is_symlink():

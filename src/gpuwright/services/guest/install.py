@@ -15,7 +15,7 @@ _UNUSED = shutil.ignore_patterns(
 
 
 def copy_self(target: Path) -> None:
-    """What to copy follows from what is loaded once every part has been imported."""
+    """Copy this program into ``target``. It imports every part first, to see which files are needed."""
     for part in ("activity", "supervisor", "sshd"):
         importlib.import_module(f"gpuwright.services.guest.{part}")
     for earlier in ("python", "lib", "app"):  # An init container runs again after its node has rebooted.

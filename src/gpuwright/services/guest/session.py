@@ -73,32 +73,32 @@ async def _on_pipes(session: Session, argv: list[str], env: dict[str, str]) -> i
 
 
 def _close_output(child: Any) -> None:
-    """As under OpenSSH, a program that has lost its client runs on until it next writes."""
+    """Close the child's pipes. As with OpenSSH, a program without a client runs until its next write."""
     for descriptor in (0, 1, 2):
         child._transport.get_pipe_transport(descriptor).close()
 
 
 async def _on_terminal(session: Session, argv: list[str], env: dict[str, str]) -> int:
-    loop, (ours, theirs) = asyncio.get_running_loop(), os.openpty()
+    loop, (master, child_end) = asyncio.get_running_loop(), os.openpty()
 
     def resize() -> None:
         columns, rows, *_ = session.term_size
-        fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", rows & 0xFFFF, columns & 0xFFFF, 0, 0))
+        fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", rows & 0xFFFF, columns & 0xFFFF, 0, 0))
 
     with contextlib.ExitStack() as cleanup:  # Closing the terminal hangs up on the shell.
-        output, reading = asyncio.StreamReader(), cleanup.enter_context(open(ours, "rb", 0))
-        with open(theirs, "rb", 0):
+        output, reading = asyncio.StreamReader(), cleanup.enter_context(open(master, "rb", 0))
+        with open(child_end, "rb", 0):
             resize()
             child = await asyncio.create_subprocess_exec(
                 *argv,
-                **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),  # type: ignore[arg-type]
-                env={**env, "SSH_TTY": os.ttyname(theirs)},
+                **dict.fromkeys(("stdin", "stdout", "stderr"), child_end),  # type: ignore[arg-type]
+                env={**env, "SSH_TTY": os.ttyname(child_end)},
                 start_new_session=True,
                 preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
             )
         source, _ = await loop.connect_read_pipe(lambda: _Terminal(output), reading)
         cleanup.callback(source.close)
-        writing = cleanup.enter_context(open(os.dup(ours), "wb", 0))
+        writing = cleanup.enter_context(open(os.dup(master), "wb", 0))
         sink, flow = await loop.connect_write_pipe(lambda: _Terminal(asyncio.StreamReader()), writing)
         cleanup.callback(lambda: None if sink.is_closing() else sink.abort())
         keyboard = asyncio.StreamWriter(sink, flow, None, loop)
@@ -106,7 +106,7 @@ async def _on_terminal(session: Session, argv: list[str], env: dict[str, str]) -
         pumping = asyncio.create_task(_pump(output, session.stdout))
         cleanup.callback(pumping.cancel)
         await _until_closed(session, asyncio.ensure_future(child.wait()))
-        # A job in the background keeps the terminal open, so its end is not waited for long.
+        # A job in the background keeps the terminal open, so wait only briefly for the output to end.
         await asyncio.wait([pumping], timeout=1)
         while not pumping.done() and session.channel.get_write_buffer_size():
             await asyncio.wait([pumping], timeout=1)
@@ -115,7 +115,10 @@ async def _on_terminal(session: Session, argv: list[str], env: dict[str, str]) -
 
 class _Terminal(asyncio.StreamReaderProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
-        """A terminal ends with an error, which would discard what has not been read yet."""
+        """Treat an error as a normal end.
+
+        A terminal always ends with one, which would discard unread output.
+        """
         super().connection_lost(None)
 
 

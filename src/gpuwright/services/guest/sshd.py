@@ -14,12 +14,12 @@ from gpuwright.shared.guest import hostkey
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class Door:
-    """Who may come in, read anew at each question, and who is inside."""
+class Logins:
+    """The authorized keys, which are read again for each check, and the connections that are logged in."""
 
     def __init__(self, keys: Path, notes: Path) -> None:
         self._keys, self._notes = keys, notes
-        self.inside: dict[asyncssh.SSHServerConnection, str] = {}
+        self.connections: dict[asyncssh.SSHServerConnection, str] = {}
 
     def allowed(self) -> set[str]:
         return {" ".join(line.split()[:2]) for line in self._keys.read_text().splitlines()}
@@ -28,35 +28,38 @@ class Door:
         with contextlib.suppress(OSError):
             (self._notes / LOGIN).touch()
 
-    def do_rounds(self) -> None:
+    def review(self) -> None:
+        """Disconnect the logins whose key was revoked, and note whether anybody is still logged in."""
         with contextlib.suppress(OSError):  # The kubelet is swapping the file.
             allowed = self.allowed()
-            for connection in [connection for connection, key in self.inside.items() if key not in allowed]:
+            for connection in [
+                connection for connection, key in self.connections.items() if key not in allowed
+            ]:
                 connection.disconnect(asyncssh.DISC_BY_APPLICATION, "the key was revoked")
-        if self.inside:
+        if self.connections:
             self.note_login()
 
 
 class _Server(asyncssh.SSHServer):
-    def __init__(self, door: Door) -> None:
-        self._door, self._key = door, ""
+    def __init__(self, logins: Logins) -> None:
+        self._logins, self._key = logins, ""
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
         self._connection = conn
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._door.inside.pop(self._connection, None)
+        self._logins.connections.pop(self._connection, None)
 
     def public_key_auth_supported(self) -> bool:
         return True
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         self._key = " ".join(key.export_public_key().decode().split()[:2])
-        return self._key in self._door.allowed()
+        return self._key in self._logins.allowed()
 
     def auth_completed(self) -> None:
-        self._door.inside[self._connection] = self._key
-        self._door.note_login()
+        self._logins.connections[self._connection] = self._key
+        self._logins.note_login()
 
     def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> bool:
         return True
@@ -80,11 +83,11 @@ class _Files(asyncssh.SFTPServer):
         self.channel.exit(0)
 
 
-async def listen(address: str, port: int, token: str, door: Door) -> asyncssh.SSHAcceptor:
+async def listen(address: str, port: int, token: str, logins: Logins) -> asyncssh.SSHAcceptor:
     return await asyncssh.listen(
         address,
         port,
-        server_factory=lambda: _Server(door),
+        server_factory=lambda: _Server(logins),
         server_host_keys=[asyncssh.import_private_key(hostkey.private(token))],
         process_factory=session.serve,
         sftp_factory=_Files,
@@ -99,12 +102,12 @@ async def listen(address: str, port: int, token: str, door: Door) -> asyncssh.SS
     )
 
 
-async def _serve(address: str, port: int, token: str, door: Door) -> None:
-    await listen(address, port, token, door)
+async def _serve(address: str, port: int, token: str, logins: Logins) -> None:
+    await listen(address, port, token, logins)
     while True:
-        door.do_rounds()
+        logins.review()
         await asyncio.sleep(0.5)
 
 
 def run(address: str, port: int, token: str, keys: Path, notes: Path) -> None:
-    asyncio.run(_serve(address, port, token, Door(keys, notes)))
+    asyncio.run(_serve(address, port, token, Logins(keys, notes)))

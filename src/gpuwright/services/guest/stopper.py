@@ -20,7 +20,7 @@ def run(notes: Path, deployment: str) -> None:
         if not os.path.lexists(notes / IDLE):
             continue
         try:
-            _scale_to_nothing(deployment)
+            _scale_to_zero(deployment)
             print("The workspace is idle, and stops.")
             signal.pause()
         except (OSError, http.client.HTTPException) as error:
@@ -28,13 +28,13 @@ def run(notes: Path, deployment: str) -> None:
             time.sleep(10)
 
 
-def _scale_to_nothing(deployment: str) -> None:
+def _scale_to_zero(deployment: str) -> None:
     namespace, token = (Path(ACCOUNT, name).read_text() for name in ("namespace", "token"))
     connection = http.client.HTTPSConnection(
         os.environ["KUBERNETES_SERVICE_HOST"],
         int(os.environ["KUBERNETES_SERVICE_PORT"]),
         timeout=30,
-        context=_trust(),
+        context=_tls_context(),
     )
     try:
         connection.request(
@@ -49,8 +49,11 @@ def _scale_to_nothing(deployment: str) -> None:
         connection.close()
 
 
-def _trust() -> ssl.SSLContext:
-    """Not the default context, whose strictness in Python 3.13 refuses the authority of an older kubeadm."""
+def _tls_context() -> ssl.SSLContext:
+    """Return a TLS context for the API server.
+
+    Python 3.13's default one rejects the CA certificate of an older kubeadm.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(f"{ACCOUNT}/ca.crt")
     return context

@@ -27,13 +27,13 @@ def _server_environment() -> dict[str, str]:
 
 
 def run(command: list[str], look: Callable[[], None], whole_container: bool = False) -> int:
-    """Run the server until it ends, reaping what logins leave behind. ``look`` is called all the while.
+    """Run the server until it ends, and reap orphaned processes. Call ``look`` about once a second.
 
     With ``whole_container``, a stop is passed on to users' programs too, so that they can save their work.
     """
     signals = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
-    with contextlib.suppress(OSError):  # The image's entry point may have gone elsewhere.
+    with contextlib.suppress(OSError):  # The image's entry point may have changed the directory.
         os.chdir(Path.home())
     try:
         server = os.posix_spawnp(

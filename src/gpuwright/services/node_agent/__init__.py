@@ -1,1 +1,1 @@
-"""The node agent: sets what each pod uses of a card against what it booked."""
+"""The node agent: compares each pod's use of a card with what the pod booked."""

@@ -27,7 +27,7 @@ from gpuwright.shared.gpu.closed import why_closed
 log = logging.getLogger(__name__)
 
 ROUND_SECONDS = 10.0
-# Until the first report.
+# The pause between rounds until the first report.
 FIRST_ROUND_SECONDS = 2.0
 
 
@@ -126,10 +126,10 @@ class Agent:
 def main() -> None:
     parser = service.argument_parser(__doc__)
     parser.add_argument("--node", required=True, help="the name of this machine's Node")
-    parser.add_argument("--tolerance-mib", type=int, required=True, help="what a container may use on top")
+    parser.add_argument("--tolerance-mib", type=int, required=True, help="allowed overuse for each container")
     parser.add_argument("--evict-after", type=float, metavar="SECONDS", help="default: evict nobody")
     parser.add_argument(
-        "--tolerate", action="append", default=[], metavar="TAINT", help="one that does not close the node"
+        "--tolerate", action="append", default=[], metavar="TAINT", help="a taint that users' pods tolerate"
     )
     parser.add_argument("--host", help="the address for /metrics and the probes; default: all of them")
     parser.add_argument("--port", type=int, required=True)

@@ -1,4 +1,4 @@
-"""The latest report as Prometheus metrics. What is not known has no sample."""
+"""The latest report as Prometheus metrics. An unknown value gets no sample."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""What follows when a pod uses more than it booked: an Event and, where asked for, an eviction."""
+"""Respond to a pod that uses more than it booked: record an Event and, if enabled, evict the pod."""
 
 import hashlib
 import logging
@@ -29,20 +29,20 @@ class Overuse:
 
     def __init__(self, kube: Kube, node: str, evict_after: float | None) -> None:
         self._kube, self._node, self._evict_after = kube, node, evict_after
-        # Since when each pod has been over on each card, in every round.
+        # Since when each pod has been over its share of a card without a break.
         self._since: dict[tuple[str, str], float] = {}
         # The names of this hour's Events.
         self._raised: set[str] = set()
         self._hour = 0
 
     async def review(self, uses: Sequence[PodUse], now: float) -> int:
-        """Act on one round, at the monotonic time ``now``. Returns how many pods it evicted."""
+        """Act on one round, at the monotonic time ``now``. Return the number of pods evicted."""
         staying = [use for use in uses if "deletionTimestamp" not in use.pod["metadata"]]
         self._since = {_key(use): self._since.get(_key(use), now) for use in staying if use.over}
         due: dict[str, PodUse] = {}
         for use in staying:
             if use.unbooked or use.over:
-                await self._raise(use, UNBOOKED if use.unbooked else OVER_SHARE, self._warning(use))
+                await self._record_event(use, UNBOOKED if use.unbooked else OVER_SHARE, self._warning(use))
             if (grace := self._grace(use)) is not None and now - self._since[_key(use)] >= grace:
                 due[use.pod["metadata"]["uid"]] = use
         return sum([await self._evict(use) for use in due.values()])
@@ -52,18 +52,22 @@ class Overuse:
 
     def _warning(self, use: PodUse) -> str:
         grace = self._grace(use)
-        return _facts(use) + ("" if grace is None else f" It is evicted if that lasts for {grace:.0f} s.")
+        return _describe_use(use) + (
+            "" if grace is None else f" It is evicted if that lasts for {grace:.0f} s."
+        )
 
     async def _evict(self, use: PodUse) -> bool:
         try:
             await self._post_eviction(use.pod)
         except ApiError as error:
-            # With these two the pod has gone, or another has taken its name.
+            # 404 and 409 mean that the pod is gone, or that another pod has taken its name.
             if error.status not in (404, 409):
-                await self._raise(use, NOT_EVICTED, f"{_facts(use)} Its eviction failed: {error}")
+                await self._record_event(
+                    use, NOT_EVICTED, f"{_describe_use(use)} Its eviction failed: {error}"
+                )
             return False
         del self._since[_key(use)]
-        await self._raise(use, EVICTED, f"{_facts(use)} It was evicted.")
+        await self._record_event(use, EVICTED, f"{_describe_use(use)} It was evicted.")
         return True
 
     async def _post_eviction(self, pod: Pod) -> None:
@@ -79,15 +83,18 @@ class Overuse:
         except ApiError as error:
             if error.status != 400:
                 raise
-            # Kubernetes 1.21 knows no other.
+            # Kubernetes 1.21 has only this version.
             await self._kube.create(path, {"apiVersion": "policy/v1beta1", **eviction})
 
-    async def _raise(self, use: PodUse, reason: str, message: str) -> None:
-        """One Event a clock hour. Its name follows from its subject, so a restart does not repeat it."""
+    async def _record_event(self, use: PodUse, reason: str, message: str) -> None:
+        """Create an Event, at most once in each clock hour.
+
+        Its name is derived from its subject, so a restart does not repeat it.
+        """
         if (hour := int(time.time() // REMIND_SECONDS)) != self._hour:
             self._hour, self._raised = hour, set()
         subject = {key: use.pod["metadata"][key] for key in ("namespace", "name", "uid")}
-        # With the grace period, so that a pod is warned anew once eviction is turned on.
+        # The grace period is included, so that a pod is warned again once eviction is turned on.
         about = (*_key(use), reason, hour, self._grace(use))
         name = f"{subject['name'][:200].rstrip('.-')}.{hashlib.sha256(repr(about).encode()).hexdigest()[:16]}"
         if name in self._raised:
@@ -119,13 +126,16 @@ def _key(use: PodUse) -> tuple[str, str]:
 
 
 def _may_be_evicted(pod: Pod) -> bool:
-    """A static pod or a DaemonSet's would be back at once, and the cluster needs its critical ones."""
+    """Return False for a static, DaemonSet or system-critical pod.
+
+    The first two would be back at once, and the cluster needs the third.
+    """
     owners = pod["metadata"].get("ownerReferences") or ()
     in_daemon_set = any(owner.get("kind") == "DaemonSet" for owner in owners)
     return not (is_static(pod) or in_daemon_set or priority_of(pod) >= _SYSTEM_PRIORITY)
 
 
-def _facts(use: PodUse) -> str:
+def _describe_use(use: PodUse) -> str:
     if use.used_mib is not None:
         amount = f"{use.used_mib} MiB"
     else:

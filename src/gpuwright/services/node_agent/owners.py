@@ -5,19 +5,22 @@ from pathlib import Path
 from typing import Any
 
 # cgroupfs has .../podUID/..., and systemd ...-podUID.slice with underscores. A static pod's UID is a hash.
-# Nothing above the pod is asked for, because a cgroup namespace shows those levels as "..".
+# The levels above the pod are not matched, because a cgroup namespace shows those levels as "..".
 _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?=\.slice|/|$)", re.M)
 _MIRROR_OF = "kubernetes.io/config.mirror"
 
 
 def uid_in(cgroups: str) -> str:
-    """The outermost pod in a /proc/PID/cgroup, since a pod can run a kubelet of its own. Empty for none."""
+    """Return the pod UID in the text of /proc/PID/cgroup, or "" if there is none.
+
+    The outermost pod counts, since a pod can run a kubelet of its own.
+    """
     match = _POD.search(cgroups)
     return match[1].replace("_", "-") if match else ""
 
 
 def owner_of(proc: Path, pid: int) -> str:
-    """The UID of a process's pod. Empty also for a process that has just ended."""
+    """Return the UID of a process's pod, or "" if the process has no pod or has just ended."""
     try:
         return uid_in((proc / str(pid) / "cgroup").read_text(errors="replace"))
     except OSError:
@@ -29,6 +32,9 @@ def is_static(pod: dict[str, Any]) -> bool:
 
 
 def uid_on_node(pod: dict[str, Any]) -> str:
-    """The UID by which the kubelet knows a pod. The API server lets nobody edit that annotation."""
+    """Return the UID by which the kubelet knows a pod.
+
+    For a static pod it is in an annotation, which the API server lets nobody edit.
+    """
     metadata = pod["metadata"]
     return str(metadata["annotations"][_MIRROR_OF] if is_static(pod) else metadata["uid"])

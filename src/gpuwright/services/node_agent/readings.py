@@ -1,4 +1,4 @@
-"""What nvidia-smi says of each card's memory and processes. A figure that it withholds is None, never 0."""
+"""Each card's memory and processes, from nvidia-smi. A figure that it does not report is None, never 0."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -8,7 +8,7 @@ from gpuwright.shared.gpu import smi
 
 _FORMAT = "--format=csv,noheader,nounits"
 CARDS_QUERY = ("nvidia-smi", "--query-gpu=uuid,index,memory.total,memory.used", _FORMAT)
-# No process name: its owner chooses it, and could write rows of their own with it.
+# The process name is left out: its owner chooses it, and could use it to forge rows.
 PROCESSES_QUERY = ("nvidia-smi", "--query-compute-apps=gpu_uuid,pid,used_memory", _FORMAT)
 
 _CARD_ROW = re.compile(r"(?m)^(GPU-[\w-]+), (\d+), ([^,\n]+), ([^,\n]+)$")
@@ -40,7 +40,7 @@ class Sample:
 
 
 async def take_sample(run: Runner, known: list[str]) -> Sample:
-    """Read every card. One lost card can spoil the answer for all, so the ``known`` are then asked alone."""
+    """Read every card. If a lost card makes that query fail, query each ``known`` card separately."""
     sample = await _read(run)
     if not sample.problem.startswith(smi.Fault.LOST_CARD):
         return sample

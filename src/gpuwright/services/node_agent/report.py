@@ -1,4 +1,4 @@
-"""Booked against used, for one node at one moment. Pure: the caller supplies the readings and the pods."""
+"""Compare booked with used memory on one node. Pure functions: the caller supplies the readings and pods."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -40,7 +40,7 @@ class PodUse:
 
     @property
     def over(self) -> bool | None:
-        """None where the figures that the driver withholds could decide it."""
+        """Whether the pod is over its share. None if that depends on figures that the driver omits."""
         if self.at_least_mib > self.booked_mib + self.tolerance_mib:
             return True
         return None if self.used_mib is None else False
@@ -73,7 +73,7 @@ def compare(
     tolerance_mib: int,
     closed: bool = False,
 ) -> list[CardUse]:
-    """Every card that is shared or was read, by index.
+    """Return the use of every card that is shared or was read, sorted by index.
 
     ``owner_of`` gives the pod UID of a PID, and ``closed`` tells that the node takes no new pod.
     """
@@ -130,7 +130,10 @@ def _by_pod(
 
 
 def _card_of(uid: str, share: Share, shared: Sequence[SharedCard], users: Mapping[str, _Users]) -> str:
-    """Until the plugin has confirmed a pod's card, the one that it uses most counts as its own."""
+    """Return the UUID of a pod's card.
+
+    Until the plugin confirms one, it is the card that the pod uses most.
+    """
     if not share.granted:
         used = {uuid: total_mib(found[uid]) or 0 for uuid, found in users.items() if found and uid in found}
         if used:
@@ -139,7 +142,7 @@ def _card_of(uid: str, share: Share, shared: Sequence[SharedCard], users: Mappin
 
 
 def _contexts(pod: Pod, processes: Sequence[Process] | None) -> int:
-    """Each container may need a CUDA context of its own. More processes earn no more tolerance."""
+    """Count the CUDA contexts to tolerate: one for each process, but at most one for each container."""
     spec = pod["spec"]
     sidecars = [one for one in spec.get("initContainers") or () if one.get("restartPolicy") == "Always"]
     return min(len(processes or ()), len(spec["containers"]) + len(sidecars))

@@ -25,22 +25,22 @@ class SharedCard:
     withheld: bool = False
 
     def device_ids(self) -> list[str]:
-        """One ID for each unit. The kubelet grants an ID once, so it cannot overbook the card."""
+        """Return one ID for each unit. The kubelet grants an ID once, so it cannot overbook the card."""
         return [f"{self.uuid}{_ID_SEPARATOR}{unit}" for unit in range(self.units)]
 
 
 def card_of(device_id: str) -> str:
-    """The UUID of the card that a device ID is part of."""
+    """Return the UUID of the card that a device ID is part of."""
     return device_id.partition(_ID_SEPARATOR)[0]
 
 
 def gib(units: int, unit_mib: int) -> str:
-    """A number of units in GiB, for people to read."""
+    """Format a number of units as GiB."""
     return f"{units * unit_mib / 1024:.12g}"
 
 
 def unit_of(cards: Iterable[SharedCard]) -> int:
-    """The MiB in a unit of these cards. A cluster has one unit."""
+    """Return the size of these cards' unit in MiB. The whole cluster uses the same size."""
     return next((card.unit_mib for card in cards), UNIT_MIB)
 
 
@@ -53,7 +53,7 @@ def to_annotation(cards: Iterable[SharedCard]) -> str:
 
 
 def published_cards(node: dict[str, Any]) -> tuple[SharedCard, ...]:
-    """The cards that a Node publishes, by index. A damaged annotation counts as none."""
+    """Return the cards that a Node publishes, sorted by index. A damaged annotation gives none."""
     text = (node["metadata"].get("annotations") or {}).get(CARDS_ANNOTATION, "[]")
     try:
         cards = [
@@ -71,7 +71,7 @@ def published_cards(node: dict[str, Any]) -> tuple[SharedCard, ...]:
         ]
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return ()
-    # A card that needs a reset may not tell its size.
+    # A card that needs a reset may not report its size.
     sized = [card for card in cards if card.units > 0 or (card.units == 0 and card.problem)]
     distinct = {card.uuid: card for card in sized if card.unit_mib > 0}
     return tuple(sorted(distinct.values(), key=lambda card: card.index))

@@ -12,7 +12,7 @@ from gpuwright.shared.gpu.sizes import Room, Size
 
 
 class Choices(NamedTuple):
-    """``fits`` has an entry for each node, and the others one for each node that fits. Less is better."""
+    """``fits`` has an entry for each node, and the others one for each node that fits. Lower is better."""
 
     fits: NDArray[np.bool_]
     cost: Amounts
@@ -21,7 +21,7 @@ class Choices(NamedTuple):
     node_cost: Amounts
 
     def scores(self, top: int) -> list[int]:
-        """``top`` for the best nodes, one less for the next best, down to 1, and 0 where no card fits."""
+        """Score the nodes: ``top`` for the best, one less for the next, down to 1, and 0 if no card fits."""
         keys = np.array((self.node_cost, self.card_free, self.cost))
         order = np.lexsort(keys)
         ordered = keys[:, order]
@@ -34,7 +34,10 @@ class Choices(NamedTuple):
 
 
 class _Nodes:
-    """The nodes on which a card holds the pod, as arrays. Their cards lie end to end, in ascending order."""
+    """The nodes with a card that fits the pod, as arrays.
+
+    All cards are in one array, node after node, and each node's are sorted by free units.
+    """
 
     def __init__(self, rooms: Sequence[Room], units: int) -> None:
         fitting = [room.cards[-1] >= units if room.cards else False for room in rooms]
@@ -50,17 +53,17 @@ class _Nodes:
 
 
 def spread(rooms: Sequence[Room], size: Size) -> Choices:
-    """The card with the most room, and between equals the emptiest node."""
+    """Choose the card with the most room. In a tie, prefer the emptiest node."""
     nodes = _Nodes(rooms, size.units)
     most = nodes.free[nodes.starts + nodes.counts - 1]
     return Choices(nodes.fits, -most, most, -nodes.totals)
 
 
 def pack(rooms: Sequence[Room], size: Size, mix: Mix) -> Choices:
-    """The card on which the pod takes least from what the mix could use of the node."""
+    """Choose the card where the pod least reduces what the usual mix of pods could use of the node."""
     nodes = _Nodes(rooms, size.units)
     units, cpu, memory = map(float, size)
-    # One card stands for all those of its node that have as much free.
+    # Of a node's cards with the same free amount, only one is a candidate.
     distinct = np.ones(len(nodes.free), bool)
     distinct[1:] = nodes.free[1:] != nodes.free[:-1]
     distinct[nodes.starts] = True
@@ -68,7 +71,7 @@ def pack(rooms: Sequence[Room], size: Size, mix: Mix) -> Choices:
     free = nodes.free[candidates]
     owners = np.arange(len(nodes.counts)).repeat(nodes.counts)[candidates]
 
-    # Many cards have as much free as another, so each amount is rated once.
+    # Many cards have the same free amount, so each amount is rated once.
     amounts, amount_of = np.unique(nodes.free, return_inverse=True)
     by_card = mix.card_bounds(amounts)
     by_cards = np.add.reduceat(by_card.take(amount_of, axis=1), nodes.starts, axis=1)

@@ -11,7 +11,7 @@ _FOR_GPU_PODS = (names.WHOLE_GPU, names.GPU_MEM)
 
 
 def why_closed(node: dict[str, Any], tolerated: Collection[str] = ()) -> str:
-    """Give a clause whose subject is the Node, or nothing.
+    """Return why the Node takes no new pod, such as "is cordoned", or "" if it takes them.
 
     ``tolerated`` holds the taints that the site's pods tolerate, each written KEY[=VALUE][:EFFECT].
     """
@@ -30,7 +30,7 @@ def why_closed(node: dict[str, Any], tolerated: Collection[str] = ()) -> str:
 
 
 def why_out_of_service(node: dict[str, Any]) -> str:
-    """Like :func:`why_closed`, but without the taints, which each pod may tolerate or not."""
+    """Return the same as :func:`why_closed`, but ignore taints, since each pod has its own tolerations."""
     spec, status = node.get("spec", {}), node.get("status", {})
     taints = [taint["key"] for taint in spec.get("taints") or ()]
     if names.PARKED in (*taints, *(node["metadata"].get("labels") or ())):
@@ -42,7 +42,7 @@ def why_out_of_service(node: dict[str, Any]) -> str:
     # What the plugin has published stays on the Node when it stops. The kubelet's total falls to 0.
     offered = status.get("allocatable") or {}
     had_plugin = offered.keys() & {names.GPU_COUNT, names.GPU_MEM}
-    # It is 0 too while no card is healthy, which the cards then say themselves.
+    # The total is also 0 while no card is healthy. That is reported for each card instead.
     if (
         had_plugin
         and offered.get(names.GPU_MEM, "0") == "0"

@@ -40,10 +40,10 @@ class NodeAccount:
     room: Room
 
     def free(self) -> list[int]:
-        """Give the units that new pods can get of each card.
+        """Return the units that new pods can get of each card.
 
-        That can be less than its room. The scheduler takes the shares on an unhealthy card from the total of
-        the healthy ones, and refuses a pod for which that total is too small.
+        That can be less than its room. The scheduler subtracts the shares on an unhealthy card from the total
+        of the healthy ones, and refuses a pod for which that total is too small.
         """
         listed = [each for each in self.cards if each.card.healthy]
         lost = [each for each in self.cards if not (each.card.healthy or each.card.withheld)]
@@ -67,7 +67,10 @@ class _Ordinary(NamedTuple):
 def balance(
     cards: Sequence[SharedCard], shares: Iterable[Share], cpu: int = 0, memory: int = 0
 ) -> NodeAccount:
-    """Put one node's shares on its cards. ``cpu`` and ``memory`` are what its other pods leave free."""
+    """Return a node's account, with each share on its card.
+
+    ``cpu`` and ``memory`` are what the node's other pods leave free.
+    """
     held: dict[str, list[Share]] = {card.uuid: [] for card in cards}
     by_index = {str(card.index): card.uuid for card in cards}
     unplaced: list[Share] = []
@@ -87,13 +90,13 @@ def balance(
 
 
 class Ledger:
-    """The cluster's cards and shares as last seen, and the bookings that are still on their way."""
+    """The cluster's cards and shares as last seen, and the reservations for binds in progress."""
 
     def __init__(self) -> None:
         self._cards: dict[str, tuple[SharedCard, ...]] = {}
         self._shares: dict[str, Share] = {}
         self._bound: defaultdict[str, dict[str, Share]] = defaultdict(dict)
-        # A pod has several reservations when its bind is retried while an earlier one may yet land.
+        # A pod has several reservations when its bind is retried while an earlier one may still succeed.
         self._reservations: dict[str, list[Share]] = {}
         self._reserved: defaultdict[str, list[Share]] = defaultdict(list)
         self._accounts: dict[str, NodeAccount] = {}
@@ -160,7 +163,7 @@ class Ledger:
         self._accounts.pop(booking.node, None)
 
     def release(self, booking: Share) -> None:
-        """Undo one :meth:`reserve`, if it still stands."""
+        """Undo one :meth:`reserve`, if it is still held."""
         held = self._reservations.get(booking.uid, [])
         if booking in held:
             held.remove(booking)
@@ -176,13 +179,13 @@ class Ledger:
         return self._shares.get(uid)
 
     def priority(self, uid: str) -> int:
-        """The priority of a pod with or without a share, and 0 for one that is not known."""
+        """Return the priority of a pod, with or without a share, or 0 if the pod is not known."""
         if node := self._ordinary_nodes.get(uid):
             return self._ordinary[node][uid].priority
         return share.priority if (share := self._shares.get(uid)) else 0
 
     def nodes(self) -> list[str]:
-        """The nodes that share cards or hold pods that ask for a share."""
+        """Return the nodes that share cards or hold pods that ask for a share."""
         return sorted(name for name, cards in self._cards.items() if cards or self._bound.get(name))
 
     def account(self, node: str) -> NodeAccount:
@@ -194,7 +197,7 @@ class Ledger:
         return account
 
     def account_for(self, uid: str, node: str, also: Sequence[Share] = ()) -> NodeAccount:
-        """The node as it stands for one pod: without that pod's own reservations, and with ``also``."""
+        """Return the node's account for placing one pod: without its own reservations, and with ``also``."""
         own = self._reservations.get(uid)
         if not also and not (own and any(booking.node == node for booking in own)):
             return self.account(node)
@@ -203,7 +206,7 @@ class Ledger:
         return self._balance(node, claims.values())
 
     def account_without(self, uids: Collection[str], node: str) -> NodeAccount:
-        """The node as it would stand once these pods are gone."""
+        """Return the node's account as it would be without these pods."""
         return self._balance(node, [share for share in self._claims(node) if share.uid not in uids], uids)
 
     def _balance(self, node: str, shares: Iterable[Share], without: Collection[str] = ()) -> NodeAccount:

@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from gpuwright.shared.gpu.sizes import Size
 
-# Whole numbers, held as floats: those are exact below 2**53, divide faster, and cannot wrap round.
+# Whole numbers, held as floats: those are exact below 2**53, divide faster, and cannot overflow.
 Amounts = NDArray[np.float64]
 
 # Rating a node costs time for each kind, so the rare ones are left out.
 _KINDS = 24
 # Past this many pods all counts are halved, so that the mix follows a changing workload.
-_MEMORY = 8192
+_MAX_COUNTED = 8192
 
 
 class Mix:
@@ -30,12 +30,12 @@ class Mix:
         self._weights = self._units * counts
 
     def card_bounds(self, free: Amounts) -> Amounts:
-        """The units of each card that whole pods would fill."""
+        """Return the units of each card that whole pods would fill."""
         bounds: Amounts = np.floor(free / self._units) * self._weights
         return bounds
 
     def host_bounds(self, cpu: Amounts, memory: Amounts) -> Amounts:
-        """The units that each node's free CPU and memory could keep busy."""
+        """Return the units that each node's free CPU and memory could keep busy."""
         bounds = np.full((len(self.kinds), len(cpu)), np.inf)
         for free, wanted in ((cpu, self._cpu), (memory, self._memory)):
             bound = self._weights * free
@@ -62,7 +62,7 @@ class Census:
         self._sums[kind] = (pods + 1, cpu + size.cpu, memory + size.memory)
         self._counted += 1
         self._fresh += 1
-        if self._counted > _MEMORY:
+        if self._counted > _MAX_COUNTED:
             self._sums = {
                 kind: (pods // 2, cpu // pods * (pods // 2), memory // pods * (pods // 2))
                 for kind, (pods, cpu, memory) in self._sums.items()
@@ -71,7 +71,10 @@ class Census:
             self._counted = sum(pods for pods, _, _ in self._sums.values())
 
     def mix(self) -> Mix:
-        """The mix. It moves only once a fifth of the pods are new, so seldom between a score and a bind."""
+        """Return the mix.
+
+        It is updated only once a fifth of the pods are new, so it seldom changes between a score and a bind.
+        """
         if self._fresh * 5 > self._counted:
             commonest = sorted(self._sums.items(), key=lambda item: -item[1][0])[:_KINDS]
             self._mix = Mix(

@@ -59,7 +59,10 @@ def units(card: Card, unit_mib: int) -> int:
 
 
 def expected_units(memory_mib: int, unit_mib: int) -> int:
-    """Give the most that a card of this size can offer, before its reserve is known. There always is one."""
+    """Return the most units that a card of this size can offer.
+
+    The driver's reserve is not known yet, but is never 0.
+    """
     return (memory_mib - 1) // unit_mib
 
 

@@ -32,22 +32,25 @@ class Policy:
         self._census = Census()
 
     def learn(self, size: Size) -> None:
-        """Count a sharing pod. Call it once for each."""
+        """Count a pod that asks for a share. Call this once for each pod."""
         self._census.count(size)
 
     def scores(self, rooms: Sequence[Room], size: Size) -> list[int]:
-        """A score for each node. Only the best get the top one, so coarse scores lose nothing there."""
+        """Return a score for each node.
+
+        Only the best nodes get the top score, so the coarse scale does not hide them.
+        """
         return self._choose(rooms, size).scores(TOP_SCORE)
 
     def card_free(self, room: Room, size: Size) -> int | None:
-        """The free units of the card that the pod should take, or None if no card holds it."""
+        """Return the free units of the card that the pod should take, or None if it fits on no card."""
         fitting = {free for free in room.cards if free >= size.units}
         if len(fitting) < 2:
             return min(fitting, default=None)
         return int(self._choose([room], size).card_free[0])
 
     def place(self, node: NodeAccount, size: Size) -> SharedCard | Refusal:
-        """The card on which the node's score rests."""
+        """Return the card that the node's score was based on, or a Refusal if the pod fits on none."""
         if refused := refusal(node, size.units):
             return refused
         free = self.card_free(node.room, size)
@@ -60,7 +63,7 @@ class Policy:
 
 
 def refusal(node: NodeAccount, units: int) -> Refusal | None:
-    """Why no card of the node holds the pod, or None if one does."""
+    """Return why the pod fits on no card of the node, or None if it fits on one."""
     for account in node.cards:
         if account.room >= units:
             return None

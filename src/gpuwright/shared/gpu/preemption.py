@@ -10,7 +10,7 @@ from gpuwright.shared.gpu.sizes import Size
 def victims(
     ledger: Ledger, node: str, proposed: Sequence[str], uid: str, size: Size, priority: int
 ) -> list[str]:
-    """The UIDs to evict for the pod ``uid``, highest priority first. Empty if no card can be freed."""
+    """Return the UIDs to evict for the pod ``uid``, highest priority first, or [] if no card can be freed."""
     account = ledger.account_for(uid, node)
     if not size.units or not policy.refusal(account, size.units):
         # The pod lacks something other than a card, which the scheduler knows best.
@@ -27,8 +27,11 @@ def victims(
 def _clear(
     ledger: Ledger, node: str, card: CardAccount, proposed: Sequence[str], uid: str, size: Size, priority: int
 ) -> list[str]:
-    """Take out every pod that may go, then put back each that can stay, the most important first."""
-    # The scheduler fails on a victim that it does not know on the node, so a mere reservation is none.
+    """Return the pods to evict in order to make room on one card.
+
+    Start with every pod that may be evicted, then keep each one that can stay, the most important first.
+    """
+    # The scheduler fails on a victim that it does not know on the node, so reservations are skipped.
     lower = [
         share.uid
         for share in card.shares
@@ -44,7 +47,7 @@ def _clear(
     most = room_without(gone)
     if most.units < size.units:
         return []
-    # Where the ledger sees less CPU or memory than the scheduler did, every victim that frees some goes.
+    # Where the ledger sees less CPU or memory than the scheduler did, evict every victim that frees some.
     needed = Size(*map(min, size, most))
     # A pod without a share was chosen for a reason that may not show here, such as a host port.
     for spared in [victim for victim in gone if ledger.share(victim)]:

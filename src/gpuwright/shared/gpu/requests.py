@@ -17,7 +17,7 @@ ASSUME_TIME = "ALIYUN_COM_GPU_MEM_ASSUME_TIME"
 # A pod condition whose message is the card's UUID. Owners can edit a pod's annotations, but not its status.
 GRANTED_CONDITION = "gpuwright.io/CardGranted"
 
-# Digits are never given back, or a long run of them would take quadratic time to refuse.
+# The repeats are possessive. Otherwise, rejecting a long run of digits would take quadratic time.
 _QUANTITY = re.compile(r"(\+?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?)([KMGTPE]i|[numkMGTPE]?)")
 _SCALE: dict[str, float] = {
     **{suffix: 1000.0**power for power, suffix in enumerate([*"num", "", *"kMGTPE"], -3)},
@@ -53,7 +53,7 @@ def has_ended(pod: dict[str, Any]) -> bool:
 
 
 def share_of(pod: dict[str, Any]) -> Share | None:
-    """The pod's claim, or None if it asks for nothing or has ended. A terminating pod still has one."""
+    """Return the pod's share, or None if it asks for none or has ended. A terminating pod still has one."""
     if has_ended(pod):
         return None
     units = effective_units(pod)
@@ -84,7 +84,7 @@ def priority_of(pod: dict[str, Any]) -> int:
 
 
 def granted_card(pod: dict[str, Any]) -> str:
-    """The UUID of the card that the kubelet gave the pod, once the device plugin has recorded it."""
+    """Return the UUID of the card that the kubelet gave the pod, or "" until the device plugin records it."""
     for condition in pod.get("status", {}).get("conditions") or ():
         if condition.get("type") == GRANTED_CONDITION:
             return str(condition.get("message", ""))
@@ -100,7 +100,7 @@ def size_of(pod: dict[str, Any]) -> Size:
 
 
 def host_request(pod: dict[str, Any]) -> tuple[int, int]:
-    """The CPU and memory that the scheduler counts for a pod. A request of the whole pod comes first."""
+    """Return the CPU and memory that the scheduler counts for a pod. A pod-level request takes priority."""
     spec = pod["spec"]
 
     def total(resource: str) -> int:
@@ -113,7 +113,7 @@ def host_request(pod: dict[str, Any]) -> tuple[int, int]:
 
 
 def host_allocatable(node: dict[str, Any]) -> tuple[int, int]:
-    """The CPU and memory that a Node offers to pods."""
+    """Return the CPU and memory that a Node offers to pods."""
     offered = node.get("status", {}).get("allocatable")
     return _host_amount(offered, "cpu"), _host_amount(offered, "memory")
 
@@ -125,7 +125,10 @@ def _host_amount(amounts: dict[str, Any] | None, resource: str) -> int:
 
 
 def _peak(pod: dict[str, Any], amount: Callable[[dict[str, Any]], int]) -> int:
-    """The most that the pod needs at once: init containers take turns, and sidecars stay once started."""
+    """Return the most that the pod needs at once.
+
+    Init containers run one at a time, and sidecars keep running once started.
+    """
     spec = pod["spec"]
     sidecars = peak = 0
     for container in spec.get("initContainers") or ():
@@ -137,14 +140,14 @@ def _peak(pod: dict[str, Any], amount: Callable[[dict[str, Any]], int]) -> int:
 
 
 def first_ask(pod: dict[str, Any]) -> int:
-    """The units of the first container that the kubelet allocates for."""
+    """Return the units of the first container that asks for any, in the kubelet's order."""
     spec = pod["spec"]
     containers = [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
     return next(filter(None, map(_container_units, containers)), 0)
 
 
 def card_annotations(card: SharedCard, units: int, *, assigned: bool) -> dict[str, str]:
-    """The annotations that say that a pod holds ``units`` of ``card``."""
+    """Return the annotations that say that a pod holds ``units`` of ``card``."""
     return {
         names.CARD_UUID: card.uuid,
         names.CARD_INDEX: str(card.index),

@@ -20,7 +20,7 @@ class Room(NamedTuple):
     memory: int
 
     def after(self, size: Size, free: int) -> "Room":
-        """What is left once a pod is on a card that had ``free`` units."""
+        """Return what is left once a pod is on a card that had ``free`` units."""
         cards = list(self.cards)
         if size.units:
             cards[cards.index(free)] -= size.units

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 _BASIC_FIELDS = ("index", "uuid", "name", "memory.total", "driver_version", "pci.bus_id")
-# The oldest first. MIG came with driver 450, and the reserve with 510. Until then the total left it out.
+# Oldest first. Driver 450 added MIG, and 510 the reserve. Before 510, the total did not include the reserve.
 _STATE_FIELDS = ("compute_mode", "pstate", "mig.mode.current", "memory.reserved")
 
 
@@ -62,7 +62,7 @@ _UUID = re.compile(r"GPU-.+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 @dataclass(frozen=True)
 class Card:
-    """One card. ``memory_mib`` is None where the driver does not tell, as on unified-memory parts."""
+    """One card. ``memory_mib`` is None where the driver reports none, as on unified-memory parts."""
 
     index: int
     uuid: str
@@ -73,7 +73,7 @@ class Card:
     # The part of its memory that the driver keeps for itself.
     reserved_mib: int = 0
     mig: bool = False
-    # None where the driver does not tell.
+    # None where the driver does not report it.
     compute_mode: str | None = None
     needs_reset: bool = False
 
@@ -88,7 +88,7 @@ class Reading:
 
     @property
     def problem(self) -> str:
-        """The fault with nvidia-smi's own words, or nothing."""
+        """The fault and nvidia-smi's own message. Empty if there is no fault."""
         if self.fault is None:
             return ""
         return f"{self.fault} ({self.evidence})" if self.evidence else str(self.fault)
@@ -118,7 +118,7 @@ def _is_row(line: str) -> bool:
 
 
 def _parse_row(line: str) -> Card | None:
-    """None also for the row of a card that cannot say which it is, or says that it is lost."""
+    """Parse one card's row. Return None if it is not a row, has no valid UUID, or is of a lost card."""
     row = _ROW.fullmatch(line)
     if not row or not _UUID.fullmatch(row[2]) or "[GPU is lost]" in line:
         return None

@@ -1,4 +1,4 @@
-"""Who holds each card, for ``gpuwright inspect``: the extender's own ledger, fed from two lists."""
+"""Who holds each card, for ``gpuwright inspect``: the extender's ledger, built from Nodes and Pods."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -64,7 +64,7 @@ class NodeUsage:
 def cluster_usage(
     nodes: list[dict[str, Any]], pods: list[dict[str, Any]], tolerated: Collection[str] = ()
 ) -> list[NodeUsage]:
-    """The usage of every node that shares cards, by name, from the API's Node and Pod objects.
+    """Return the usage of every node that shares cards, sorted by name, from Node and Pod objects.
 
     ``tolerated`` holds the taints that do not close a node, as in gpuwright_tolerations.
     """
@@ -85,7 +85,7 @@ def node_usage(ledger: Ledger, name: str, address: str = "", closed: str = "") -
 
 
 def usage_json(usages: Sequence[NodeUsage]) -> dict[str, Any]:
-    """The same as plain data. Every amount is in units of ``unit_mib``."""
+    """Return the usage as plain data. Every amount is in units of ``unit_mib``."""
     return {
         "unit_mib": usages[0].unit_mib if usages else UNIT_MIB,
         "total": sum(node.total for node in usages),
@@ -98,7 +98,7 @@ def usage_json(usages: Sequence[NodeUsage]) -> dict[str, Any]:
 
 
 def restrictions(usages: Iterable[NodeUsage]) -> Iterator[str]:
-    """Give one sentence for each node and card whose unbooked memory no new pod can get."""
+    """Yield one sentence for each node and card whose unbooked memory no new pod can get."""
     for node in usages:
         if node.closed:
             yield f"{node.name} {node.closed}, so nothing on it is free."

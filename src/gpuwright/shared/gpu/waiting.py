@@ -1,4 +1,4 @@
-"""Why a pod waits, for ``gpuwright why``: the extender's own ledger and filter, fed from two lists."""
+"""Why a pod waits, for ``gpuwright why``: the extender's ledger and filter, run on Nodes and Pods."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Explanation:
     # The node that the pod is bound to, if it is.
     node: str | None
     summary: str
-    # The scheduler's own last word, which also covers rules between pods.
+    # The scheduler's latest message, which also covers rules between pods.
     scheduler: str
     nodes: list[NodeVerdict]
 
@@ -64,7 +64,7 @@ def explain(
     allowed = [name for name in by_name if not away[name]]
     # On a cluster of one node, no pod is tied to it.
     pinned = allowed[0] if len(allowed) == 1 < len(by_name) else None
-    pin = _pin(pinned, unit, verdicts, shut[pinned]) if pinned else ""
+    pin = _describe_only_node(pinned, unit, verdicts, shut[pinned]) if pinned else ""
     summary = f"{meta['namespace']}/{meta['name']} {_summary(pod, size, unit, verdicts, pin)}"
     return Explanation(meta["namespace"], meta["name"], size.units, bound, summary, said, verdicts)
 
@@ -92,8 +92,8 @@ def _summary(pod: dict[str, Any], size: Size, unit: int, verdicts: list[NodeVerd
     return f"{needs}, and no node can take it."
 
 
-def _pin(node: str, unit: int, verdicts: list[NodeVerdict], shut: str | None) -> str:
-    """Say how things stand on the only node that the pod may use."""
+def _describe_only_node(node: str, unit: int, verdicts: list[NodeVerdict], shut: str | None) -> str:
+    """Describe the state of the only node that the pod may use."""
     start = f"It must run on {node}"
     if shut:
         return f"{start}, but {shut}."

@@ -8,7 +8,10 @@ NOTES = "/.gpuwright/notes"
 
 
 def command(*arguments: str, runtime: str = RUNTIME) -> list[str]:
-    """Start the installed copy through its own loader, deaf to the image's library and Python paths."""
+    """Return the command that runs the installed copy.
+
+    It uses its own loader, and ignores the image's library and Python paths.
+    """
     python = [f"{runtime}/python/bin/python3", "-I", "-S", "-B", "-X", "utf8"]
     return [f"{runtime}/ld.so", "--library-path", f"{runtime}/lib", *python, f"{runtime}/app", *arguments]
 

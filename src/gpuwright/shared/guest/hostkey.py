@@ -1,4 +1,7 @@
-"""A workspace's host key follows from its random token, so one Secret keeps it and a client can know it."""
+"""A workspace's SSH host key.
+
+It is derived from the random token, so one Secret covers both, and a client can compute it.
+"""
 
 import hashlib
 

@@ -63,7 +63,7 @@ def carry_out(cluster: KubeClient, action: Action, timeout: float) -> None:
 
 
 def _ensure_secret(cluster: KubeClient, action: EnsureSecret) -> None:
-    """A Secret that the operator made beforehand keeps its value, and only gains our labels."""
+    """Create the Secret with a random value. If it has a value already, keep that and only add our labels."""
     metadata = action.secret["metadata"]
     found = cluster.find("secrets", metadata["name"], metadata["namespace"])
     if any(action.key in secret["data"] for secret in found):
@@ -84,7 +84,10 @@ def workload_pods(cluster: KubeClient, workload: KubeObject) -> list[KubeObject]
 
 
 def _wait_until_gone(cluster: KubeClient, wanted: AwaitNoPods, timeout: float) -> None:
-    """Pods on a Node that is down never go, and do no harm there."""
+    """Wait until the workload has no pods.
+
+    Ignore pods on a Node that is down: they never end, and do no harm.
+    """
 
     def gone() -> bool | None:
         up = {node["metadata"]["name"] for node in cluster.find("nodes") if pods.is_ready(node)}
@@ -92,4 +95,6 @@ def _wait_until_gone(cluster: KubeClient, wanted: AwaitNoPods, timeout: float) -
         return None if (wanted.node in places if wanted.node else places) else True
 
     if not poll(gone, timeout):
-        raise GpuwrightError(f"The pods of {drift.title(wanted.workload)} did not go in {timeout:.0f} s.")
+        raise GpuwrightError(
+            f"The pods of {drift.title(wanted.workload)} did not end within {timeout:.0f} s."
+        )

@@ -20,7 +20,7 @@ def digest(value: Any) -> str:
 
 
 def stamped(wanted: KubeObject) -> KubeObject:
-    """A copy with digests on the object and on its pod template, by which its new pods are known."""
+    """Return a copy with a digest on the object, and one on its pod template to identify its new pods."""
     result = copy.deepcopy(wanted)
     for part in filter(None, (result.get("spec", {}).get("template"), result)):
         value = digest(part)
@@ -38,7 +38,7 @@ def title(item: KubeObject) -> str:
 
 
 def reference(item: KubeObject) -> KubeObject:
-    """Just enough of an object to name it."""
+    """Return only the fields that identify an object."""
     metadata = {key: item["metadata"][key] for key in ("name", "namespace") if key in item["metadata"]}
     return {"apiVersion": item["apiVersion"], "kind": item["kind"], "metadata": metadata}
 
@@ -48,7 +48,7 @@ def owned_by(step: str, live: Sequence[KubeObject]) -> dict[str, KubeObject]:
 
 
 def our_part(live: Any, wanted: Any) -> Any:
-    """The live value without what the server and others have added around our fields."""
+    """Return the live value without the fields that the server and others have added to ours."""
     if isinstance(live, dict) and isinstance(wanted, dict):
         return {key: our_part(live[key], value) for key, value in wanted.items() if key in live}
     if not (isinstance(live, list) and isinstance(wanted, list)):
@@ -77,7 +77,7 @@ def as_yaml(item: KubeObject) -> str:
 
 
 def object_diff(wanted: KubeObject, live: KubeObject | None) -> str:
-    """Nothing where the live object is as wanted."""
+    """Return the diff from the live object to the wanted one, or "" if they agree."""
     present = None if live is None else our_part(live, wanted)
     if present == wanted:
         return ""
@@ -85,7 +85,7 @@ def object_diff(wanted: KubeObject, live: KubeObject | None) -> str:
 
 
 def restorable(live: KubeObject | None) -> KubeObject | None:
-    """A live object without what the server owns, so that applying it brings it back."""
+    """Return a live object without the fields that the server owns, so that applying it restores it."""
     if live is None:
         return None
     kept = {key: copy.deepcopy(value) for key, value in live.items() if key not in ("status", "secrets")}

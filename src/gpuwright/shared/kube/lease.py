@@ -1,6 +1,6 @@
 """A lock that is held as a Lease in the cluster.
 
-A dead holder's Lease expires. On the machine that it ran on, it is taken over at once.
+The Lease of a holder that has died expires. A run on the same machine can take it over at once.
 """
 
 import json
@@ -32,7 +32,7 @@ def _read_proc(path: str) -> str:
 
 
 def _process_table() -> str:
-    """Names the space in which this process's id means something."""
+    """Identify the host, boot and PID namespace in which this process's id is valid."""
     namespace = Path("/proc/self/ns/pid")
     inode = namespace.stat().st_ino if namespace.exists() else ""
     return f"{socket.gethostname()} {_read_proc('/proc/sys/kernel/random/boot_id').strip()} {inode}"
@@ -52,7 +52,7 @@ class Holder:
         )
 
     def is_dead(self) -> bool:
-        """True only where that can be known, which is on the holder's own controller."""
+        """Tell whether the holder is known to be dead. That can be known only on its own machine."""
         if self.table != _process_table():
             return False
         try:
@@ -83,7 +83,7 @@ class Lease:
         return "lease", self.name, "--namespace", self.namespace
 
     def take(self, cluster: KubeClient, holder: Holder, seconds: int) -> None:
-        """Take or renew it. Raise BusyError if another run has it."""
+        """Take or renew the Lease. Raise BusyError if another run has it."""
         spec = {
             "holderIdentity": json.dumps(asdict(holder)),
             "leaseDurationSeconds": seconds,
@@ -126,5 +126,5 @@ def _holder(lease: KubeObject) -> Holder:
 
 
 def new_run_id() -> str:
-    """Marks the journal entries of one run, and sorts by time."""
+    """Return an id that marks the journal entries of one run. The ids sort by time."""
     return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:6]}"

@@ -8,8 +8,8 @@ from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.kube.pod_facts import annotations_of, labels_of, name_of
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-# Taints that tell of a Node's state, and not of who may use it.
-_PASSING = ("node.kubernetes.io/", names.PARKED, names.UNVERIFIED_TAINT)
+# Taints that describe a Node's current state, not who may use it.
+_TEMPORARY_TAINTS = ("node.kubernetes.io/", names.PARKED, names.UNVERIFIED_TAINT)
 
 
 def _holds(rule: KubeObject, labels: Mapping[str, str]) -> bool:
@@ -30,7 +30,7 @@ def _holds(rule: KubeObject, labels: Mapping[str, str]) -> bool:
 
 
 def selects(selector: KubeObject | None, labels: Mapping[str, str]) -> bool:
-    """A label selector. An empty one selects everything, and a missing one nothing."""
+    """Tell whether a label selector matches. An empty one matches everything, and None matches nothing."""
     return (
         selector is not None
         and (selector.get("matchLabels") or {}).items() <= labels.items()
@@ -66,12 +66,12 @@ def has_taint(node: KubeObject, key: str) -> bool:
 
 
 def lasting_taints(node: KubeObject) -> list[KubeObject]:
-    return [taint for taint in taints_of(node) if not taint["key"].startswith(_PASSING)]
+    return [taint for taint in taints_of(node) if not taint["key"].startswith(_TEMPORARY_TAINTS)]
 
 
 @dataclass(frozen=True)
 class Tie:
-    """Node selector terms, of which one must hold, and what to say where none does."""
+    """A limit on a pod's nodes: one of ``terms`` must match. ``otherwise`` is the message if none does."""
 
     terms: Sequence[KubeObject]
     otherwise: str
@@ -109,7 +109,7 @@ class Ties:
             if title not in self._claims:
                 yield Tie([], f"the claim {title} does not exist")
                 continue
-            claim, elsewhere = self._claims[title], f"the volume of {title} lies elsewhere"
+            claim, elsewhere = self._claims[title], f"the volume of {title} is stored elsewhere"
             volume = self._volumes.get(claim["spec"].get("volumeName", "")) or self._reserved.get(title)
             if volume and (required := (volume["spec"].get("nodeAffinity") or {}).get("required")):
                 yield Tie(required["nodeSelectorTerms"], elsewhere)
@@ -123,7 +123,7 @@ class Ties:
 def mismatch(
     pod: KubeObject, ties: Sequence[Tie], node: KubeObject, taints: Sequence[KubeObject]
 ) -> str | None:
-    """Why the pod may not run on the node, however much room there is."""
+    """Return why the pod may not run on the node, however much room there is, or None if it may."""
     for tie in ties:
         if not _meets(tie.terms, node):
             return tie.otherwise

@@ -14,17 +14,17 @@ _RBAC = "rbac.authorization.k8s.io"
 
 
 def labels(component: str) -> dict[str, str]:
-    """The labels that mark an object as ours, and say which step made it."""
+    """Return the labels that mark an object as ours, and say which step made it."""
     return {names.OWNER_LABEL: names.OWNER, COMPONENT_LABEL: component}
 
 
 def label_value(text: str) -> str:
-    """The nearest valid label value: ``Tesla T4`` gives ``Tesla-T4``."""
+    """Return the nearest valid label value: ``Tesla T4`` gives ``Tesla-T4``."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", text).strip("-_.")[:63].rstrip("-_.") or "unknown"
 
 
 def metadata(name: str, namespace: str | None = None, *, component: str) -> KubeObject:
-    """An object's ``metadata``. Without a namespace, the object is cluster-wide."""
+    """Return an object's ``metadata``. Without a namespace, the object is cluster-wide."""
     scope = {"namespace": namespace} if namespace else {}
     return {"name": name, **scope, "labels": labels(component)}
 
@@ -38,14 +38,14 @@ def service_account(name: str, namespace: str, *, component: str) -> KubeObject:
 
 
 def rule(resources: Sequence[str], verbs: Sequence[str], *, group: str = "") -> KubeObject:
-    """One rule of a role, by default on the core API group."""
+    """Return one rule of a role, by default on the core API group."""
     return {"apiGroups": [group], "resources": list(resources), "verbs": list(verbs)}
 
 
 def role(
     name: str, rules: Sequence[KubeObject], namespace: str | None = None, *, component: str
 ) -> KubeObject:
-    """A Role in ``namespace``, or a ClusterRole without one."""
+    """Return a Role in ``namespace``, or a ClusterRole without one."""
     return {
         "apiVersion": f"{_RBAC}/v1",
         "kind": "Role" if namespace else "ClusterRole",
@@ -55,7 +55,7 @@ def role(
 
 
 def role_binding(granted: KubeObject, account: KubeObject) -> KubeObject:
-    """Give a service account a role. The binding takes the role's name, scope and component."""
+    """Return a binding of a role to a service account, with the role's name, scope and component."""
     of_role, of_account = granted["metadata"], account["metadata"]
     return {
         "apiVersion": f"{_RBAC}/v1",
@@ -71,7 +71,7 @@ def role_binding(granted: KubeObject, account: KubeObject) -> KubeObject:
 
 
 def on_any_of(keys: Sequence[str]) -> KubeObject:
-    """An affinity for the nodes that have one of these labels."""
+    """Return an affinity for the nodes that have one of these labels."""
     terms = [{"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in keys]
     return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
 

@@ -15,7 +15,10 @@ _MAX_VALUES = 5000
 
 
 def _within_limit(value: Any) -> Any:
-    """Count the values before they are copied, since YAML's aliases can stand for very many."""
+    """Raise ValueError if a patch has too many values.
+
+    This runs before they are copied, since YAML aliases can expand to very many.
+    """
     pending, count = [value], 0
     while pending:
         item, count = pending.pop(), count + 1

@@ -23,13 +23,13 @@ def controller_of(pod: KubeObject) -> str | None:
 
 
 def component_of(pod: KubeObject) -> str | None:
-    """The step that made it, for a pod of gpuwright's own."""
+    """Return the step that made the pod, or None if the pod is not gpuwright's."""
     labels = labels_of(pod)
     return labels.get(COMPONENT_LABEL) if labels.get(names.OWNER_LABEL) == names.OWNER else None
 
 
 def belongs_to_node(pod: KubeObject) -> bool:
-    """A DaemonSet's pod or a static one, which exists only because its node does."""
+    """Tell whether this is a DaemonSet pod or a static pod, which exists only because its node does."""
     return controller_of(pod) in ("DaemonSet", "Node") or "kubernetes.io/config.mirror" in annotations_of(pod)
 
 
@@ -38,7 +38,7 @@ def is_leaving(pod: KubeObject) -> bool:
 
 
 def is_demand(pod: KubeObject) -> bool:
-    """Whether a machine might be started for it. `verify` has a pod that is meant never to fit."""
+    """Tell whether a machine may be started for the pod. `verify` has a pod that is meant never to fit."""
     held_back = is_leaving(pod) or pod["spec"].get("schedulingGates")
     return not (held_back or belongs_to_node(pod) or component_of(pod) == "verify")
 
@@ -53,7 +53,7 @@ def _asked(container: KubeObject) -> dict[str, str]:
 
 
 def devices_of(pod: KubeObject) -> set[str]:
-    """The extended resources that it asks for."""
+    """Return the extended resources that the pod asks for."""
     asked = (item for container in containers_of(pod) for item in _asked(container).items())
     return {name for name, amount in asked if "/" in name and str(amount) != "0"}
 
@@ -63,7 +63,7 @@ def wants_gpu(pod: KubeObject) -> bool:
 
 
 def whole_gpus(pod: KubeObject) -> int:
-    """Its nvidia.com/gpu, which add up over containers just as shares do."""
+    """Return the pod's nvidia.com/gpu count, added up over its containers in the same way as shares."""
 
     def as_share(container: KubeObject) -> KubeObject:
         return container | {

@@ -34,7 +34,7 @@ _PULL_TRIES = 4
 
 
 def condition(holder: KubeObject, kind: str) -> KubeObject:
-    """One of a pod's or a Node's conditions, or nothing."""
+    """Return one condition of an object, or {} if it has none of that type."""
     conditions = holder.get("status", {}).get("conditions") or ()
     return next((entry for entry in conditions if entry["type"] == kind), {})
 
@@ -46,7 +46,7 @@ def is_ready(holder: KubeObject) -> bool:
 
 
 def container_state(pod: KubeObject, state: str) -> KubeObject:
-    """The ``waiting`` or ``terminated`` state of the pod's first container, or nothing."""
+    """Return the ``waiting`` or ``terminated`` state of the pod's first container, or {}."""
     statuses = pod.get("status", {}).get("containerStatuses") or [{}]
     found: KubeObject = statuses[0].get("state", {}).get(state, {})
     return found
@@ -56,7 +56,7 @@ def pull_is_hopeless(waiting: KubeObject) -> bool:
     """Tell whether a container in this ``waiting`` state will never get its image.
 
     That is so when the image is missing, denied, misnamed or built for another architecture. The kubelet
-    retries every failed pull, which mends a broken download, a busy registry or a rate limit.
+    retries every failed pull, which fixes a broken download, a busy registry or a rate limit.
 
     Call this at every poll: before Kubernetes 1.32, the cause is gone once the state is ImagePullBackOff.
     """
@@ -71,7 +71,7 @@ class PullWatch:
         self._failures, self._was_failing = 0, False
 
     def see(self, pod: KubeObject) -> None:
-        """Give up on a hopeless pull, or after several failed ones, as when the registry is out of reach."""
+        """Give up on a hopeless pull, or after several failed ones, as when the registry is unreachable."""
         states = waiting_states(pod)
         # Each failed try shows as ErrImagePull, with ImagePullBackOff between the tries.
         failing = any(state.get("reason") == "ErrImagePull" for state in states)
@@ -80,14 +80,14 @@ class PullWatch:
         self.given_up |= self._failures >= _PULL_TRIES or any(map(pull_is_hopeless, states))
 
     def is_starting(self, pod: KubeObject) -> bool:
-        """See the pod, and tell whether it is being set up, or its pull is still worth waiting for."""
+        """Call ``see``, and tell whether the pod is being set up or its pull is still worth waiting for."""
         self.see(pod)
         reasons = {state.get("reason") for state in waiting_states(pod)}
         return "ContainerCreating" in reasons or bool(reasons & {*PULL_FAILURES} and not self.given_up)
 
 
 def waiting_states(pod: KubeObject) -> list[KubeObject]:
-    """The ``waiting`` state of each container that has one, with the init containers first."""
+    """Return the ``waiting`` state of each container that has one, with the init containers first."""
     status = pod.get("status", {})
     containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
     return [one["state"]["waiting"] for one in containers if "waiting" in one.get("state", {})]
@@ -98,7 +98,7 @@ def restarts(pod: KubeObject) -> int:
 
 
 def why_not_running(pod: KubeObject) -> str:
-    """The most specific thing that the cluster says about a pod that is not doing its work."""
+    """Return the most specific reason that the cluster gives for a pod that is not running."""
     status = pod.get("status", {})
     last = (status.get("containerStatuses") or [{}])[0].get("lastState", {}).get("terminated", {})
     for source in (last, container_state(pod, "terminated"), container_state(pod, "waiting"), status):

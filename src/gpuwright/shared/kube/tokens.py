@@ -6,7 +6,7 @@ from gpuwright.shared.kube.objects import KubeObject
 TOKEN_KEY = "token"
 
 
-# Written only together with a token of our making, so a Secret without it is the operator's.
+# Written only together with a token that we generate, so a Secret without it is the operator's.
 _GENERATED = "gpuwright.io/generated"
 
 

@@ -19,7 +19,7 @@ class EnsureHome(Action):
 
 @dataclass(frozen=True)
 class AwaitWorkspaces(Action):
-    """Wait until each workspace runs, or waits in line for room."""
+    """Wait until each workspace runs, or is queued for room."""
 
     workspaces: Sequence[Blueprint]
 
@@ -34,7 +34,7 @@ class AwaitKeys(Action):
 def carry_out(
     cluster: KubeClient, action: Action, timeout: float, tell: Callable[[str], object] = lambda text: None
 ) -> None:
-    """Carry out an action on a workspace or on objects. ``tell`` is told of each workspace that waits."""
+    """Carry out an action on a workspace or on objects. ``tell`` gets a note for each one that waits."""
     match action:
         case EnsureHome():
             homes.ensure(cluster, action.workspace)

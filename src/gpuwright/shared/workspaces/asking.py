@@ -30,16 +30,16 @@ class GpuWish:
     model: str | None = None
 
     def units(self, settings: WorkspaceDefaults) -> int:
-        """The share, rounded up to the cluster's unit."""
+        """Return the share, rounded up to the cluster's unit."""
         return math.ceil(self.gib * 1024 / settings.share_unit_mib)
 
     def limits(self, settings: WorkspaceDefaults) -> dict[str, str]:
-        """For the container's ``resources.limits``."""
+        """Return the entries for the container's ``resources.limits``."""
         amounts = {names.GPU_MEM: self.units(settings), names.WHOLE_GPU: self.cards}
         return {resource: str(amount) for resource, amount in amounts.items() if amount}
 
     def placing(self, settings: WorkspaceDefaults) -> KubeObject:
-        """For the pod's ``spec``."""
+        """Return the scheduling fields and pull secrets for the pod's ``spec``."""
         selector = {names.MODEL_LABEL: label_value(self.model)} if self.model else {}
         if self.cards:
             # A time slice has the same resource name.

@@ -1,4 +1,7 @@
-"""A workspace's objects, apart from its home. All have one name, and say how the workspace was asked for."""
+"""The description of one workspace, from which its objects are made.
+
+All but the home's volume have one name, and the ConfigMap records the workspace's settings.
+"""
 
 import json
 from dataclasses import dataclass
@@ -31,7 +34,7 @@ def object_name(workspace: str) -> str:
 
 
 def name_of(item: KubeObject) -> str | None:
-    """The workspace that an object belongs to."""
+    """Return the name of the workspace that an object belongs to."""
     name: str | None = item["metadata"].get("labels", {}).get(names.WORKSPACE_LABEL)
     return name
 
@@ -46,7 +49,7 @@ class HomeAccess(Enum):
 
 @dataclass(frozen=True)
 class Steering:
-    """The best node for a workspace now, and the nodes to avoid: always if ``strict``, or else if it can."""
+    """The best node for a workspace now, and the nodes to avoid. ``strict`` makes avoiding them a rule."""
 
     best: str
     avoid: tuple[str, ...]
@@ -55,7 +58,7 @@ class Steering:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """``identities`` are where the maker's private keys lay, as a hint to `connect`."""
+    """One workspace. ``identities`` are the paths of its creator's private keys, as a hint to `connect`."""
 
     name: str
     spec: Workspace
@@ -122,7 +125,7 @@ class Blueprint:
 
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
-        """Those of the settings, with the GPU, CPU, memory and variables that the workspace names."""
+        """The site's kernels, with the GPU, CPU, memory and variables that the workspace sets."""
         spec, known = self.spec, self.settings.all_kernels(self.spec.image)
         for name in (name for name in spec.kernels if name not in known):
             raise InputError(
@@ -139,7 +142,7 @@ class Blueprint:
             given |= {"gpu_mem", "gpus", "orion"}
         own = {key: getattr(spec, key) for key in given}
         if spec.names_a_gpu:
-            own["display_name"] = None  # It may speak of another GPU.
+            own["display_name"] = None  # The site's name may mention another GPU.
         return {
             name: known[name].model_copy(update={**own, "env": known[name].env | spec.env})
             for name in spec.kernels or known
@@ -151,7 +154,7 @@ class Blueprint:
         return next(iter(self.kernels.values())) if self.kind.has_kernels else self.spec
 
     def node_selector(self) -> dict[str, str]:
-        """The labels of the nodes on which that part can run."""
+        """Return the labels of the nodes on which ``gpu_user`` can run."""
         user = self.gpu_user
         selector = users.placing(user, self.settings).get("nodeSelector", {})
         return {**selector, **({names.SHARE_LABEL: "true"} if user.gpu_mem else {})}

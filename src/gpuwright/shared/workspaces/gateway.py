@@ -27,7 +27,7 @@ from gpuwright.shared.workspaces.kernels import PACKAGE, Home, kernel_spec
 
 NAME = "gpuwright-gateway"
 PORT = 8888
-# Each kernel's connection key is a Secret, which goes with the kernel's pod.
+# Each kernel's connection key is a Secret, which is deleted with the kernel's pod.
 RIGHTS = [rule(["pods"], ["create", "list", "delete"]), rule(["secrets"], ["create"])]
 
 _STEP = "gateway"
@@ -40,14 +40,18 @@ SERVER_MOUNTS = {"files": _FOLDER}
 
 
 def namespace(settings: WorkspaceDefaults) -> KubeObject:
-    """Whoever can create pods here could otherwise mount a node's disk."""
+    """Return the Namespace.
+
+    It enforces the baseline Pod Security Standard, since anyone who can create pods there could otherwise
+    mount a node's disk.
+    """
     own = metadata(settings.namespace, component=_STEP)
     own["labels"]["pod-security.kubernetes.io/enforce"] = "baseline"
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": own}
 
 
 def token_secret(settings: WorkspaceDefaults) -> KubeObject:
-    """The Secret without its value, which is made once and never planned, shown or replaced."""
+    """Return the Secret without its value, which is made once and never planned, shown or replaced."""
     return {
         "apiVersion": "v1",
         "kind": "Secret",
@@ -85,11 +89,11 @@ class Gateway:
         }
 
     def data(self) -> dict[str, str]:
-        """For the ConfigMap."""
+        """Return the ConfigMap's data."""
         return {_key(path): text for path, text in self._files.items()}
 
     def annotations(self) -> dict[str, str]:
-        """For the pod, so that it restarts when a file changes."""
+        """Return the pod's annotations, which make it restart when a file changes."""
         return {"gpuwright.io/files": hashlib.sha256(_json(self._files).encode()).hexdigest()[:16]}
 
     def volume(self) -> KubeObject:
@@ -97,7 +101,7 @@ class Gateway:
         return {"name": "files", "configMap": {"name": self.name, "items": items}}
 
     def container(self) -> KubeObject:
-        """Without ports or probes."""
+        """Return the gateway's container, without ports or probes."""
         settings = self.settings
         values = {
             "PYTHONPATH": _FOLDER,
@@ -173,7 +177,7 @@ def _deployment(shared: Gateway) -> KubeObject:
         "metadata": metadata(NAME, shared.settings.namespace, component=_STEP),
         "spec": {
             "replicas": 1,
-            # A gateway's kernels are known to it alone, so two must not stand behind the Service.
+            # A gateway knows only its own kernels, so the Service must never have two gateways.
             "strategy": {"type": "Recreate"},
             "selector": {"matchLabels": {NAME_LABEL: NAME}},
             "template": {

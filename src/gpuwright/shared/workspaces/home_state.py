@@ -9,7 +9,7 @@ from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.workspaces.blueprint import Blueprint, HomeAccess, object_name
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 
-# On the claim of a home that has been opened through fsGroup since it was empty.
+# On the claim of a home that has used fsGroup for access since it was created.
 FS_GROUP = "gpuwright.io/fs-group"
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _ENFORCED = "pod-security.kubernetes.io/enforce"
@@ -38,7 +38,7 @@ class Homes:
         return self._all("PersistentVolumeClaim").get(object_name(name))
 
     def folder(self, name: str) -> KubeObject | None:
-        """Return the home's volume, if that is a folder of our making."""
+        """Return the home's volume, if that is a folder that gpuwright made."""
         return self._all("PersistentVolume").get(folder_volume_name(self.settings, name))
 
     def folder_nodes(self) -> dict[str, str]:
@@ -61,7 +61,7 @@ class Homes:
         return not (self.settings.home_storage_class or self._default_class())
 
     def storage_class(self) -> str | None:
-        """Return the class of new homes. With none, they are folders."""
+        """Return the storage class of new homes, or None if they are folders."""
         wanted, known = self.settings.home_storage_class, self._all("StorageClass")
         if wanted and wanted not in known:
             raise InputError(
@@ -80,7 +80,7 @@ class Homes:
 
     @property
     def forbids_root(self) -> bool:
-        """Tell whether the namespace enforces the restricted Pod Security Standard."""
+        """Whether the namespace enforces the restricted Pod Security Standard."""
         spaces = self._all("Namespace").values()
         return any(one["metadata"].get("labels", {}).get(_ENFORCED) == "restricted" for one in spaces)
 

@@ -25,7 +25,7 @@ def survey(cluster: KubeClient, settings: WorkspaceDefaults) -> Homes:
 
 
 def ensure(cluster: KubeClient, blueprint: Blueprint) -> None:
-    """Make the home unless it is there, once it is certain that the workspace could run where it lies."""
+    """Create the home if it is missing. First check that the workspace could run on the home's node."""
     settings, known = blueprint.settings, survey(cluster, blueprint.settings)
     claim, volume = known.claim(blueprint.name), known.folder(blueprint.name)
     if claim and "deletionTimestamp" in claim["metadata"]:
@@ -35,7 +35,7 @@ def ensure(cluster: KubeClient, blueprint: Blueprint) -> None:
     nodes, residents = cluster.nodes_and_pods()
     neighbours = list(_neighbours(cluster, known, residents))
     node = placing.best_node(blueprint, nodes, residents, node_of(volume), neighbours)
-    if volume:  # A `delete --data` that was killed leaves its pod at work.
+    if volume:  # A `delete --data` that was killed leaves its pod running.
         cluster.delete([_wiper(settings, blueprint.name)])
     if claim:
         return
@@ -47,7 +47,7 @@ def ensure(cluster: KubeClient, blueprint: Blueprint) -> None:
             about["annotations"] = {FS_GROUP: "true"}
     else:
         source = {"storageClassName": "", "volumeName": folder_volume_name(settings, blueprint.name)}
-        if volume:  # Its claim went with the namespace. The volume still names that one's uid.
+        if volume:  # Its claim was deleted with the namespace, but the volume still has that claim's uid.
             cluster.patch(volume, {"spec": {"claimRef": {"uid": None, "resourceVersion": None}}})
         elif known.forbids_root:
             raise InputError(
@@ -112,7 +112,7 @@ def _folder_volume(blueprint: Blueprint, node: KubeObject) -> KubeObject:
 
 
 def erase(cluster: KubeClient, settings: WorkspaceDefaults, name: str) -> None:
-    """Kubernetes would leave a folder's files on their node, so a pod empties it first."""
+    """Delete a home. If it is a folder, a pod empties it first, because Kubernetes would leave the files."""
     known = survey(cluster, settings)
     claim, volume = known.claim(name), known.folder(name)
     if volume and not claim:
@@ -125,7 +125,7 @@ def erase(cluster: KubeClient, settings: WorkspaceDefaults, name: str) -> None:
 
 
 def _wiper(settings: WorkspaceDefaults, name: str) -> KubeObject:
-    """Name the pod that empties a home."""
+    """Return a reference to the pod that empties a home."""
     about = {
         "name": f"wipe-{hashlib.sha256(name.encode()).hexdigest()[:12]}",
         "namespace": settings.namespace,
@@ -135,7 +135,10 @@ def _wiper(settings: WorkspaceDefaults, name: str) -> KubeObject:
 
 def _wipe(cluster: KubeClient, settings: WorkspaceDefaults, name: str, node: str, as_root: bool) -> None:
     if not any(map(pods.is_ready, cluster.find("nodes", node))):
-        raise GpuwrightError(f"The home of {name} lies on {node}, which is not up. It was not deleted.")
+        raise GpuwrightError(
+            f"The home of {name} is stored on {node}, which is not up. It was not deleted. "
+            "Try again when the node is ready."
+        )
     container = workspace_pod.helper("wipe", settings, ["wipe", HOME], {"home": HOME})
     pod, pull = _wiper(settings, name), pods.PullWatch()
     spec = {

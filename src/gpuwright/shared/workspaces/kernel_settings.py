@@ -1,4 +1,4 @@
-"""The gateway and its kernels."""
+"""The settings of the gateway and its kernels."""
 
 import re
 from typing import Annotated, Literal

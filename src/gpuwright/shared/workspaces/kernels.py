@@ -15,7 +15,7 @@ PACKAGE = "gpuwright_gateway"
 
 @dataclass(frozen=True)
 class Home:
-    """Where a gateway's kernels keep their files: a volume claim, or nothing that lasts."""
+    """Where a gateway's kernels keep their files: a volume claim, or else an emptyDir."""
 
     path: str = "/work"
     claim: str | None = None

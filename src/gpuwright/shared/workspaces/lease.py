@@ -1,4 +1,4 @@
-"""Keeping commands and runs that change the same workspace apart, with one Lease for each workspace."""
+"""One Lease for each workspace, so that only one command or run changes it at a time."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from gpuwright.shared.workspaces.updates import state_of
 
 # How long to wait for another command to finish.
 _PATIENCE_SECONDS = 120
-# Beyond the longest single wait of a command.
+# How much longer the Lease lasts than the longest single wait of a command.
 _MARGIN_SECONDS = 300
 
 
@@ -52,9 +52,8 @@ class WorkspaceLocks:
             progress.waiting_for("")
             yield take
         finally:
-            with contextlib.suppress(
-                GpuwrightError
-            ):  # It expires by itself, and must not hide another error.
+            # The Lease expires by itself, and a failed release must not hide another error.
+            with contextlib.suppress(GpuwrightError):
                 lease.release(self.cluster, holder)
 
     @contextlib.contextmanager

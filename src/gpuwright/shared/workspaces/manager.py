@@ -26,7 +26,7 @@ _ESSENTIAL = {"ConfigMap", "Deployment", "Service"}
 
 
 class Manager:
-    """Each method that changes a workspace holds its Lease, and reads its state only once it has that."""
+    """Manages workspaces. A method that changes one takes its Lease first, and only then reads its state."""
 
     def __init__(self, cluster: KubeClient, settings: WorkspaceDefaults) -> None:
         self.cluster, self.settings = cluster, settings
@@ -42,10 +42,10 @@ class Manager:
     def find(self, name: str) -> tuple[Blueprint, Parts]:
         parts = self.parts(name)
         if not parts.keys() >= _ESSENTIAL:
-            raise self._not_whole(name, parts)
+            raise self._missing_error(name, parts)
         return Blueprint.recorded_in(parts["ConfigMap"], self.settings), parts
 
-    def _not_whole(self, name: str, parts: Parts) -> InputError:
+    def _missing_error(self, name: str, parts: Parts) -> InputError:
         if parts.keys() & _ESSENTIAL:
             cause = status.incomplete(self.settings, name, sorted(_ESSENTIAL - parts.keys()))
             return InputError(f"The workspace {name} is incomplete. {cause}")
@@ -67,7 +67,7 @@ class Manager:
     def _await(self, blueprint: Blueprint) -> None:
         """Wait without the Lease, so that `stop` and `delete` work meanwhile."""
         with if_interrupted(
-            f"{blueprint.name} goes on starting. `gpuwright workspace list` shows its state."
+            f"{blueprint.name} is still starting. `gpuwright workspace list` shows its state."
         ):
             waiting.until_running(self.cluster, blueprint)
 
@@ -110,7 +110,7 @@ class Manager:
     def start(self, name: str, wait: bool) -> None:
         """Start a workspace, and make any part that it lacks.
 
-        Unless it is running, it first takes up today's settings and image.
+        Unless it is running, it first gets the current settings and image.
         """
         with self._held(name):
             parts, known = self.parts(name), homes.survey(self.cluster, self.settings)
@@ -133,18 +133,21 @@ class Manager:
         if name in self.settings.workspaces and _components(parts) == {DECLARED}:
             return Blueprint(name, self.settings.workspaces[name], self.settings)
         if "ConfigMap" not in parts:
-            raise self._not_whole(name, parts)
+            raise self._missing_error(name, parts)
         return Blueprint.recorded_in(parts["ConfigMap"], self.settings)
 
     def stop(self, name: str) -> None:
         with self._held(name):
             if "Deployment" not in (parts := self.parts(name)):
-                raise self._not_whole(name, parts)
+                raise self._missing_error(name, parts)
             self.cluster.patch(parts["Deployment"], {"spec": {"replicas": 0}})
             self._until_gone(name)
 
     def _until_gone(self, name: str) -> None:
-        """Wait for its kernels too. A pod on a node that is down never goes, and holds nothing there."""
+        """Wait until the workspace's pods and kernels have ended.
+
+        Ignore pods on a node that is down: they never end, and hold nothing there.
+        """
 
         def gone() -> bool | None:
             nodes, found = self.cluster.find_each(Query("nodes"), status.query(self.settings, "pods", name))
@@ -175,7 +178,7 @@ class Manager:
     def require_deletable(self, name: str, data: bool) -> None:
         parts = self.parts(name)
         if BY_COMMAND not in _components(parts):
-            self._refuse_declared(name, "Take it out there, and run gpuwright apply.")
+            self._refuse_declared(name, "Remove it there, and run gpuwright apply.")
         if not parts:
             if not homes.survey(self.cluster, self.settings).exists(name):
                 raise InputError(f"There is no workspace {name}, and no home of one.")

@@ -79,11 +79,11 @@ class _Fit:
         return max(rooms)
 
     def rank(self, node: KubeObject) -> tuple[bool, bool, bool, float, int]:
-        """Prefer an open node with room now, then one with few homes for its size, then the most room."""
+        """Return a sort key: an open node with room now, then few homes for its size, then most room."""
         free, homes = self._free(node), sum(one.node == _name(node) for one in self._neighbours)
         crowding = homes / (sum(self._sizes(node)) or 1)
         has_room = free >= self.wanted or not self._resource
-        return _is_for_anybody(node, self._settings), _is_open(node), has_room, -crowding, free
+        return _admits_workspaces(node, self._settings), _is_open(node), has_room, -crowding, free
 
 
 def best_node(
@@ -101,7 +101,7 @@ def best_node(
         if fit.most(node) >= fit.wanted or (home_on and not pods.is_ready(node) and not fit.most(node))
     ]
     if not candidates:
-        raise InputError(_nowhere(blueprint, nodes, home_on))
+        raise InputError(_why_no_node(blueprint, nodes, home_on))
     return max(candidates, key=fit.rank)
 
 
@@ -125,10 +125,10 @@ def steering(
 
 
 def all_closed(nodes: Sequence[KubeObject], settings: WorkspaceDefaults) -> bool:
-    """Whether every node for workspaces is parked, or has yet to pass the checks that come later."""
-    passing = (names.PARKED, names.UNVERIFIED_TAINT)
-    taints = [node["spec"].get("taints", ()) for node in nodes if _is_for_anybody(node, settings)]
-    return bool(taints) and all(any(taint["key"] in passing for taint in own) for own in taints)
+    """Tell whether every node for workspaces is parked or not verified yet."""
+    temporary = (names.PARKED, names.UNVERIFIED_TAINT)
+    taints = [node["spec"].get("taints", ()) for node in nodes if _admits_workspaces(node, settings)]
+    return bool(taints) and all(any(taint["key"] in temporary for taint in own) for own in taints)
 
 
 def _name(node: KubeObject) -> str:
@@ -150,8 +150,8 @@ def _is_open(node: KubeObject) -> bool:
     return pods.is_ready(node) and not node["spec"].get("unschedulable")
 
 
-def _is_for_anybody(node: KubeObject, settings: WorkspaceDefaults) -> bool:
-    """Tell whether the node has no taint that will stay and that a workspace does not tolerate."""
+def _admits_workspaces(node: KubeObject, settings: WorkspaceDefaults) -> bool:
+    """Tell whether a workspace tolerates all of the node's permanent taints."""
     return all(
         taint["effect"] == "PreferNoSchedule"
         or taint["key"] in (names.PARKED, names.UNVERIFIED_TAINT)
@@ -169,7 +169,7 @@ def _tolerates(toleration: KubeObject, taint: KubeObject) -> bool:
     )
 
 
-def _nowhere(blueprint: Blueprint, nodes: Sequence[KubeObject], home_on: str | None) -> str:
+def _why_no_node(blueprint: Blueprint, nodes: Sequence[KubeObject], home_on: str | None) -> str:
     user, asks = blueprint.gpu_user, users.gpu_in_words(blueprint.gpu_user)
     start = f"The workspace {blueprint.name} asks for {asks}"
     labels = [node["metadata"]["labels"] for node in nodes]

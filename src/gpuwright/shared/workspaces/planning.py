@@ -61,7 +61,7 @@ def declared(settings: WorkspaceDefaults) -> list[Blueprint]:
 
 
 def grouped(items: Iterable[KubeObject]) -> dict[tuple[str, str], dict[str, KubeObject]]:
-    """By each workspace's namespace and name."""
+    """Group objects by their workspace's namespace and name, and then by kind."""
     groups: dict[tuple[str, str], dict[str, KubeObject]] = {}
     for item in items:
         groups.setdefault((item["metadata"]["namespace"], str(workspace.name_of(item))), {})[item["kind"]] = (
@@ -75,7 +75,10 @@ def live(component: str, items: Sequence[KubeObject]) -> dict[tuple[str, str], d
 
 
 def require_possible(blueprint: Blueprint, nodes: Sequence[KubeObject]) -> None:
-    """What can be told before the other steps of a first run have made any GPU known."""
+    """Raise InputError for an unknown Node, or for OrionX where no node offers it.
+
+    Nothing more can be checked here: on a first run, the other steps have not found the GPUs yet.
+    """
     spec, about = blueprint.spec, f"The workspace {blueprint.name}"
     require_orion(about, blueprint.kernels.values() if blueprint.gateway else [spec], nodes)
     known = [node["metadata"]["name"] for node in nodes]
@@ -114,9 +117,10 @@ def converge(
     in_use: bool = True,
     start: bool = False,
 ) -> Planned:
-    """Bring one workspace's objects to ``wanted``. One that is stopped stays so, unless it is to ``start``.
+    """Plan the change that brings one workspace's objects to ``wanted``.
 
-    Ending its pod needs consent, unless the caller knows that the workspace is not ``in_use``.
+    A stopped workspace stays stopped, unless ``start`` is set. Ending its pod needs consent, unless the
+    caller knows that the workspace is not ``in_use``.
     """
     name, space, is_new = blueprint.name, blueprint.settings.namespace, "Deployment" not in parts
     runs = start or updates.should_run(blueprint, parts)
@@ -148,9 +152,9 @@ def converge(
         actions.append(AwaitWorkspaces([blueprint]))
     elif diffs.get("ConfigMap") and blueprint.kind.uses_ssh and runs and not new_pod:
         actions.append(AwaitKeys(blueprint))
-    harms = ends and in_use
+    needs_consent = ends and in_use
     about = users.gpu_in_words(blueprint.gpu_user) + ("" if runs else ", stopped")
-    warnings = ["Its home stays."] * harms
+    warnings = ["Its home stays."] * needs_consent
     if diffs.get("Service") and blueprint.spec.expose != "none" and not blueprint.kind.uses_ssh:
         warnings.append(
             "It is exposed over plain HTTP, so the network sees its token. Put TLS in front of it."
@@ -159,11 +163,11 @@ def converge(
         f"{'create' if is_new else 'update'} the {blueprint.spec.kind} workspace {name} ({about})",
         text,
         actions,
-        Disruption.RESTART if harms else Disruption.NONE,
+        Disruption.RESTART if needs_consent else Disruption.NONE,
         warnings,
         consent_reason=f"The workspace {name} {'restarts' if runs else 'stops'}, which ends its programs."
-        * harms,
-        previous_state=_found([*parts.values(), *wanted, *([secret] if is_new else [])], parts),
+        * needs_consent,
+        previous_state=_previous_state([*parts.values(), *wanted, *([secret] if is_new else [])], parts),
         workspace=state_of(space, name, parts),
     )
 
@@ -194,13 +198,13 @@ def deletion(name: str, parts: Parts) -> Change:
         actions,
         Disruption.RESTART if is_started(parts) else Disruption.NONE,
         [f"Its home stays. `gpuwright workspace delete {name} --data` deletes that."],
-        previous_state=_found(parts.values(), parts),
+        previous_state=_previous_state(parts.values(), parts),
         workspace=state_of(next(iter(parts.values()))["metadata"]["namespace"], name, parts),
     )
 
 
-def _found(items: Iterable[KubeObject], parts: Parts) -> dict[str, dict[str, KubeObject | None]]:
-    """The journal keeps a workspace whole, and without whether it was running."""
+def _previous_state(items: Iterable[KubeObject], parts: Parts) -> dict[str, dict[str, KubeObject | None]]:
+    """Return the previous state for the journal: all the objects, but not whether the workspace ran."""
     before = {drift.title(item): drift.restorable(parts.get(item["kind"])) for item in items}
     for was in filter(None, before.values()):
         was.get("spec", {}).pop("replicas", None)

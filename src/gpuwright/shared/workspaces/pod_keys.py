@@ -43,7 +43,7 @@ def mebibytes(value: Any) -> int:
 
 
 def _cpu(value: Any) -> str:
-    """In the API server's own spelling, or the object would seem to drift."""
+    """Format a CPU amount as the API server does. Otherwise the object would seem to drift."""
     amount = millicores(value)
     return f"{amount}m" if amount % 1000 else str(amount // 1000)
 
@@ -79,7 +79,7 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
 
 
 def by_name(value: Any) -> Any:
-    """A mapping from names, also as the JSON that an INI inventory holds. A bare name has the defaults."""
+    """Parse a mapping from names to keys, also from an INI inventory's JSON. A bare name has the defaults."""
     if isinstance(value, str):
         try:
             value = json.loads(value)

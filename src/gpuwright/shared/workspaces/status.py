@@ -69,7 +69,7 @@ def servers(items: Sequence[KubeObject]) -> list[KubeObject]:
 
 
 def current(found: Sequence[KubeObject]) -> KubeObject | None:
-    """Return the newest pod that is neither leaving nor evicted."""
+    """Return the newest pod that is neither terminating nor evicted."""
     staying = [
         pod
         for pod in found
@@ -98,7 +98,7 @@ def crashes(pod: KubeObject) -> bool:
 
 
 def is_over_quota(deployment: KubeObject) -> bool:
-    """Tell whether its pod was refused for a cause that passes when other pods end."""
+    """Tell whether its pod was refused by a quota, which frees up when other pods end."""
     return "exceeded quota" in pods.condition(deployment, "ReplicaFailure").get("message", "")
 
 
@@ -154,7 +154,7 @@ def _status(cluster: KubeClient, settings: WorkspaceDefaults, name: str, items: 
 
 def incomplete(settings: WorkspaceDefaults, name: str, missing: Sequence[str]) -> str:
     """Say which objects a workspace lacks, and how to get them back."""
-    # Only the ConfigMap says how a workspace that the command made was asked for.
+    # For a workspace that the command made, only the ConfigMap has its settings.
     can_start = "ConfigMap" not in missing or name in settings.workspaces
     remedy = f"start {name}` makes what is missing" if can_start else f"create {name} ...` makes it again"
     return f"It has no {' and no '.join(missing)}. `gpuwright workspace {remedy}."

@@ -64,7 +64,7 @@ def recorded(blueprint: Blueprint, parts: Parts) -> Blueprint | None:
 
 
 def as_running(blueprint: Blueprint, parts: Parts) -> Blueprint:
-    """Return the workspace as its present pod was asked for, with the keys of ``blueprint``."""
+    """Return the workspace with the settings of its current pod, but with the keys of ``blueprint``."""
     before = recorded(blueprint, parts) or blueprint
     if not before.kind.uses_ssh:
         return before
@@ -74,8 +74,8 @@ def as_running(blueprint: Blueprint, parts: Parts) -> Blueprint:
 def should_run(blueprint: Blueprint, parts: Parts) -> bool:
     """Tell whether the workspace is to be started.
 
-    Its key ``stopped`` decides when it is created and when that key changes. At other times `start`, `stop`
-    and the idle limit decide.
+    The key ``stopped`` counts only when the workspace is created, and when that key changes. At other times
+    `start`, `stop` and the idle limit decide.
     """
     before = recorded(blueprint, parts) or blueprint
     if "Deployment" not in parts or before.spec.stopped != blueprint.spec.stopped:

@@ -54,7 +54,7 @@ def helper_resources(
 ) -> KubeObject:
     """Return the resources of a container that runs none of the user's code.
 
-    It has a limit only where the site sets a default one, and then a small one, to spare the quota.
+    It has a limit only where the site sets a default one, and then a small one, to save quota.
     """
     keys = PodKeys(
         cpu=cpu,
@@ -66,14 +66,14 @@ def helper_resources(
 
 
 def placing(keys: PodKeys, settings: WorkspaceDefaults) -> KubeObject:
-    """For the pod's ``spec``."""
+    """Return the scheduling fields and pull secrets for the pod's ``spec``."""
     return wish(keys).placing(settings) | (
         {"schedulerName": ORION_SCHEDULER} if keys.orion else near_images(settings)
     )
 
 
 def near_images(settings: WorkspaceDefaults) -> KubeObject:
-    """A bundle's images are loaded onto GPU nodes alone, and no other node could pull them."""
+    """Return an affinity for GPU nodes if the images came from a bundle, since only those nodes have them."""
     return {"affinity": on_any_of([names.MODEL_LABEL])} if settings.images_preloaded else {}
 
 
@@ -90,7 +90,7 @@ def variables(keys: PodKeys) -> dict[str, str]:
 
 
 def references(keys: PodKeys) -> list[KubeObject]:
-    """The variables by which OrionX knows the pod."""
+    """Return the variables by which OrionX knows the pod."""
     fields = {"ORION_GROUP_ID": "uid", "ORION_K8S_POD_UID": "uid", "ORION_K8S_POD_NAME": "name"}
     return [field_variable(name, f"metadata.{field}") for name, field in fields.items() if keys.orion]
 
@@ -100,7 +100,11 @@ def field_variable(name: str, path: str) -> KubeObject:
 
 
 def as_env(values: dict[str, str]) -> list[KubeObject]:
-    """The kubelet would expand $(NAME), and the API server drops an empty value."""
+    """Return a container's ``env``.
+
+    Each $ is escaped, because the kubelet would expand $(NAME). An empty value is omitted, as the API server
+    does.
+    """
     return [
         {"name": name, **({"value": value.replace("$", "$$")} if value else {})}
         for name, value in values.items()

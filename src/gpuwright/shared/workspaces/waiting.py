@@ -16,11 +16,11 @@ from gpuwright.shared.workspaces.home_state import node_of
 from gpuwright.shared.workspaces.updates import Parts, is_started
 from gpuwright.shared.workspaces.workspace_pod import CONTAINER
 
-# For a pod to be made, which under Recreate follows the end of the one before.
+# Time for a pod to be created. With the Recreate strategy, the old pod must end first.
 _CREATION_SECONDS = 60
 # A refusal stays in the Deployment's status until the next try, and a quota notices an ended pod late.
 _REFUSAL_SECONDS = 4
-# For a home to be provisioned and bound, and a scheduler to answer.
+# Time for a home to be provisioned and bound, and a scheduler to answer.
 _BINDING_SECONDS = 180
 _KEYS_SECONDS = 150
 
@@ -37,7 +37,7 @@ class _Stage(Enum):
     RUNNING = auto()
 
 
-# In these, the workspace starts by itself once something else has changed.
+# In these stages, the workspace starts by itself once something else has changed.
 _IN_LINE = (_Stage.OVER_QUOTA, _Stage.NO_ROOM, _Stage.HOME_AWAY)
 
 
@@ -48,7 +48,7 @@ class _Start:
         self.name, self.stage, self.cause = blueprint.name, _Stage.NO_POD, ""
         self._cluster, self._since, self._pull = cluster, time.monotonic(), pods.PullWatch()
         settings = blueprint.settings
-        self._patience = {
+        self._timeouts = {
             _Stage.NO_POD: _CREATION_SECONDS,
             _Stage.REFUSED: _REFUSAL_SECONDS,
             _Stage.OVER_QUOTA: _REFUSAL_SECONDS,
@@ -60,7 +60,7 @@ class _Start:
         }
 
     def is_over(self, items: Sequence[KubeObject]) -> bool:
-        """Look at the workspace's objects, and tell whether waiting any longer is of no use."""
+        """Look at the workspace's objects, and tell whether to stop waiting."""
         parts = {item["kind"]: item for item in items}
         if is_started(parts):
             stamp = drift.stamp_of(parts["Deployment"]["spec"]["template"])
@@ -70,7 +70,7 @@ class _Start:
             stage, self.cause = _Stage.FAILED, "it was stopped or deleted meanwhile."
         if stage != self.stage:
             self.stage, self._since = stage, time.monotonic()
-        return time.monotonic() - self._since >= self._patience.get(stage, 0)
+        return time.monotonic() - self._since >= self._timeouts.get(stage, 0)
 
     def _stage(self, parts: Parts, pod: KubeObject | None) -> _Stage:
         if pod is None:
@@ -127,12 +127,15 @@ def until_running_or_in_line(cluster: KubeClient, blueprints: Sequence[Blueprint
 
 
 def touch(cluster: KubeClient, item: KubeObject) -> None:
-    """Change an annotation, so that whatever looks after the object does so now."""
+    """Change an annotation, so that the object's controller or kubelet syncs it now."""
     cluster.patch(item, {"metadata": {"annotations": {"gpuwright.io/touched": str(time.time())}}})
 
 
 def until_keys_hold(cluster: KubeClient, blueprint: Blueprint) -> None:
-    """The kubelet renews a mounted file within a minute or so, or at once when its pod is touched."""
+    """Wait until the running workspace has its new keys.
+
+    The kubelet updates a mounted file within about a minute, or at once when the pod is touched.
+    """
 
     def holds() -> bool | None:
         found = status.find(cluster, blueprint.settings, "pods", blueprint.name)

@@ -49,7 +49,7 @@ def workspace_objects(plan: Blueprint) -> list[KubeObject]:
 def helper(
     name: str, settings: WorkspaceDefaults, arguments: list[str], mounts: dict[str, str]
 ) -> KubeObject:
-    """A container of our image that runs one part of :mod:`gpuwright.services.guest`."""
+    """Return a container of our image that runs one part of :mod:`gpuwright.services.guest`."""
     return {
         "name": name,
         "image": settings.own_image,
@@ -63,7 +63,7 @@ def helper(
 
 
 def as_root(container: KubeObject) -> KubeObject:
-    """With the rights to change files, and no others."""
+    """Return the container set to run as root, with only the capabilities needed to change files."""
     rights = {"drop": ["ALL"], "add": ["CHOWN", "DAC_OVERRIDE", "FOWNER"]}
     return {**container, "securityContext": {**users.CONFINED, **_ROOT, "capabilities": rights}}
 
@@ -120,7 +120,7 @@ def _preparation(plan: Blueprint) -> list[KubeObject]:
 def steered(deployment: KubeObject, steering: Steering) -> KubeObject:
     """Return a copy whose pod goes where ``steering`` says.
 
-    That changes with the cluster's load, so it is no part of the wanted objects, and never counts as drift.
+    That changes with the cluster's load, so it is not part of the wanted objects, and never counts as drift.
     """
 
     def names_are(operator: str, *nodes: str) -> list[KubeObject]:
@@ -139,7 +139,10 @@ def steered(deployment: KubeObject, steering: Steering) -> KubeObject:
 
 
 def _server_keys(plan: Blueprint) -> PodKeys:
-    """A notebook server holds no GPU."""
+    """Return the main container's options.
+
+    Jupyter gets only the variables, because its kernels hold the GPU.
+    """
     return PodKeys(env=plan.spec.env) if plan.gateway else plan.spec
 
 
@@ -164,7 +167,7 @@ def _main(plan: Blueprint) -> KubeObject:
     watching = [f"--idle={plan.idle_timeout}", "--whole-container"]
     runtime = {"name": "runtime", "mountPath": guest.RUNTIME, "readOnly": True}
     mounts = {"notes": guest.NOTES, "home": home, "shm": "/dev/shm"}
-    if plan.kind.uses_ssh:  # Its server reports logins, so that a port scan is no use of the workspace.
+    if plan.kind.uses_ssh:  # Its server reports logins, so that a port scan does not count as use.
         mounts |= {"keys": guest.KEYS.rpartition("/")[0], "secret": guest.TOKEN.rpartition("/")[0]}
     else:
         watching += [f"--port={plan.kind.port}", *([f"--gateway={GATEWAY_PORT}"] if plan.gateway else [])]

@@ -1,4 +1,4 @@
-"""Workspaces, and where their homes lie."""
+"""The settings of workspaces and their homes."""
 
 import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self

@@ -47,7 +47,7 @@ ORIN = dict.fromkeys(("memory.total", "memory.reserved", "pci.bus_id", "compute_
 
 
 def answer(query, cards, unknown=()):
-    """nvidia-smi's exit code and output. Each card is a T4, apart from the fields that it gives."""
+    """Return nvidia-smi's exit code and output. Each card is a T4, apart from the fields that it gives."""
     fields = query[1].partition("=")[2].split(",")
     if refused := [field for field in fields if field in unknown]:
         return 2, f'Field "{refused[0]}" is not a valid field to query.\n\n'
@@ -239,7 +239,7 @@ def healthy(kubelet):
 
 
 def may_be_admitted_again(kubelet):
-    """The kubelet's own test, for a pod whose container does not run at that moment."""
+    """Apply the kubelet's own check for a pod whose container does not run at that moment."""
     return all(healthy(kubelet).issuperset(ids) for held in kubelet.held.values() for _, ids in held)
 
 

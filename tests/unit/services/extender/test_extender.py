@@ -212,7 +212,7 @@ def test_work_is_refused_whenever_the_view_is_out_of_sync(api):
     asyncio.run(main())
 
 
-def test_a_namesake_of_the_pod_is_not_bound(run, api):
+def test_another_pod_with_the_same_name_is_not_bound(run, api):
     successor = pod("p", 1)
     successor["metadata"]["uid"] = "another"
 
@@ -262,7 +262,7 @@ def test_a_bind_holds_its_room_while_it_lists_the_nodes_pods(run, monkeypatch, l
 
 
 def bad_requests():
-    """Each with its verb, status, and a part of the answer."""
+    """Return bad requests, each with its verb, status, and a part of the answer."""
     for verb in ("filter", "prioritize", "preempt", "bind"):
         for body in (b"", b"{", b"\xff", b"[" * 100_000, b"[]", b"9" * 5000):
             yield verb, body, 400, "JSON"

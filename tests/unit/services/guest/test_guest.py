@@ -25,7 +25,7 @@ class Served:
         (folder / "ann").write_bytes(private)
         (folder / "ann").chmod(0o600)
         (folder / "known").write_text(f"[127.0.0.1]:{self.port} {hostkey.public(TOKEN)}\n")
-        self.door = sshd.Door(self.keys, folder)
+        self.logins = sshd.Logins(self.keys, folder)
 
     def argv(self, program, *arguments):
         options = {"Port": self.port, "IdentityFile": self.folder / "ann", "IdentitiesOnly": "yes"}
@@ -40,7 +40,7 @@ class Served:
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     served, loop = Served(tmp_path_factory.mktemp("sshd")), asyncio.new_event_loop()
-    listener = loop.run_until_complete(sshd.listen("127.0.0.1", served.port, TOKEN, served.door))
+    listener = loop.run_until_complete(sshd.listen("127.0.0.1", served.port, TOKEN, served.logins))
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
     served.call = loop.call_soon_threadsafe
@@ -87,7 +87,7 @@ def test_a_revoked_key_ends_its_login_and_gets_no_other(served):
     ) as login:
         assert login.stdout.readline() == b"in\n"
         served.keys.write_text(f"{hostkey.public('bob')}\n")
-        served.call(served.door.do_rounds)
+        served.call(served.logins.review)
         assert login.wait(10) == 255
     assert b"Permission denied (publickey)." in served.run("ssh", "127.0.0.1", "true").stderr
 

@@ -29,7 +29,7 @@ def succeeds_as(user, work, *arguments):
 
 @pytest.fixture
 def folder():
-    """Not below pytest's own, which only root can enter."""
+    """Give a folder outside pytest's own, which only root can enter."""
     with tempfile.TemporaryDirectory() as path:
         yield Path(path)
 
@@ -45,7 +45,7 @@ def test_a_new_home_becomes_private_to_its_user(folder):
 
 @pytest.mark.parametrize("mode", [0o777, 0o700], ids=["new", "locked by 0.1.0"])
 def test_a_home_on_nfs_that_squashes_root_stays_usable(folder, mode):
-    """There, the provisioner's folder belongs to nobody, and root's calls are nobody's too."""
+    """On such NFS, the provisioner's folder belongs to nobody, and root's calls are nobody's too."""
     os.chown(folder, NOBODY, NOBODY)
     folder.chmod(mode)
     assert succeeds_as(NOBODY, home.hand_over, folder, USER, GROUP)

@@ -200,7 +200,7 @@ def test_socks_works_as_vs_code_uses_it(served):
 
 @pytest.fixture
 def short_folder():
-    """A socket's path must be shorter than pytest's folders can be."""
+    """Give a short path, because pytest's folders can be too long for a socket."""
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
 

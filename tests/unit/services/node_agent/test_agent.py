@@ -53,7 +53,7 @@ def clock(monkeypatch):
 
 
 def rounds(api, amounts, evict_after=None, item=None, booked=1024):
-    """A new agent sees a pod use these amounts, 10 s apart. Returns each round's evictions."""
+    """Show a new agent a pod that uses these amounts, 10 s apart. Return each round's evictions."""
     reviewer = overuse.Overuse(api, "n", evict_after)
     uses = [
         PodUse(item or pod("a", 1), CardReading("GPU-0", 0), booked, (Process(1, mib),), 500)

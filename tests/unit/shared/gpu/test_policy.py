@@ -91,7 +91,7 @@ def test_absurd_amounts_do_not_upset_the_scores():
 
 
 def test_old_pods_fade_from_the_mix(monkeypatch):
-    monkeypatch.setattr(mix, "_MEMORY", 16)
+    monkeypatch.setattr(mix, "_MAX_COUNTED", 16)
     census = mix.Census()
     for size in [Size(3, 500, 900)] * 200 + [Size(5, 700, 100)] * 60:
         census.count(size)

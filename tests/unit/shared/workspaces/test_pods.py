@@ -16,7 +16,7 @@ def read(**given):
 
 
 def pods(**given):
-    """The shared gateway's pod, and each kernel's, by name."""
+    """Return the shared gateway's pod, and each kernel's, by name."""
     objects = {item["kind"]: item for item in gateway.gateway_objects(defaults_of(read(**given)))}
     specs = {key: text for key, text in objects["ConfigMap"]["data"].items() if key.endswith(".kernel.json")}
     return {

@@ -82,7 +82,7 @@ class Api:
         (pulling("docker.io/library/typo:latest: not found"), "typo:latest: not found", 0),
     ],
 )
-def test_a_cause_that_waiting_will_not_mend_is_reported_soon(monkeypatch, trouble, said, seconds):
+def test_a_cause_that_waiting_will_not_fix_is_reported_soon(monkeypatch, trouble, said, seconds):
     api = Api(monkeypatch, dev=trouble)
     with pytest.raises(GpuwrightError, match=said):
         waiting.until_running(api, *api.blueprints)
