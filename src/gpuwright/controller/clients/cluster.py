@@ -52,7 +52,7 @@ def _arguments(query: Query) -> list[str]:
 
 @dataclass(frozen=True)
 class Cluster(KubeClient):
-    """``via`` names the way in, for messages."""
+    """A client that runs kubectl. ``via`` names the host or context that it uses, for messages."""
 
     via: str
     flags: Sequence[str]
@@ -85,7 +85,7 @@ class Cluster(KubeClient):
 
     @classmethod
     def through_kubectl(cls, via: str, flags: Sequence[str]) -> Self:
-        """With the controller's own kubectl."""
+        """Use the controller's own kubectl."""
 
         def send(request: Json) -> Json:
             try:
@@ -96,28 +96,28 @@ class Cluster(KubeClient):
         return cls(via, flags, send)
 
     def _batch(self, *calls: Json) -> list[Output]:
-        """Several calls in one round trip."""
+        """Run several kubectl calls in one round trip."""
         return [Output(**result) for result in self.send({"flags": self.flags, "calls": calls})["results"]]
 
     def _checked(self, *calls: Json) -> list[str]:
         outputs = self._batch(*calls)
         for call, output in zip(calls, outputs, strict=True):
             if output.code != 0:
-                last_words = "\n".join(output.err.strip().splitlines()[-3:])[-1200:]
+                last_lines = "\n".join(output.err.strip().splitlines()[-3:])[-1200:]
                 raise GpuwrightError(
-                    f"{self.via}: kubectl {call['arguments'][0]} failed: {redact(last_words)}"
+                    f"{self.via}: kubectl {call['arguments'][0]} failed: {redact(last_lines)}"
                 )
         return [output.out for output in outputs]
 
     def run(self, *arguments: str, stdin: str = "", timeout: float = 120) -> Output:
-        """One call whose failure the caller interprets."""
+        """Run kubectl once and return its output, even if it fails."""
         return self._batch(_call(*arguments, stdin=stdin, timeout=timeout))[0]
 
     def must(self, *arguments: str, stdin: str = "", timeout: float = 120) -> str:
         return self._checked(_call(*arguments, stdin=stdin, timeout=timeout))[0]
 
     def get(self, *arguments: str) -> list[KubeObject]:
-        """The objects that ``kubectl get`` finds. Secrets come without their values."""
+        """Return the objects that ``kubectl get`` finds. Secrets come without their values."""
         return self.get_each(arguments)[0]
 
     def get_each(self, *queries: Sequence[str]) -> list[list[KubeObject]]:
@@ -136,7 +136,7 @@ class Cluster(KubeClient):
         return None if output.code else output.out
 
     def version(self) -> str:
-        """The API server's, such as ``v1.30.4-eks-a737599``."""
+        """Return the API server's version, such as ``v1.30.4-eks-a737599``."""
         return str(json.loads(self.must("get", "--raw", "/version"))["gitVersion"])
 
     def apply(self, objects: Sequence[KubeObject]) -> None:
@@ -167,7 +167,7 @@ class Cluster(KubeClient):
         self.must("delete", "--ignore-not-found", "-f", "-", stdin=listing, timeout=300)
 
     def survey(self, kinds: Sequence[str]) -> ClusterSurvey:
-        """Read what the steps plan from, with gpuwright's own objects of these ``kinds``."""
+        """Read the cluster state that planning needs, with gpuwright's own objects of these ``kinds``."""
         theirs = (
             f"configmap/{KUBEADM_CONFIG}",
             f"daemonset/{GPUSHARE_PLUGIN}",

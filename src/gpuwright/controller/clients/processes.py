@@ -1,4 +1,4 @@
-"""Running a program on the controller, and keeping the environment's secrets out of what it says."""
+"""Run a program on the controller, and hide the environment's secrets in its output."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ _GRACE_SECONDS = 20
 
 
 def scrubbed(text: str, *others: str) -> str:
-    """Hide the environment's secrets in ``text``, and the ``others``."""
+    """Return ``text`` with the environment's secrets and the strings in ``others`` hidden."""
     secrets = (value.strip() for name, value in os.environ.items() if _SECRET_NAME.search(name))
     for secret in sorted([*secrets, *others], key=len, reverse=True):
         if len(secret) > 3:
@@ -32,7 +32,10 @@ def run(
     watch: Callable[[], None] = lambda: None,
     variables: Mapping[str, str] | None = None,
 ) -> tuple[int, str]:
-    """The exit status and the last lines. ``watch`` is called every second, and may raise to end it."""
+    """Run a program for at most ``seconds``, and return its exit status and last lines of output.
+
+    ``watch`` is called every second, and may raise an exception to stop the program.
+    """
     program, deadline = os.path.basename(argv[0]), time.monotonic() + seconds
     # A file, so that a child can finish its work after the autoscaler has been killed.
     with tempfile.TemporaryFile() as log:

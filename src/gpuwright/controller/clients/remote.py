@@ -1,4 +1,4 @@
-"""Calling :mod:`gpuwright.host` on a host, through whichever engine holds the connection."""
+"""Call :mod:`gpuwright.host` on a host, through whichever engine holds the connection."""
 
 import base64
 import functools
@@ -45,7 +45,7 @@ _MODULES = (
 _MARKER = "gpuwright-reply:"
 _OLD_PYTHON = "gpuwright-old-python:"
 
-# Any Python can parse this, so that an old one is named and not met with a syntax error.
+# Any Python can parse this, so an old one reports its version instead of a syntax error.
 _LOADER = f"""\
 import base64, json, sys, types, zlib
 if sys.version_info < (3, 8):
@@ -85,10 +85,13 @@ class Shell(Protocol):
         """Copy a local file to the host."""
 
     def install(self, pins: Sequence[str], manager: str = "apt", replacing: bool = False) -> None:
-        """Install with the engine's own step for apt or dnf. Only ``replacing`` may remove what conflicts."""
+        """Install with the engine's own apt or dnf step.
+
+        Remove conflicting packages only if ``replacing``.
+        """
 
     def purge(self, packages: Sequence[str], manager: str = "apt") -> None:
-        """Remove packages and their configuration, in the same way."""
+        """Remove packages and their configuration with the engine's own apt or dnf step."""
 
     def reconnect(self) -> None:
         """Drop the connection, so that the next command makes a new one."""
@@ -111,7 +114,7 @@ def _sources() -> list[tuple[str, str]]:
 
 @dataclass(frozen=True)
 class Remote:
-    """One host. Requests travel on standard input, so no secret shows in its process list."""
+    """One host. Requests are sent on standard input, so no secret shows in its process list."""
 
     name: str
     shell: Shell
@@ -119,7 +122,10 @@ class Remote:
     package_proxy: str | None = field(default=None, repr=False)
 
     def install(self, pins: Sequence[str], manager: str, replacing: bool = False) -> None:
-        """An engine's own step would put the proxy's credentials on the host's command line."""
+        """Install packages with the engine's own step, or with our host code if there is a proxy.
+
+        The engine's step would put the proxy's credentials on the host's command line.
+        """
         if self.package_proxy:
             self.call("install", {"pins": pins, "replacing": replacing})
         else:

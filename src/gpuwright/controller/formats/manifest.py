@@ -26,7 +26,7 @@ Relative = Annotated[str, StringConstraints(pattern=rf"^{_PART}(/{_PART})*$")]
 Absolute = Annotated[str, StringConstraints(pattern=ABSOLUTE)]
 Suite = Annotated[str, StringConstraints(pattern=rf"^(\.?/|{_PART}(/{_PART})*/?)$")]
 Pin = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][\w.+:-]*(=[\w.+~:*-]+)?$")]
-# Whose key the inventory pins, as in gpuwright_toolkit_key_fingerprint.
+# Which pinned key signs a repository, as in gpuwright_toolkit_key_fingerprint.
 Signer = Literal["toolkit", "kubernetes"]
 
 Document = TypeVar("Document", bound=BaseModel)
@@ -58,11 +58,11 @@ class Image(Record):
 
 
 class Repository(Record):
-    """As much of an apt repository as is needed: its signed release, its indexes and some packages."""
+    """The needed part of an apt repository: its signed release, its indexes and some packages."""
 
     suite: Suite
     components: list[Relative]
-    # NVIDIA's and Kubernetes' keys travel along. For any other repository, the host's own keys decide.
+    # NVIDIA's and Kubernetes' keys are in the bundle. Other repositories use the host's own keys.
     key: File | None = None
     signer: Signer = "toolkit"
     signed_by: list[Absolute] = []
@@ -70,7 +70,7 @@ class Repository(Record):
 
 
 class PackageSet(Record):
-    """What hosts of one system need to install ``pins``, provided that they have ``relies_on``."""
+    """The files that hosts of one OS need to install ``pins``, if ``relies_on`` is already installed."""
 
     system: str
     architecture: Relative
@@ -87,7 +87,7 @@ class PackageSet(Record):
 
 
 class KubeadmImages(Record):
-    """What kubeadm lists for the part of its configuration that has this digest."""
+    """The images that kubeadm lists. ``configuration`` is the digest of the settings that decide them."""
 
     configuration: str
     images: list[str]
@@ -103,7 +103,7 @@ class PodNetwork(Record):
 class Manifest(Record):
     format: int = FORMAT
     gpuwright: str
-    # The cluster's, where a second scheduler has to match it.
+    # The cluster's version, if a second scheduler has to match it.
     kubernetes_version: str | None = None
     images: list[Image] = []
     packages: list[PackageSet] = []
@@ -112,7 +112,7 @@ class Manifest(Record):
 
 
 def read_document(path: Path, kind: type[Document], advice: str) -> Document:
-    """JSON with a format version, however an editor has saved it."""
+    """Read a JSON file in any Unicode encoding, check its format version, and return it as ``kind``."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -158,7 +158,7 @@ class Bundle:
         return held
 
     def fault(self, file: File) -> str | None:
-        """What is wrong with a file, if anything. It reads all of it."""
+        """Read the whole file and return what is wrong with it, or None."""
         try:
             with self.path(file).open("rb") as stream:
                 return None if measure(stream) == (file.digest, file.size) else "does not match its checksum"

@@ -1,4 +1,4 @@
-"""Just enough OpenPGP (RFC 9580) to check a repository key, since neither side need have gpg."""
+"""Just enough OpenPGP (RFC 9580) to check a repository key without gpg on the controller or the host."""
 
 import base64
 import codecs
@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 
 _SIGNATURE, _PUBLIC_KEY = 2, 6
-# The kinds of signature that say how long a primary key lasts: certifications of its name, and a direct one.
+# The signature types that give a primary key's lifetime: user ID certifications and direct-key signatures.
 _SELF_SIGNATURES = (0x10, 0x11, 0x12, 0x13, 0x1F)
 # A signature's subpackets.
 _CREATED, _KEY_LIFETIME, _ISSUER, _ISSUER_FINGERPRINT = 2, 9, 16, 33
@@ -16,7 +16,7 @@ _END = b"-----END PGP PUBLIC KEY BLOCK-----"
 
 
 def dearmour(content: bytes) -> bytes:
-    """The binary form of a key file. One that is not armoured is returned as it is."""
+    """Return the binary form of a key file. A file without ASCII armour is returned unchanged."""
     blocks = [part.partition(_END)[0] for part in content.split(_BEGIN)[1:] if _END in part]
     # A file that starts with a packet is binary, whatever armour it may quote inside.
     if not blocks or content.removeprefix(codecs.BOM_UTF8)[0] & 0x80:
@@ -28,7 +28,7 @@ def dearmour(content: bytes) -> bytes:
 
 
 def fingerprints(content: bytes) -> list[str]:
-    """The fingerprint of each primary key in a key file; none where it is not one."""
+    """Return the fingerprint of each primary key in a key file, or [] if it is not a key file."""
     try:
         keys = [body for tag, body in _packets(dearmour(content)) if tag == _PUBLIC_KEY]
         return [_fingerprint(key).hex().upper() for key in keys]
@@ -37,9 +37,9 @@ def fingerprints(content: bytes) -> list[str]:
 
 
 def has_expired(content: bytes) -> bool:
-    """Tell whether a file's primary key has expired, by the newest signature that it made on itself.
+    """Tell whether a file's primary key has expired, according to its newest self-signature.
 
-    No signature is verified: the package manager does that. What is not a key has not expired.
+    No signature is verified: the package manager does that. The result is False if the content is not a key.
     """
     try:
         packets = list(_packets(dearmour(content)))
@@ -64,7 +64,7 @@ def _fingerprint(key: bytes) -> bytes:
 
 
 def _subpackets(signature: bytes) -> dict[int, bytes]:
-    """Read both lists of a version 4 signature. The first is the signed one, and wins."""
+    """Return a version 4 signature's subpackets by type. A signed one overrides an unsigned one."""
     found: dict[int, bytes] = {}
     position = 4
     for _ in range(2):

@@ -1,4 +1,4 @@
-"""What the reader says of an inventory that is bad in several ways, too large, or easy to misread."""
+"""Errors and warnings for an inventory that has several faults, is too large, or is easy to misread."""
 
 import pytest
 
@@ -34,7 +34,7 @@ def warnings(load, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (KUBESPRAY + BASTION, ["dial cp1, g1 directly. To go through it, set ansible_ssh_common_args"]),
+        (KUBESPRAY + BASTION, ["reaches cp1, g1 directly. To use the bastion, set ansible_ssh_common_args"]),
         (f"[all]\nbastion ansible_host=2001:db8::5\n{KUBESPRAY}", ["ProxyJump=[2001:db8::5]."]),
         (KUBEASZ, ["gpuwright_second_scheduler=true"]),
         (KUBEASZ.replace("_", "-"), ["gpuwright_second_scheduler=true"]),
@@ -42,7 +42,7 @@ def warnings(load, monkeypatch):
         ("[rke2_servers]\ns1\n[rke2_agents]\na1\n", ["k3s or RKE2"]),
         ("[masters]\nm1\n[workers]\nw1\n", ["list masters under [control_plane:children]"]),
         ("[k8s-master]\nm1\n[k8s-worker]\nw1\n[lb]\nlb1\n", ["list k8s-master", "also logs in to lb1,"]),
-        ("[kube-master]\nm1\n[kube-node]\nn1\n[gpu-nodes]\ng1\n", ["leaves out g1. To take them in, list"]),
+        ("[kube-master]\nm1\n[kube-node]\nn1\n[gpu-nodes]\ng1\n", ["leaves out g1. To include them, list"]),
     ],
 )
 def test_another_installers_inventory_gets_advice(warnings, text, expected):
@@ -79,7 +79,7 @@ def test_values_that_lose_their_text_are_named_but_not_shown(warnings, tmp_path)
     ]
 
 
-def test_so_are_those_of_an_ini_file(warnings):
+def test_ini_values_that_need_quotes_are_named(warnings):
     (said,) = warnings(f'{OURS}[all:vars]\ngpuwright_docker_log_options={{"tag": 1.10, "max-file": 3}}\n')
     assert "line 6: gpuwright_docker_log_options.tag is read as a number" in said
 
@@ -93,7 +93,7 @@ def test_so_are_those_of_an_ini_file(warnings):
         ("group_vars/all.yml", "host_vars/g1.yml.txt", "named g1.yml."),
     ],
 )
-def test_settings_in_a_file_that_ansible_passes_over(warnings, load, read, unread, remedy):
+def test_settings_in_a_file_that_ansible_ignores(warnings, load, read, unread, remedy):
     files = {"hosts.ini": OURS, read: "gpuwright_batch_size: 3", unread: "gpuwright_simulated: true"}
     assert not load(files).inventory.targets["g1"].settings.simulated
     (said,) = warnings(files | {"group_vars/all.yml.bak": "gpuwright_batch_size: 2"})

@@ -101,7 +101,7 @@ def test_an_unknown_setting_gets_a_suggestion(refusal, tmp_path):
         ("when: soon\ngpuwright_health_timeout: '{{ when }}'", ["group_vars/gpu.yml line 2"]),
         ("gpuwright_image_mirrors:\n  docker.io: '://'", ["group_vars/gpu.yml line 2"]),
         ("gpuwright_namespace: ai", ["group_vars/all.yml line 2", "group_vars/gpu.yml line 1"]),
-        # Ansible keeps no place for a boolean, and that of the value which it overrides would mislead.
+        # Ansible records no line for a boolean, and the line of the overridden value would mislead.
         ("gpuwright_namespace: true", []),
     ],
 )
@@ -126,9 +126,9 @@ def test_a_cluster_wide_setting_may_stand_in_any_group(load):
 
 
 @pytest.mark.parametrize("other", ["ai", "gpuwright"])
-def test_a_cluster_wide_setting_has_one_value_be_that_its_default(refusal, other):
+def test_a_cluster_wide_setting_has_one_value_even_if_one_host_sets_the_default(refusal, other):
     message = refusal(f"[gpu]\ng1 gpuwright_namespace=ml\ng2 gpuwright_namespace={other}\n")
-    assert "gpuwright_namespace holds for the whole cluster, but differs between g1 and g2" in message
+    assert "gpuwright_namespace applies to the whole cluster, but differs between g1 and g2" in message
 
 
 @pytest.mark.parametrize(

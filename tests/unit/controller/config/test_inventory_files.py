@@ -89,7 +89,7 @@ def test_what_would_be_misread_is_refused_by_name(refusal, name, content):
         ("hosts.yml", YAML.replace(": 2222", ":\xa02222"), "hosts.yml line 4: a no-break space"),
     ],
 )
-def test_a_slip_that_is_hard_to_see_is_named(refusal, name, content, cause):
+def test_a_typo_that_is_hard_to_see_is_named(refusal, name, content, cause):
     assert cause in refusal({name: content})
 
 
@@ -97,7 +97,7 @@ def test_a_comment_may_be_in_any_encoding(load):
     assert load(f"# café\n{INI}".encode("latin-1")).inventory.selected == ("g1",)
 
 
-def test_a_broken_file_in_a_folder_is_not_passed_over(write, tmp_path):
+def test_a_broken_file_in_a_folder_is_not_skipped(write, tmp_path):
     write({"a.ini": INI, "b.yml": "gpu: a: b\n"})
     with pytest.raises(reader.InputError, match=r"b\.yml line 1"):
         reader.load([str(tmp_path)])

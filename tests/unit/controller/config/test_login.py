@@ -1,4 +1,4 @@
-"""SSH, sudo and their secrets. `ssh -G` only prints its options, so nothing is dialled."""
+"""SSH, sudo and their secrets. `ssh -G` only prints its options, so no connection is made."""
 
 import textwrap
 

@@ -16,7 +16,7 @@ def test_other_variables_are_ignored():
 
 
 @pytest.mark.parametrize("name", Settings.model_fields)
-def test_each_default_is_valid_and_stands_in_for_nothing(name):
+def test_each_default_is_valid_and_replaces_an_empty_value(name):
     default = getattr(Settings(), name)
     assert [read(name, given) for given in (default, None, "")] == [default] * 3
 

@@ -11,7 +11,7 @@ from gpuwright.shared.errors import InputError
 
 
 def write_archive(image: BuiltImage, reference: str, cache: Path | None = None) -> Path:
-    """A cached tar that ``ctr images import`` and ``docker load`` both store under ``reference``."""
+    """Return a cached tar that ``ctr images import`` and ``docker load`` both load as ``reference``."""
     name = Reference.parse(reference, "The image's name")
     if name.digest:
         raise InputError(f"{name}: an image is loaded under a tag, not under a digest.")

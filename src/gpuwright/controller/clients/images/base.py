@@ -39,7 +39,10 @@ def fetch_base(reference: Reference, architecture: str, store: Store, route: Rou
 
 
 def fetch_image(reference: Reference, architecture: str, store: Store, route: Route) -> list[Blob]:
-    """Any image's manifest, configuration and layers. The configuration keeps its bytes, and so its ID."""
+    """Download any image, and return its manifest, configuration and layers.
+
+    The configuration is stored byte for byte, so the image keeps its ID.
+    """
     with _open(reference, "the setting that names it", route) as repository:
         manifest, config = _describe(repository, reference.version, architecture)
         blobs = [
@@ -81,7 +84,7 @@ def _download(repository: Repository, blobs: Iterable[Blob], store: Store) -> No
 
 
 def linux_manifests(index: dict[str, Any]) -> dict[str, str]:
-    """The digest for each architecture. The first wins, as the plainest variant is listed first."""
+    """Return the digest for each architecture. Use the first entry, which is the most basic variant."""
     found: dict[str, str] = {}
     for entry in index["manifests"]:
         platform = entry.get("platform") or {}
@@ -119,7 +122,7 @@ def _python(repository: Repository, config: dict[str, Any]) -> str:
                 )
             return f"{found[1]}.{found[2]}"
     raise repository.error(
-        "the image does not set PYTHON_VERSION, so there is no telling which wheels fit it",
+        "the image does not set PYTHON_VERSION, so gpuwright cannot choose wheels for it",
         "Give it that variable, as the official Python images have",
     )
 

@@ -33,7 +33,7 @@ def build_image(
     cache: Path | None = None,
     route: Route = DIRECT,
 ) -> BuiltImage:
-    """Build the image, or find it in the cache, which takes no network."""
+    """Build the image, or return it from the cache without using the network."""
     if architecture not in MACHINES:
         raise InputError(
             f"No image can be built for {architecture}; gpuwright supports {' and '.join(MACHINES)}."
@@ -55,8 +55,8 @@ def build_image(
 def _build(
     store: Store, reference: Reference, architecture: str, wheelhouse: Path | None, route: Route
 ) -> list[Blob]:
-    """The manifest, the configuration and the layers."""
-    # Here, so that asking for a tag or a cached image does not load httpx.
+    """Build the image, and return its manifest, configuration and layers."""
+    # Imported here, so that asking for a tag or a cached image does not load httpx.
     from gpuwright.controller.clients.images.base import fetch_base
 
     base = fetch_base(reference, architecture, store, route)

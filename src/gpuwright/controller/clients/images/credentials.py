@@ -61,7 +61,10 @@ def _host(key: str) -> str:
 
 
 def _ask_helper(helper: str, server: str) -> Login | None:
-    """A helper that is missing, locked or has no entry gives no login, so public images still work."""
+    """Return the login that a Docker credential helper has for the server.
+
+    Return None if the helper is missing, is locked or has no entry, so that public images still work.
+    """
     try:
         done = subprocess.run(
             [f"docker-credential-{helper}", "get"], input=server.encode(), capture_output=True, timeout=60

@@ -1,4 +1,4 @@
-"""Our image in the operator's registry. httpx is loaded on first use, to keep the package cheap to import."""
+"""Push our image to the operator's registry. httpx is imported on first use, because it is slow to load."""
 
 from collections.abc import Sequence
 
@@ -36,7 +36,7 @@ def push_image(images: Sequence[BuiltImage], reference: str, proxy: str | None =
 
 
 def image_exists(reference: str, architectures: Sequence[str], proxy: str | None = None) -> bool:
-    """Whether the registry holds the image for every one of the architectures."""
+    """Tell whether the registry holds the image for all of the architectures."""
     from gpuwright.controller.clients.images.base import linux_manifests
     from gpuwright.controller.clients.images.registry import open_repository
 

@@ -29,7 +29,10 @@ _DOWNLOAD_ATTEMPTS = 3
 def open_repository(
     reference: Reference, setting: str, actions: str = "pull", proxy: str | None = None
 ) -> Iterator["Repository"]:
-    """Within the block, a network failure or a malformed reply becomes a message that names ``setting``."""
+    """Open a repository.
+
+    In the block, a network failure or a bad reply raises an error naming ``setting``.
+    """
     with ExitStack() as resources:
         session = Session(reference, setting, actions, resources, proxy)
         try:
@@ -75,7 +78,7 @@ class Repository:
         return dict(json.loads(content))
 
     def manifest(self, version: str) -> dict[str, Any] | None:
-        """A manifest or an index by tag or digest. None if there is none."""
+        """Return the manifest or index for a tag or digest, or None if there is none."""
         with closing(self._session.request("GET", self._url(f"manifests/{version}"), _ACCEPT)) as response:
             # Docker Hub and Harbor deny a repository that does not exist yet, even to its owner.
             if response.status_code == 404 or (response.status_code == 401 and self._session.holds_token):
@@ -90,7 +93,7 @@ class Repository:
             return self._document(response, digest)
 
     def checked(self, digest: str) -> str:
-        """A digest from the registry, once it is safe to use in a URL and as a file's name."""
+        """Return a digest from the registry, after checking that it is safe in a URL and as a file name."""
         if not DIGEST.fullmatch(digest):
             raise self.error("the image has a digest that is not SHA-256")
         return digest

@@ -82,7 +82,10 @@ class Session:
     def request(
         self, method: str, url: httpx.URL, headers: Mapping[str, str] | None = None, body: Body | None = None
     ) -> httpx.Response:
-        """An unread response, for the caller to close. A challenge is met once, as tokens expire."""
+        """Send a request and return the unread response, which the caller must close.
+
+        After a 401, authenticate and retry once. This can happen on any request, because tokens expire.
+        """
         response = self._follow(method, url, headers or {}, body)
         if response.status_code == 401 and self._is_registry(response.url):
             response.close()
@@ -104,7 +107,7 @@ class Session:
                 return response
             response.close()
             url = url.join(response.headers["location"])
-        raise self.error("the registry redirects without end")
+        raise self.error("the registry redirects too many times")
 
     def _is_registry(self, url: httpx.URL) -> bool:
         return (url.scheme, url.host, url.port) == (self.root.scheme, self.root.host, self.root.port)
@@ -114,20 +117,22 @@ class Session:
         if url.scheme != "https" and not (
             local and is_loopback(httpx.URL(f"//{self.reference.endpoint}").host)
         ):
-            raise self.error(f"the registry points at {url.host} without TLS, which only a loopback one may")
+            raise self.error(f"the registry points at {url.host} without TLS, which is only for loopback")
         exempt = proxy_bypass_environment(url.netloc.decode())  # By NO_PROXY.
-        way = (local, None if exempt else self._proxy)
-        if way not in self._clients:
+        client_key = (local, None if exempt else self._proxy)
+        if client_key not in self._clients:
             trust = httpx.create_ssl_context()
             trust.load_default_certs()
             try:
-                client = httpx.Client(verify=trust, trust_env=not local, proxy=way[1], timeout=_TIMEOUT)
+                client = httpx.Client(
+                    verify=trust, trust_env=not local, proxy=client_key[1], timeout=_TIMEOUT
+                )
             except (ImportError, ValueError):
                 raise self.error(
                     "the proxy in the environment is unusable", "Set HTTPS_PROXY to an HTTP proxy"
                 ) from None
-            self._clients[way] = self._resources.enter_context(client)
-        return self._clients[way]
+            self._clients[client_key] = self._resources.enter_context(client)
+        return self._clients[client_key]
 
     def _answer(self, challenge: str) -> str:
         scheme = challenge.partition(" ")[0].lower()

@@ -15,7 +15,7 @@ from gpuwright.shared.errors import GpuwrightError, InputError
 
 MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
-# A base's C library cannot be seen from outside. This is that of Debian 10 and RHEL 8.
+# A base image's metadata does not give its glibc version. Assume that of Debian 10 and RHEL 8.
 _GLIBC_MINOR = 28
 
 
@@ -37,7 +37,7 @@ class Target:
 
 
 def wheel_files(target: Target, wheelhouse: Path | None, route: Route = DIRECT) -> dict[str, bytes]:
-    """The pinned wheels' files, by their path below site-packages."""
+    """Download the pinned wheels and return their files, by path below site-packages."""
     files: dict[str, bytes] = {}
     with tempfile.TemporaryDirectory(prefix="gpuwright-wheels-") as directory:
         _download(target, wheelhouse, route, directory)
@@ -56,11 +56,11 @@ def _download(target: Target, wheelhouse: Path | None, route: Route, directory: 
     ]
     command += [f"--platform={platform}" for platform in target.platforms()]
     command += [f"--requirement={REQUIREMENTS}", f"--dest={directory}"]
-    # Not as options, which would show their credentials in the process list.
-    ways = {"PIP_INDEX_URL": route.wheel_index, "PIP_PROXY": route.wheel_proxy}
-    if route.wheel_proxy:  # Some versions of pip let these outrank their own setting.
-        ways |= dict.fromkeys(("http_proxy", "https_proxy"), route.wheel_proxy)
-    environment = dict(os.environ) | {name: url for name, url in ways.items() if url}
+    # Passed as variables, because options would show their credentials in the process list.
+    urls = {"PIP_INDEX_URL": route.wheel_index, "PIP_PROXY": route.wheel_proxy}
+    if route.wheel_proxy:  # Some versions of pip let these override their own setting.
+        urls |= dict.fromkeys(("http_proxy", "https_proxy"), route.wheel_proxy)
+    environment = dict(os.environ) | {name: url for name, url in urls.items() if url}
     if wheelhouse:
         if not wheelhouse.is_dir():
             raise InputError(f"{wheelhouse}: not a directory. Check gpuwright_wheelhouse.")
@@ -109,6 +109,6 @@ def _unpack(wheel: Path) -> dict[str, bytes]:
                     files["/".join(parts)] = archive.read(entry)
     except zipfile.BadZipFile as error:
         raise GpuwrightError(
-            f"{wheel.name}: not a sound wheel: {error}. Replace it in gpuwright_wheelhouse or in pip's index."
+            f"{wheel.name}: not a valid wheel: {error}. Replace it in gpuwright_wheelhouse or in pip's index."
         ) from None
     return files

@@ -1,4 +1,4 @@
-"""Turning Ansible's errors into one line that names the place, and never quotes a password."""
+"""Turn an Ansible error into one line that gives the file and line, and never quotes a password."""
 
 import re
 import traceback
@@ -9,11 +9,11 @@ from gpuwright.controller.config.inventory.origins import Origin
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.redact import redact
 
-UNLOCK = "Pass the right password with --vault-password-file or --ask-vault-pass."
+VAULT_ADVICE = "Pass the right password with --vault-password-file or --ask-vault-pass."
 
 
-def most_apt(failures: list[tuple[str, BaseException, str]]) -> str:
-    """Every parser has tried the file. The one that it was meant for has the useful complaint."""
+def best_parser_error(failures: list[tuple[str, BaseException, str]]) -> str:
+    """Return the error of the parser that matches the file's format. Ansible tries every parser."""
     _, last, path = failures[-1]
     if path.lower().endswith((".yml", ".yaml")) and not path.endswith((".yml", ".yaml")):
         return f"{path}: Ansible reads YAML only under a lower-case extension. Rename it."
@@ -23,7 +23,7 @@ def most_apt(failures: list[tuple[str, BaseException, str]]) -> str:
 
 
 def explain(error: BaseException, path: str = "") -> str:
-    """The place and the innermost cause, without Ansible's excerpts of a file that may hold passwords."""
+    """Return the file, line and innermost cause, without Ansible's excerpts, which may hold passwords."""
     line, message = None, ""
     cause: BaseException | None = error
     while cause is not None:
@@ -43,7 +43,7 @@ def explain(error: BaseException, path: str = "") -> str:
 
 
 def template_advice(cause: str) -> str:
-    """Return what to add to the message of a template that fails."""
+    """Return the advice to add to a failed template's message, or "" if there is none."""
     if "lookup plugin 'file'" not in cause:
         return ""
     return " For a file beside the inventory, write lookup('file', inventory_dir ~ '/NAME')."
@@ -54,14 +54,17 @@ def place(path: str | None, line: int | None) -> str:
 
 
 def where_set(values: list[object]) -> str:
-    """A sentence with the places of these values. Ansible keeps none for a boolean or a null."""
+    """Return a sentence that says where these values are set.
+
+    Ansible records no place for a boolean or null.
+    """
     origins = [Origin.get_tag(value) or Origin.UNKNOWN for value in values]
     places = dict.fromkeys(place(one.path, one.line_num).removesuffix(": ") for one in origins if one.path)
     return f" See {' and '.join(list(places)[:3])}." if places else ""
 
 
 def _ini_line(error: BaseException) -> int | None:
-    """Ansible's INI parser leaves the line out of its errors, but its frame still holds it."""
+    """Return the line number of an INI error. Ansible omits it, so read it from the parser's stack frame."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         state = dict(frame.f_locals)
         if frame.f_code.co_name == "_parse" and {"line", "lines"} <= state.keys():

@@ -1,7 +1,7 @@
-"""Loading the files of an inventory, within limits."""
+"""Load the files of an inventory, with limits on their size and depth."""
 
-import codecs
 import contextlib
+import json
 import os
 import re
 from pathlib import Path
@@ -11,23 +11,17 @@ import yaml
 from ansible.parsing import vault
 from ansible.parsing.dataloader import DataLoader
 
-from gpuwright.controller.config.inventory.faults import UNLOCK, place
+from gpuwright.controller.config.inventory.faults import VAULT_ADVICE, place
 from gpuwright.controller.config.inventory.origins import Origin
 from gpuwright.shared.errors import InputError
 
-_HARMLESS = (os.devnull, "/dev/stdin", "/dev/tty")
+_ALLOWED_DEVICES = (os.devnull, "/dev/stdin", "/dev/tty")
 MAX_DEPTH = 64
 MAX_ALIASED_VALUES = 1_000_000
-# The little-endian mark of UTF-32 starts with that of UTF-16.
-_ENCODINGS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-    "utf-8-sig": (codecs.BOM_UTF8,),
-}
 
 
 class Loader(DataLoader):  # type: ignore[misc]
-    """Takes files as Windows editors save them, and none that would exhaust the controller."""
+    """A loader that accepts files saved by Windows editors, and refuses those too costly to load."""
 
     def __init__(self, max_bytes: int) -> None:
         super().__init__()
@@ -38,19 +32,19 @@ class Loader(DataLoader):  # type: ignore[misc]
         require_size(path, self.max_bytes)
         try:
             content, shown = super()._get_file_contents(file_name)
-            encoding = next((name for name, marks in _ENCODINGS.items() if content.startswith(marks)), None)
-            if encoding:
+            encoding = json.detect_encoding(content)
+            if encoding in ("utf-8-sig", "utf-16", "utf-32"):  # The file has a byte order mark.
                 content, was_plain = self._decrypt_if_vault_data(content.decode(encoding).encode())
                 shown = shown and was_plain
             if "\0" in re.sub(rb"[#;].*", b"", content).decode():  # A comment may be in any encoding.
                 raise UnicodeError
         except vault.AnsibleVaultError:
-            raise InputError(f"{path} cannot be decrypted. {UNLOCK}") from None
+            raise InputError(f"{path} cannot be decrypted. {VAULT_ADVICE}") from None
         except UnicodeError:
-            raise InputError(f"{path} is not in an encoding that can be told. Save it as UTF-8.") from None
+            raise InputError(f"{path} has an unknown text encoding. Save it as UTF-8.") from None
         if odd := re.search(rb"(?m)^ *[\w-]+:\xc2\xa0", content):
             line = content.count(b"\n", 0, odd.start()) + 1
-            raise InputError(f"{place(path, line)}a no-break space follows the colon. Type a plain one.")
+            raise InputError(f"{place(path, line)}a no-break space follows the colon. Use a plain space.")
         return Origin(path=path).tag(content), shown
 
     def load(self, data: str, file_name: str | None = None, *more: Any, **named: Any) -> Any:
@@ -60,16 +54,19 @@ class Loader(DataLoader):  # type: ignore[misc]
 
 
 def require_size(path: str, max_bytes: int) -> None:
-    """Refuse a file that is too large, or a device, which may never end."""
+    """Raise InputError if the file is too large, or is a device, which may never end."""
     file = Path(path)
-    if (file.is_char_device() and path not in _HARMLESS) or file.is_block_device():
+    if (file.is_char_device() and path not in _ALLOWED_DEVICES) or file.is_block_device():
         raise InputError(f"{path} is a device. Give a file.")
     if file.is_file() and file.stat().st_size > max_bytes:
         raise InputError(f"{path} is larger than {max_bytes >> 20} MiB, the most that gpuwright reads.")
 
 
 def _check_expansion(path: str | None, text: str) -> None:
-    """Count from the parser's events, before anything is built."""
+    """Raise InputError if the YAML is nested too deep, or its aliases expand too far.
+
+    This counts the parser's events, so nothing is expanded in memory.
+    """
     sizes: dict[str | None, int] = {}
     enclosing: list[tuple[str | None, int]] = []
     total = aliased = 0

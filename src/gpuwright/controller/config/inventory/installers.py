@@ -1,6 +1,6 @@
 """Advice for an inventory that was written for another Kubernetes installer.
 
-It is only advice. To act on a guess would change what an existing inventory does to a running cluster.
+These are only warnings. Acting on a guess would change what an existing inventory does to a running cluster.
 """
 
 import contextlib
@@ -48,15 +48,18 @@ def _include(group: str, children: Sequence[str]) -> str:
 def _bastion(
     groups: Groups, hosts: Sequence[str], variables: Variables, login_of: Callable[[str], Login]
 ) -> Iterator[str]:
-    """kubespray jumps through a host named bastion, unless the inventory sets ansible_ssh_common_args."""
+    """Warn if the inventory has a bastion that ssh will not use.
+
+    kubespray jumps through a host named bastion, unless the inventory sets ansible_ssh_common_args.
+    """
     bastions = [_BASTION] if _BASTION in groups["all"] else groups.get(_BASTION, ())
     if not bastions:
         return
     direct = [name for name in hosts if "ansible_ssh_common_args" not in variables(name)]
-    with contextlib.suppress(InputError):  # Whatever uses the login reports that.
+    with contextlib.suppress(InputError):  # The code that uses the login reports this error.
         if direct and (login := login_of(direct[0])).ssh and not login.has_jump_host(direct[0]):
             yield (
-                f"The inventory has a bastion, but ssh will dial {some(direct)} directly. To go through it, "
+                f"The inventory has a bastion, but ssh reaches {some(direct)} directly. To use the bastion, "
                 f"set ansible_ssh_common_args: -o ProxyJump={_destination(bastions[0], variables)}. "
                 "If direct is right, set it to -o ProxyJump=none."
             )
@@ -87,7 +90,7 @@ def _control_planes(groups: Groups, roles: Collection[str], variables: Variables
         )
     elif not _members(groups, model.CONTROL_PLANE_GROUPS):
         like = _named_like(groups, _CONTROL_PLANES)
-        # Alone, a group such as "servers" may as well be Docker hosts.
+        # Alone, a group such as "servers" could also be plain Docker hosts.
         if like and (_named_like(groups, _WORKERS) or like not in (["server"], ["servers"])):
             yield (
                 f"The inventory has no control plane by a name that gpuwright knows. If {like[0]} holds it, "
@@ -99,7 +102,7 @@ def _gpu_hosts(groups: Groups, roles: Collection[str]) -> Iterator[str]:
     like = [name for name in _named_like(groups, _GPU_HOSTS) if not set(groups[name]) <= set(roles)]
     if like:
         left_out = sorted(_members(groups, like) - set(roles))
-        yield f"gpuwright leaves out {some(left_out)}. To take them in, {_include(model.GPU_GROUP, like)}."
+        yield f"gpuwright leaves out {some(left_out)}. To include them, {_include(model.GPU_GROUP, like)}."
     if model.GPU_GROUP in groups or _members(groups, model.WORKER_GROUPS):
         return
     workers = [*_named_like(groups, _WORKERS), *_named_like(groups, _GPU_HOSTS)]
@@ -107,5 +110,5 @@ def _gpu_hosts(groups: Groups, roles: Collection[str]) -> Iterator[str]:
     if workers and (others := [name for name in roles if name not in cluster]):
         yield (
             f"The inventory has no group gpu, so gpuwright also logs in to {some(others)}, and sets up any "
-            f"that has a card. To keep to the cluster, {_include(model.WORKER_GROUPS[0], workers)}."
+            f"that has a card. To use only the cluster's hosts, {_include(model.WORKER_GROUPS[0], workers)}."
         )

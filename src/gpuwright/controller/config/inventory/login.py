@@ -21,7 +21,10 @@ _SSH_CONNECTIONS = ("ssh", "smart")
 
 @dataclass(frozen=True)
 class Login:
-    """``ssh`` is the OpenSSH command up to the destination; it is empty for the controller itself."""
+    """How to log in to one host.
+
+    ``ssh`` is the OpenSSH command without the destination. It is empty for the controller itself.
+    """
 
     address: str
     ssh: tuple[str, ...]
@@ -30,14 +33,14 @@ class Login:
     sudo_password: str | None = field(default=None, repr=False)
 
     def resolved(self, name: str) -> dict[str, Any]:
-        """The address, port and user once ~/.ssh/config has had its say. Nothing is dialled."""
+        """Return the address, port and user after ~/.ssh/config is applied. No connection is made."""
         if not self.ssh:
             return {"address": self.address, "port": None, "user": None}
         options = self._options(name)
         return {"address": options["hostname"], "port": int(options["port"]), "user": options["user"]}
 
     def has_jump_host(self, name: str) -> bool:
-        """Return whether the options or ~/.ssh/config send ssh through another host. Nothing is dialled."""
+        """Tell whether the options or ~/.ssh/config use a jump host. No connection is made."""
         return not self._options(name).keys().isdisjoint(("proxyjump", "proxycommand"))
 
     def _options(self, name: str) -> dict[str, str]:
@@ -52,7 +55,7 @@ class Login:
 
 
 def variable_names() -> set[str]:
-    """The inventory variables that bear on a login."""
+    """Return the names of the inventory variables that affect a login."""
     with warnings.catch_warnings(action="ignore"):  # The plugin imports ciphers that are deprecated.
         connection_loader.get("ssh", class_only=True)  # Loading a plugin registers its options.
     become_loader.get("sudo", class_only=True)
@@ -87,7 +90,7 @@ def _sudo(name: str, variables: Mapping[str, Any], become: Mapping[str, Any]) ->
         return ()
     method = str(variables.get("ansible_become_method", constants.DEFAULT_BECOME_METHOD))
     if method.removeprefix("ansible.builtin.") != "sudo":
-        raise InputError(f"{name}: the become method is {method}, and the pyinfra engine knows only sudo.")
+        raise InputError(f"{name}: the become method is {method}, and the pyinfra engine supports only sudo.")
     if become["become_user"] != "root":
         raise InputError(f"{name}: the become user is {become['become_user']}, and gpuwright needs root.")
     # The engine decides how sudo asks for a password.
@@ -104,12 +107,12 @@ def _ssh(
         return ()
     if connection not in _SSH_CONNECTIONS:
         raise InputError(
-            f"{name}: the connection is {connection}, and the pyinfra engine knows ssh and local."
+            f"{name}: the connection is {connection}, and the pyinfra engine supports only ssh and local."
         )
     for option in ("private_key", "private_key_passphrase", "pkcs11_provider"):
         if options.get(option):
             raise InputError(
-                f"{name}: the pyinfra engine cannot honour the SSH option {option}. "
+                f"{name}: the pyinfra engine does not support the SSH option {option}. "
                 "Add the key to ssh-agent, or name it in ansible_ssh_private_key_file."
             )
     if options["port"] is not None and not 0 < options["port"] < 65536:

@@ -15,13 +15,13 @@ WORKER_GROUPS = ("kube_node", "kube-node")
 BYTE_ORDER_MARK = "starts with a byte order mark, which Ansible misreads. Save it as UTF-8 without one."
 NO_HOSTS = "The inventory has no host in the groups control_plane and gpu."
 
-# Why a pool's machine is taken to be off.
+# Why a pool's machine is assumed to be off.
 Sleep = Literal["parked", "new", "unknown"]
 
 
 @dataclass(frozen=True)
 class Target:
-    """A host to work on. ``gpu`` is None where there is no gpu group, and the survey decides."""
+    """A host to work on. ``gpu`` is None if there is no gpu group; the survey then decides."""
 
     name: str
     control_plane: bool
@@ -38,7 +38,7 @@ class Target:
 class Inventory:
     """Every host with a role, and the names of those that this run is limited to.
 
-    An entry with gpuwright_node_selector is no host to log in to. It is among the ``node_groups`` instead.
+    An entry with gpuwright_node_selector is not a host to log in to, so it is in ``node_groups`` instead.
     """
 
     targets: Mapping[str, Target]
@@ -59,11 +59,11 @@ class Inventory:
 
     @property
     def settings(self) -> Settings:
-        """Good for the cluster-wide settings, which all hosts share."""
+        """The first entry's settings. Use them only for cluster-wide settings, which all hosts share."""
         return next(iter((self.targets or self.node_groups).values())).settings
 
     def with_settings(self, **values: Any) -> "Inventory":
-        """The same, with these settings on every host."""
+        """Return a copy of the inventory with these settings on every host."""
         targets, node_groups = (
             {
                 name: replace(one, settings=one.settings.as_given.model_copy(update=values).located())
@@ -92,12 +92,12 @@ class Inventory:
 
     @property
     def covers_cluster(self) -> bool:
-        """Whether the run includes what belongs to no host, which goes with the control planes."""
+        """Whether the run includes cluster-wide work: it has no --limit, or selects a control plane."""
         return not self.limited or any(name in self.selected for name in self.control_planes)
 
 
 def roles(groups: Mapping[str, Iterable[str]]) -> dict[str, tuple[bool, bool | None]]:
-    """Whether each host is a control plane and a GPU host. Others, such as a bastion, are left out."""
+    """Return (is a control plane, is a GPU host) for each host. Others, such as a bastion, are left out."""
 
     def members(names: Iterable[str]) -> set[str]:
         return {host for name in names for host in groups.get(name, ())}
@@ -121,7 +121,10 @@ def build(
     limit: Collection[str] | None = None,
     role_defaults: bool = False,
 ) -> Inventory:
-    """Check the settings of every host with a role. ``variables`` holds theirs, already templated."""
+    """Check the settings of every host with a role, and return the inventory.
+
+    ``variables`` holds each host's variables, already templated.
+    """
     for name in (*groups, *groups["all"]):
         if "\ufeff" in name or "\0" in name:
             raise InputError(f"The inventory {BYTE_ORDER_MARK}")
@@ -150,7 +153,7 @@ def build(
         inventory.settings.image_registry and (inventory.settings.kubeconfig or inventory.control_planes)
     ):
         raise InputError(
-            f"{next(iter(node_groups))} has gpuwright_node_selector, so it is not logged in to. "
+            f"{next(iter(node_groups))} has gpuwright_node_selector, so gpuwright does not log in to it. "
             "That needs gpuwright_image_registry, and gpuwright_kubeconfig or a control plane."
         )
     return inventory

@@ -21,7 +21,10 @@ class Checker:
         self._lines = functools.cache(lambda path: loader.get_text_file_contents(path).split("\n"))
 
     def warnings(self, written: Mapping[str, Any], settings: Settings) -> Iterator[str]:
-        """Yield warnings, which never show a value. ``written`` is a host's variables before templating."""
+        """Yield a warning for each value that needs quotes, without showing the value.
+
+        ``written`` is a host's variables before templating.
+        """
         for name, value in written.items():
             if is_setting(name):
                 yield from self._walk([name], value, getattr(settings, name.removeprefix(PREFIX), None))
@@ -35,7 +38,7 @@ class Checker:
             for number, (item, part) in enumerate(zip(value, used, strict=False)):
                 yield from self._walk([*keys, number], item, part)
         elif isinstance(value, int | float) and used in (json.dumps(value), str(value)):
-            origin = Origin.get_tag(value) or Origin.get_tag(keys[-1])  # A boolean has none of its own.
+            origin = Origin.get_tag(value) or Origin.get_tag(keys[-1])  # A boolean has no origin tag.
             if origin and origin.path and origin.line_num:
                 line = "".join(self._lines(origin.path)[origin.line_num - 1 : origin.line_num])
                 key = rf"""{re.escape(keys[-1])}["']?\s*[:=]\s*["']?""" if isinstance(keys[-1], str) else ""

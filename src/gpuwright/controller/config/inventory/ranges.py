@@ -37,7 +37,7 @@ def limited(loader: Loader) -> Iterator[None]:
 
 
 def _size(pattern: str) -> int:
-    """How many names a pattern stands for. Ansible explains a range that is not valid."""
+    """Return how many names a pattern expands to. An invalid range is left for Ansible to report."""
     sizes = []
     for first, last, step in re.findall(r"\[(\w*):(\w+)(?::(\d+))?\]", pattern):
         with contextlib.suppress(ValueError, TypeError, ZeroDivisionError):

@@ -1,4 +1,4 @@
-"""Reading an Ansible inventory, with ansible-core's own parsers."""
+"""Read an Ansible inventory with ansible-core's own parsers."""
 
 import contextlib
 import functools
@@ -23,9 +23,9 @@ from jinja2 import TemplateError
 
 from gpuwright.controller.config.inventory import installers, login, model, quoting, ranges, unread
 from gpuwright.controller.config.inventory.faults import (
-    UNLOCK,
+    VAULT_ADVICE,
+    best_parser_error,
     explain,
-    most_apt,
     place,
     template_advice,
     where_set,
@@ -40,7 +40,7 @@ ENVIRONMENT_VARIABLE = "GPUWRIGHT_INVENTORY"
 MAX_BYTES = 16 * 1024 * 1024
 # Twice the nodes that Kubernetes supports.
 MAX_TARGETS = 10_000
-# Ansible goes on after these warnings, without a part of what the operator wrote.
+# After these warnings, Ansible continues but ignores part of the inventory.
 _LOSSY_WARNINGS = ("Skipping", "Could not match", "Unable to parse")
 
 
@@ -101,7 +101,7 @@ def load(sources: Sequence[str] = (), limit: str | None = None, secrets: Secrets
         for one in found.errors:
             faults.append(f"{one}{where_set([written(name).get(one.variable) for name in one.hosts])}")
     except InputError:
-        if not faults:  # Or else it may only follow from a variable that could not be read.
+        if not faults:  # Otherwise this error may be just a result of an unreadable variable.
             raise
     if faults:
         raise InputError(listed(faults))
@@ -115,7 +115,7 @@ def load(sources: Sequence[str] = (), limit: str | None = None, secrets: Secrets
 def _read_hosts(
     names: Sequence[str], written: Callable[[str], dict[str, Any]], loader: Loader, secrets: Secrets
 ) -> tuple[dict[str, dict[str, Any]], dict[str, login.Login], list[str]]:
-    """Return each host's variables and login, and a line for each fault. Hosts with the same one share it."""
+    """Return each host's variables and login, and one line for each error, naming all hosts that have it."""
     wanted, variables, logins = login.variable_names(), {}, {}
     faults: dict[str, list[str]] = {}
     for host in names:
@@ -140,7 +140,10 @@ def _read_hosts(
 
 
 def default_sources() -> list[str]:
-    """The inventory that the environment or ansible.cfg names. Ansible's own fall-back is not taken."""
+    """Return the inventory that the environment or ansible.cfg names.
+
+    Ansible's built-in default is ignored.
+    """
     if named := os.environ.get(ENVIRONMENT_VARIABLE):
         return [named]
     paths, origin = constants.config.get_config_value_and_origin("DEFAULT_HOST_LIST")
@@ -167,7 +170,7 @@ def _start_ansible() -> None:
 
 
 def _forget_variable_files() -> None:
-    """Ansible looks for group_vars and host_vars once in a process, and would miss a file added since."""
+    """Clear Ansible's cache of group_vars and host_vars, so that it finds newly added files."""
     for cache in ("CANONICAL_PATHS", "FOUND", "NAK"):
         getattr(host_group_vars, cache, {}).clear()
 
@@ -189,7 +192,7 @@ def _unlock(loader: DataLoader, secrets: Secrets) -> None:
 
 @contextlib.contextmanager
 def _strict(loader: Loader) -> Iterator[None]:
-    """Turn the warnings with which Ansible skips a file, a group or a pattern into one error."""
+    """Raise InputError if Ansible warns that it skipped a file, a group or a pattern."""
     display, failures, warnings = Display(), [], []
     display.error_as_warning = lambda msg, exception, **_: failures.append((msg, exception, loader.last_file))
     display.warning = lambda msg, *_, **__: warnings.append((msg, loader.last_file))
@@ -198,7 +201,7 @@ def _strict(loader: Loader) -> Iterator[None]:
     finally:
         del display.error_as_warning, display.warning
     if failures:
-        raise InputError(most_apt(failures))
+        raise InputError(best_parser_error(failures))
     for warning, path in warnings:
         if warning.startswith(_LOSSY_WARNINGS):
             raise InputError(f"{path or 'The inventory'} cannot be used. Ansible says: {redact(warning)}")
@@ -206,7 +209,7 @@ def _strict(loader: Loader) -> Iterator[None]:
 
 
 def _templated(templar: Templar, name: str, proper: str, written: Any) -> Any:
-    """Return one variable's value. ``proper`` is its name as it should be spelt."""
+    """Return one variable's templated value. ``proper`` is the correct spelling of its name."""
     if name != proper:
         raise InputError(f"Ansible would ignore the variable {str(name)!r}. Write it as {proper}.")
     secret = "pass" in name or name.endswith("private_key")
@@ -215,7 +218,7 @@ def _templated(templar: Templar, name: str, proper: str, written: Any) -> Any:
     except (AnsibleError, TemplateError) as error:
         cause = redact(str(getattr(error, "message", error)))
         if re.search("undecryptable|vault (secret|exception)", cause):
-            cause = f"it cannot be decrypted. {UNLOCK}"
+            cause = f"it cannot be decrypted. {VAULT_ADVICE}"
         elif secret:
             cause = "its template fails. If it is meant literally, write !unsafe before it."
         origin = Origin.get_tag(written) or Origin.UNKNOWN
@@ -230,7 +233,7 @@ def _templated(templar: Templar, name: str, proper: str, written: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """The value in built-in types, without Ansible's tags and with vault strings decrypted."""
+    """Return the value in built-in types, without Ansible's tags and with vault strings decrypted."""
     if isinstance(value, dict):
         return {plain(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""Find the files in group_vars and host_vars that hold settings, but that Ansible passes over in silence."""
+"""Find the files in group_vars and host_vars that hold settings, but that Ansible silently ignores."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _BYTES_SEARCHED = 1 << 20
 def warnings(
     sources: Sequence[str], groups: Mapping[str, Sequence[str]], loader: DataLoader
 ) -> Iterator[str]:
-    """Yield a warning for each such file beside the inventory's ``sources``."""
+    """Yield a warning for each ignored file with settings next to the inventory's ``sources``."""
     for source in map(Path, filter(os.path.exists, sources)):  # A source can be a list of hosts.
         base = source if source.is_dir() else source.parent
         for folder, names in ((base / "group_vars", set(groups)), (base / "host_vars", set(groups["all"]))):

@@ -55,7 +55,7 @@ class Settings(
 
     @classmethod
     def from_variables(cls, host: str, variables: Mapping[str, Any]) -> Self:
-        """Pick the settings out of a host's variables. One that is empty or null has its default."""
+        """Build the settings from a host's variables. An empty or null variable gets its default."""
         settings, problems = cls._checked(variables)
         if settings is None:
             raise SettingErrors([SettingError(f"{host}: {text}", name, host) for name, text in problems])
@@ -63,7 +63,7 @@ class Settings(
 
     @classmethod
     def _checked(cls, variables: Mapping[str, Any]) -> tuple[Self | None, list[tuple[str, str]]]:
-        """Return the settings, or else each variable that is at fault with what is wrong."""
+        """Return the settings, or None and the name and problem of each bad variable."""
         given = {name.removeprefix(PREFIX): value for name, value in variables.items() if is_setting(name)}
         found = [(PREFIX + name, _unknown(name)) for name in sorted(given.keys() - cls.model_fields.keys())]
         known = {name: value for name, value in given.items() if name in cls.model_fields}
@@ -127,7 +127,7 @@ def is_setting(variable: object) -> bool:
 
 
 def describe(name: str) -> dict[str, Any]:
-    """A setting's ``steps`` and whether it is ``cluster``-wide."""
+    """Return a setting's ``steps`` and whether it is ``cluster``-wide."""
     extra = Settings.model_fields[name].json_schema_extra
     assert isinstance(extra, dict)
     return dict(extra)
@@ -136,9 +136,10 @@ def describe(name: str) -> dict[str, Any]:
 def share_cluster_settings(
     by_host: Mapping[str, Settings], role_defaults: bool = False
 ) -> dict[str, Settings]:
-    """Give every host the cluster-wide settings that any host has, so that they can stand in any group.
+    """Copy the cluster-wide settings to every host, so that they can be set in any group.
 
-    A default that is spelt out counts like any value, unless it may be one of Ansible's ``role_defaults``.
+    A default that is set explicitly counts like any other value. With ``role_defaults`` it does not, because
+    it may have come from an Ansible role's defaults.
     """
     agreed, conflicts = _agree(by_host, role_defaults)
     if conflicts:
@@ -151,7 +152,7 @@ def share_cluster_settings(
 
 
 def _agree(by_host: Mapping[str, Settings], role_defaults: bool) -> tuple[dict[str, Any], list[SettingError]]:
-    """Return the cluster-wide settings that some host has, and an error for each on which hosts differ."""
+    """Return the cluster-wide settings that any host sets, and an error for each that hosts disagree on."""
     agreed: dict[str, Any] = {}
     conflicts = []
     for name in filter(lambda name: describe(name)["cluster"], Settings.model_fields):
@@ -162,7 +163,7 @@ def _agree(by_host: Mapping[str, Settings], role_defaults: bool) -> tuple[dict[s
             value = getattr(by_host[host], name)
             if agreed.setdefault(name, value) != value:
                 message = (
-                    f"{PREFIX}{name} holds for the whole cluster, but differs between {holders[0]} and "
+                    f"{PREFIX}{name} applies to the whole cluster, but differs between {holders[0]} and "
                     f"{host}. Set it once, for the group all."
                 )
                 conflicts.append(SettingError(message, PREFIX + name, holders[0], host))

@@ -1,4 +1,4 @@
-"""Making a cluster of bare hosts, and joining more to it."""
+"""Settings for creating a cluster from bare hosts, and for joining more hosts to it."""
 
 import ipaddress
 import itertools
@@ -35,10 +35,10 @@ def _toml(value: str) -> str:
 
 
 def _documents(value: Any) -> Any:
-    """An INI inventory gives the mapping as text."""
+    """Return the mapping as plain JSON data. Text, as an INI inventory gives it, is parsed first."""
     try:
         parts = json.JSONEncoder().iterencode(yaml.safe_load(value) if isinstance(value, str) else value)
-        # A few YAML aliases can stand for gigabytes. Text that is cut short here does not parse.
+        # A few YAML aliases can expand to gigabytes. Text that is truncated here fails to parse.
         return json.loads("".join(itertools.islice(parts, _MAX_PARTS)))
     except (yaml.YAMLError, TypeError, ValueError, RecursionError):
         example = '{"KubeletConfiguration": {"maxPods": 64}}'
@@ -65,18 +65,18 @@ def _shared(default: Any, description: str) -> Any:
 
 class ClusterSettings(BaseModel):
     cluster: bool = setting(
-        False, "Join the host to the cluster, and initialise one where there is none.", "cluster"
+        False, "Join the host to the cluster, and create the cluster if there is none.", "cluster"
     )
     node_address: Address | None = setting(
-        None, "The address that the host joins with, if not that of its default route.", "cluster"
+        None, "The address that the host joins with. If unset, the address of its default route.", "cluster"
     )
     containerd_package: Word | None = setting(
         None,
-        "containerd's package in the host's own sources, if not containerd (containerd.io with dnf).",
+        "The containerd package in the host's repositories. If unset, containerd (containerd.io with dnf).",
         "cluster",
     )
     containerd_version: PackageVersion | None = setting(
-        None, "That package's version. Without one, the distribution's.", "cluster"
+        None, "The containerd package's version. If unset, the distribution's version.", "cluster"
     )
     containerd_config: Annotated[str, AfterValidator(_toml)] | None = setting(
         None, "The text of a new node's config.toml, in place of gpuwright's own.", "cluster"
@@ -91,20 +91,21 @@ class ClusterSettings(BaseModel):
         "The kernel settings that a new node gets, now and at boot.",
         "cluster",
     )
-    ignore_preflight_errors: Words = setting((), "The checks of kubeadm's that may fail.", "cluster")
+    ignore_preflight_errors: Words = setting((), "The kubeadm preflight checks to ignore.", "cluster")
 
     kubernetes_version: Release = _shared(
-        pins.KUBERNETES_VERSION, "A new cluster's version. At the default, a new node gets the cluster's own."
+        pins.KUBERNETES_VERSION,
+        "A new cluster's version. If left at the default, a node that joins gets the cluster's version.",
     )
     kubernetes_package_revision: PackageVersion | None = _shared(
         None,
-        "The revision of Kubernetes' packages, such as 1.1 in 1.34.3-1.1. Without one, the newest on offer.",
+        "The revision of Kubernetes' packages, such as 1.1 in 1.34.3-1.1. If unset, the newest available.",
     )
     kubernetes_repository: Url = _shared(
         pins.KUBERNETES_REPOSITORY, "Kubernetes' package repository, or a mirror with the same layout."
     )
     kubernetes_key_fingerprint: Fingerprint = _shared(
-        pins.KUBERNETES_KEY_FINGERPRINT, "The fingerprint that this repository's key must have."
+        pins.KUBERNETES_KEY_FINGERPRINT, "The fingerprint that the Kubernetes repository's key must have."
     )
     kubernetes_image_repository: Registry = _shared(
         pins.KUBERNETES_IMAGE_REPOSITORY, "Where nodes pull Kubernetes' own images from."
@@ -112,17 +113,17 @@ class ClusterSettings(BaseModel):
     control_plane_endpoint: Endpoint | None = _shared(
         None, "The name or load balancer in front of a new cluster's API. Several control planes need one."
     )
-    pod_subnet: Subnets = _shared(pins.POD_SUBNET, "A new cluster's addresses for pods.")
-    service_subnet: Subnets = _shared("10.96.0.0/12", "A new cluster's addresses for Services.")
+    pod_subnet: Subnets = _shared(pins.POD_SUBNET, "A new cluster's address range for pods.")
+    service_subnet: Subnets = _shared("10.96.0.0/12", "A new cluster's address range for Services.")
     pod_network: str = _shared(
         pins.POD_NETWORK,
         f"The manifest for a cluster with no pod network: a URL, a file on the controller, or {NO_NETWORK}.",
     )
     pod_network_sha256: Sha256 | None = _shared(
-        None, "The digest that this manifest must have. The default manifest's is pinned."
+        None, "The SHA-256 that the pod network's manifest must have. It is pinned for the default manifest."
     )
     disable_swap: bool = _shared(
-        True, "Turn a new node's swap off for good. Otherwise a new cluster's kubelets put up with swap."
+        True, "Turn a new node's swap off permanently. If false, a new cluster's kubelets tolerate swap."
     )
     kubeadm_config: Annotated[dict[Kind, dict[str, Any]], BeforeValidator(_documents)] = _shared(
         {}, "Fields to merge into kubeadm's configuration, under the kind of each document."

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 
 def _as_arguments(value: Any) -> Any:
-    """A list, or one line that is split as a shell would split it. No shell ever runs it."""
+    """Return the arguments from a list, or from one line split by shell rules. No shell runs them."""
     if isinstance(value, str):
         try:
             value = json.loads(value) if value.lstrip().startswith("[") else shlex.split(value)

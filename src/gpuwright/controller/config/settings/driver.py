@@ -1,4 +1,4 @@
-"""NVIDIA's driver."""
+"""Settings for the NVIDIA driver."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -21,22 +21,24 @@ def _driver_version(value: Any) -> str:
 class DriverSettings(BaseModel):
     driver_version: Annotated[str, BeforeValidator(_driver_version)] | None = setting(
         None,
-        "A branch, such as 580, or an exact version. A working driver that differs is replaced. "
-        "Without it, only a host that has no driver gets one.",
+        "A driver branch, such as 580, or an exact version. A working driver of another version is replaced. "
+        "If unset, a driver is installed only on hosts that have none.",
         "driver",
     )
     driver_modules: Literal["open", "proprietary"] | None = setting(
-        None, "The kernel modules of a driver that is installed. Without it, the cards decide.", "driver"
+        None,
+        "The kind of kernel modules to install with a driver. If unset, it is chosen to suit the cards.",
+        "driver",
     )
     driver_repository: Url = setting(
         pins.DRIVER_REPOSITORY, "For the RHEL family: NVIDIA's CUDA repositories, or a mirror.", "driver"
     )
     driver_key_fingerprint: Fingerprint = setting(
-        pins.DRIVER_KEY_FINGERPRINT, "The fingerprint that this repository's key must have.", "driver"
+        pins.DRIVER_KEY_FINGERPRINT, "The fingerprint that the driver repository's key must have.", "driver"
     )
     reboot_timeout: Number = setting(
         900,
-        "Seconds for a host to be back after a reboot, and again for its Node to be ready.",
+        "Seconds to wait for a host to return after a reboot, and again for its Node to be ready.",
         "driver",
         cluster=True,
         ge=10,

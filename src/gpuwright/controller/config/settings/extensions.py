@@ -1,4 +1,4 @@
-"""Settings with which a site extends the steps: patches, commands around each batch, and templates."""
+"""Settings that extend the steps: patches, commands before and after each batch, and templates."""
 
 import json
 from typing import Annotated, Any
@@ -12,7 +12,7 @@ from gpuwright.shared.values import Number
 
 
 def _patch_list(value: Any) -> Any:
-    """Accept a list, or the JSON text of one, which is all that an INI inventory can hold."""
+    """Accept a list, or a list as JSON text, because an INI inventory can hold only text."""
     try:
         value = json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
@@ -33,7 +33,7 @@ class ExtensionSettings(BaseModel):
         (), "A command that runs on the controller after each batch, even one that failed.", cluster=True
     )
     batch_command_timeout: Number = setting(
-        600, "Seconds that each of those two commands may take.", cluster=True, ge=1, le=86400
+        600, "Seconds that the command before or after a batch may take.", cluster=True, ge=1, le=86400
     )
     templates: str | None = setting(
         None, "A folder on the controller with Jinja2 templates that replace gpuwright's own."

@@ -1,4 +1,4 @@
-"""The container toolkit and the runtimes."""
+"""Settings for the container toolkit and the container runtimes."""
 
 from typing import Annotated
 
@@ -18,7 +18,7 @@ class HostSettings(BaseModel):
     )
     toolkit_version: Version = setting(
         pins.TOOLKIT_VERSION,
-        "The container toolkit's package version. At the default, a newer installed one is kept.",
+        "The container toolkit's package version. If left at the default, a newer installed version is kept.",
         "toolkit",
     )
     nvidia_docker2_version: Version = setting(
@@ -26,7 +26,7 @@ class HostSettings(BaseModel):
     )
 
     replace_default_runtime: bool = setting(
-        False, "Make nvidia the default even where another runtime than runc is the default now.", "runtime"
+        False, "Make nvidia the default runtime even if the current default is not runc.", "runtime"
     )
     registry_mirrors: Annotated[tuple[Url, ...], BeforeValidator(as_list)] = setting(
         (), "Mirrors of Docker Hub to add, for Docker and for the kubelet's containerd.", "runtime"

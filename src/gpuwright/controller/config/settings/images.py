@@ -15,7 +15,7 @@ _SecretName = Annotated[str, matching(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", "
 class ImageSettings(BaseModel):
     base_image: Image = setting(
         pins.BASE_IMAGE,
-        "The Python image that ours is built on. The controller fetches it.",
+        "The Python image that gpuwright's image is built on. The controller fetches it.",
         "images",
         "device_plugin",
         "extender",
@@ -23,13 +23,13 @@ class ImageSettings(BaseModel):
     )
     wheelhouse: str | None = setting(
         None,
-        "A folder on the controller with our image's wheels, instead of pip's index.",
+        "A folder on the controller with the wheels for gpuwright's image, used instead of pip's index.",
         "images",
         cluster=True,
     )
     image_registry: Registry | None = setting(
         None,
-        "A registry and path to push our image to, instead of loading it onto each node over SSH.",
+        "A registry and path to push gpuwright's image to, instead of loading it onto each node over SSH.",
         "images",
         "device_plugin",
         "extender",
@@ -37,7 +37,7 @@ class ImageSettings(BaseModel):
     )
     image_pull_secrets: Annotated[tuple[_SecretName, ...], BeforeValidator(as_list)] = setting(
         (),
-        "Names of Secrets with registry logins, for all of our pods. "
+        "Names of Secrets with registry logins, for all of gpuwright's pods. "
         "Create them in kube-system and in gpuwright_namespace.",
         "device_plugin",
         "extender",

@@ -1,4 +1,4 @@
-"""The node agent, which sets what pods use of a card against what they booked."""
+"""Settings for the node agent, which compares each pod's GPU memory use with its share."""
 
 from pydantic import BaseModel
 
@@ -15,14 +15,14 @@ class MonitoringSettings(BaseModel):
     )
     overuse_tolerance_mib: Number = setting(
         1024,
-        "The MiB that a pod may use above its share, for each container, since CUDA's context takes some.",
+        "The MiB per container that a pod may use above its share, to allow for the CUDA context.",
         "device_plugin",
         cluster=True,
         ge=0,
         le=2**20,
     )
     evict_overuse: bool = setting(
-        False, "Have the node agent evict a pod that stays over its share.", "device_plugin", cluster=True
+        False, "Make the node agent evict a pod that stays over its share.", "device_plugin", cluster=True
     )
     overuse_grace_seconds: Number = setting(
         300,

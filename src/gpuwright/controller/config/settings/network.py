@@ -1,4 +1,4 @@
-"""Proxies, mirrors and the bundle."""
+"""Settings for proxies, mirrors and the bundle."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -30,7 +30,10 @@ def _trimmed(value: Any) -> Any:
 
 
 def _mirrors(given: dict[str, str]) -> dict[str, str]:
-    """Without a dot or a port, a runtime would take a host for a user on Docker Hub."""
+    """Check the host names, and store Docker Hub's mirror under one name.
+
+    A host needs a dot or a port. Otherwise a runtime would read it as a Docker Hub user name.
+    """
     if not all(
         re.fullmatch(_HOST, one) for pair in given.items() for one in (pair[0], pair[1].split("/")[0])
     ):
@@ -47,23 +50,26 @@ Mirrors = Annotated[dict[str, Registry], BeforeValidator(_trimmed), AfterValidat
 class NetworkSettings(BaseModel):
     package_proxy: Proxy | None = setting(None, "The proxy through which a host fetches packages and keys.")
     wheel_index: Url | None = setting(
-        None, "The Python package index for our image's wheels, instead of pip's own.", "images", cluster=True
+        None,
+        "The Python package index for the wheels of gpuwright's image, instead of pip's default.",
+        "images",
+        cluster=True,
     )
     wheel_proxy: Proxy | None = setting(
         None, "The proxy through which the controller fetches wheels.", "images", cluster=True
     )
     image_mirrors: Mirrors = setting(
-        {}, "A mirror, as host and path, for each registry. Images are renamed to it.", cluster=True
+        {}, "A mirror, as host and path, for each registry. Images are renamed to use it.", cluster=True
     )
     registry_proxy: Proxy | None = setting(
         None, "The proxy through which the controller reaches registries.", cluster=True
     )
     bundle: str | None = setting(
-        None, "A folder from `gpuwright bundle`. Packages and images then come from it alone.", cluster=True
+        None, "A folder from `gpuwright bundle`. Packages and images then come only from it.", cluster=True
     )
     bundle_images: Annotated[tuple[Image, ...], BeforeValidator(as_list)] = setting(
         (),
-        "More images for a bundle to hold and a GPU node to get, such as those of your own pods.",
+        "Extra images to put in a bundle and deliver to GPU nodes, such as those of your own pods.",
         "images",
         cluster=True,
     )
@@ -76,20 +82,21 @@ class NetworkSettings(BaseModel):
 
     @property
     def as_given(self) -> Self:
-        """The settings with their images as the inventory names them."""
+        """The settings with the inventory's image names, before renaming for a mirror or a bundle."""
         return self._given or self
 
     def name_for(self, image: str, joining: bool = False) -> str:
-        """What pods and nodes call an image. Every renaming is decided here.
+        """Return the name that pods and nodes use for an image. All renaming is decided here.
 
-        What a node needs for ``joining`` is loaded from a bundle even where the rest goes to a registry.
+        With a bundle, an image needed for ``joining`` is loaded onto the node, even if the other images are
+        pushed to a registry.
         """
         if self.bundle:
             return bundled(image, None if joining else getattr(self, "image_registry", None))
         return mirrored(image, self.image_mirrors)
 
     def located(self) -> Self:
-        """The same, with every image that a node runs under :meth:`name_for`."""
+        """Return the settings with every image that a node runs renamed by :meth:`name_for`."""
         if not (self.bundle or self.image_mirrors):
             return self
         renamed: Self = _renamed("", self, self.name_for)
@@ -98,7 +105,10 @@ class NetworkSettings(BaseModel):
 
 
 def _renamed(key: str, value: Any, rename: Callable[..., str]) -> Any:
-    """An image is a field named `image` or `*_image`, at any depth. Only the controller reads the base."""
+    """Return ``value`` with every field named `image` or `*_image` renamed, at any depth.
+
+    `base_image` keeps its name, because only the controller pulls it.
+    """
     if isinstance(value, BaseModel):
         fields = {name: _renamed(name, item, rename) for name, item in value}
         return value.model_copy(
@@ -110,8 +120,8 @@ def _renamed(key: str, value: Any, rename: Callable[..., str]) -> Any:
         return rename(f"{value}/kubernetes/pause:0", joining=True).removesuffix("/kubernetes/pause:0")
     if not isinstance(value, str) or key.rpartition("_")[2] != "image" or key == "base_image":
         return value
-    if key == "image" and value in FRAMEWORKS:  # It stands for a setting, which is renamed itself.
+    if key == "image" and value in FRAMEWORKS:  # An alias for a setting that is renamed separately.
         return value
-    if key == "scheduler_image" and is_bare(value):  # Its tag is to be the cluster's version.
+    if key == "scheduler_image" and is_bare(value):  # The cluster's version becomes its tag.
         return rename(f"{value}:0").removesuffix(":0")
     return rename(value)

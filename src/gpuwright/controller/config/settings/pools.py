@@ -19,7 +19,7 @@ _OWN_LABELS = ("gpuwright.io/", "aliyun.accelerator/")
 
 
 def _sizes(value: Any) -> list[int]:
-    """MiB for each item of a list such as ``2 x 14 GiB, 23028 MiB``. A bare number could be either unit."""
+    """Return each size in a list such as ``2 x 14 GiB, 23028 MiB``, in MiB. The unit is required."""
     items = re.split(r"[,;\n]", value.strip("[]")) if isinstance(value, str) else value
     found: list[int] = []
     for item in items if isinstance(items, list | tuple) else [items]:
@@ -41,7 +41,7 @@ def _size(value: Any) -> int:
 
 
 def _as_labels(value: Any) -> Any:
-    """A mapping, or KEY=VALUE items as kubectl takes them."""
+    """Accept labels as a mapping, or as KEY=VALUE items like those that kubectl takes."""
     if isinstance(value, str) and not value.lstrip().startswith("{"):
         value = re.sub(r"\s*=\s*", "=", value).replace(",", " ").split()
     if isinstance(value, list):
@@ -84,7 +84,7 @@ class PoolSettings(BaseModel):
     )
     pool_min: Number = setting(0, "How many of the pool's machines always run.", "autoscale", ge=0)
     pool_max: Number | None = setting(
-        None, "How many of the pool's machines may run at once. Without it, all may.", "autoscale", ge=0
+        None, "How many of the pool's machines may run at once. If unset, all of them.", "autoscale", ge=0
     )
     pool_cards: Annotated[tuple[int, ...], BeforeValidator(_sizes)] = setting(
         (), "The memory of each card of a pool's machine, as nvidia-smi gives it: 2x15360MiB.", "autoscale"
@@ -93,13 +93,16 @@ class PoolSettings(BaseModel):
         None, "The cards' model, for pods that select it while the pool has no Node yet.", "autoscale"
     )
     pool_cpu: Number | None = setting(
-        None, "The cores that pods can request on a machine, until the pool has a Node.", "autoscale", ge=1
+        None,
+        "The CPU cores that pods can request on a pool's machine. Used until the pool has a Node.",
+        "autoscale",
+        ge=1,
     )
     pool_memory: Annotated[int, BeforeValidator(_size)] | None = setting(
-        None, "The main memory that pods can request on it, such as 60GiB.", "autoscale"
+        None, "The main memory that pods can request on a pool's machine, such as 60GiB.", "autoscale"
     )
     pool_quiet_seconds: Number = setting(
-        600, "Seconds that a pool's machine is not needed before it is parked.", "autoscale", ge=0
+        600, "Seconds that a pool's machine must be unneeded before it is parked.", "autoscale", ge=0
     )
     pool_start_timeout: Number = setting(
         2400, "Seconds for a machine to boot, be provisioned and offer its cards.", "autoscale", ge=1
@@ -111,9 +114,11 @@ class PoolSettings(BaseModel):
         None, "The provider's name for the machine: an instance ID, or its BMC's address.", "autoscale"
     )
     pool_start_command: Arguments = setting(
-        (), "The arguments that power a machine on, with {host} and {id} for its names.", "autoscale"
+        (),
+        "The command that powers a machine on. {host} and {id} become its inventory name and machine ID.",
+        "autoscale",
     )
-    pool_stop_command: Arguments = setting((), "The arguments that shut a machine down.", "autoscale")
+    pool_stop_command: Arguments = setting((), "The command that shuts a machine down.", "autoscale")
     pool_ecs_region: Label | None = setting(
         None, "The region of the pool's ECS instances, such as cn-zhangjiakou.", "autoscale"
     )

@@ -1,4 +1,4 @@
-"""How a run reaches the cluster, how long it waits, and what it may disturb."""
+"""How a run reaches the cluster, how long it waits, and what it may disrupt."""
 
 from pydantic import BaseModel
 
@@ -13,32 +13,38 @@ class RunSettings(BaseModel):
         cluster=True,
     )
     kube_context: str | None = setting(
-        None, "The context of that kubeconfig. It is required: the current one is never used.", cluster=True
+        None,
+        "The context to use in gpuwright_kubeconfig. It is required: the current context is never used.",
+        cluster=True,
     )
     node_name: NodeName | None = setting(
         None,
-        "The host's Node, where its identity and addresses do not settle that. It also names a new Node.",
+        "The name of the host's Node, if its identity and addresses do not identify one. A new Node gets it.",
         "cluster",
         "labels",
         "verify",
     )
     health_timeout: Number = setting(
         120,
-        "Seconds for a daemon to be healthy after a change, before the original is restored.",
+        "Seconds to wait for a daemon to be healthy after a change, before the original is restored.",
         "runtime",
         "scheduler",
         ge=5,
         le=3600,
     )
     pod_timeout: Number = setting(
-        900, "Seconds for a pod or a container to start, image pull included.", cluster=True, ge=10, le=86400
+        900,
+        "Seconds to wait for a pod or a container to start, including the image pull.",
+        cluster=True,
+        ge=10,
+        le=86400,
     )
     batch_size: Number = setting(
-        10, "How many hosts take a change at once, after the first has taken it alone.", cluster=True, ge=1
+        10, "How many hosts are changed at once. The first host is changed alone.", cluster=True, ge=1
     )
     failure_budget: Number = setting(
         0,
-        "How many GPU workers may fail before the run stops. It still ends as a failure.",
+        "How many GPU workers may fail before the run stops. The run still ends as a failure.",
         cluster=True,
         ge=0,
     )
@@ -47,6 +53,6 @@ class RunSettings(BaseModel):
     )
     allow_disruption: bool = setting(
         False,
-        "Consent to a change that disturbs running work, and to the drain before it. "
-        "Workspaces and kernels are restarted only if every host has it.",
+        "Allow changes that disrupt running workloads, and the drain before them. "
+        "Workspaces and kernels are restarted only if this is true for every host.",
     )

@@ -1,4 +1,4 @@
-"""How cards are offered to pods, and who places those pods."""
+"""Settings for how cards are offered to pods, and how those pods are scheduled."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -11,14 +11,14 @@ from gpuwright.shared.setting import setting
 from gpuwright.shared.values import Image, Number, Selector, absolute_path, matching
 
 Mode = Literal["share", "exclusive", "time_slicing"]
-# It becomes an argument of a container, in which Kubernetes would expand $(NAME).
+# The name becomes a container argument, in which Kubernetes would expand $(NAME).
 _CardName = Annotated[
     str, matching(r"\w[\w ()./+-]{0,99}", "a card's UUID or its model, as `nvidia-smi -L` prints them")
 ]
 
 
 def _as_names(value: Any) -> Any:
-    """Split a text at its commas alone, since a model's name has spaces."""
+    """Split text into names at commas, but not at spaces, because a model's name has spaces."""
     if not isinstance(value, str):
         return value
     return [name for item in re.split(r"[][,\"']", value) if (name := item.strip())]
@@ -44,7 +44,7 @@ class SharingSettings(BaseModel):
     )
     time_slices: Number = setting(
         4,
-        "How many pods take turns on each card in time_slicing mode.",
+        "How many pods can share each card in time_slicing mode.",
         "labels",
         "device_plugin",
         ge=2,
@@ -58,13 +58,13 @@ class SharingSettings(BaseModel):
     )
     share_unit_mib: Annotated[Number, AfterValidator(_power_of_two)] = setting(
         1024,
-        "The MiB that one aliyun.com/gpu-mem stands for: 1024, 512, 256 or 128.",
+        "The size in MiB of one unit of aliyun.com/gpu-mem: 1024, 512, 256 or 128.",
         "device_plugin",
         cluster=True,
     )
     excluded_cards: Annotated[tuple[_CardName, ...], BeforeValidator(_as_names)] = setting(
         (),
-        "Cards that are not shared, such as one for a screen: each a UUID or a model, as in `nvidia-smi -L`.",
+        "Cards that are not shared, such as one for a display. Give UUIDs or models, as in `nvidia-smi -L`.",
         "labels",
         "device_plugin",
         cluster=True,
@@ -78,20 +78,20 @@ class SharingSettings(BaseModel):
     )
     second_scheduler: bool = setting(
         False,
-        "Run a scheduler of gpuwright's own, named gpuwright-scheduler, and leave the control plane alone.",
+        "Run a second scheduler, named gpuwright-scheduler, instead of changing the control plane.",
         "extender",
         "scheduler",
         cluster=True,
     )
     scheduler_image: Image = setting(
         pins.SCHEDULER_IMAGE,
-        "The second scheduler's image. Without a tag, it has the cluster's version.",
+        "The second scheduler's image. If it has no tag, the cluster's version is used.",
         "extender",
         cluster=True,
     )
     node_selector: Selector | None = setting(
         None,
-        "Labels, as key=value,key=value. The entry then stands for the Nodes that have them, with no SSH.",
+        "Labels, as key=value,key=value. The inventory entry then represents those Nodes, without SSH.",
     )
     kubelet_dir: Annotated[str, AfterValidator(absolute_path)] = setting(
         "/var/lib/kubelet", "The kubelet's root folder on GPU nodes.", "device_plugin", cluster=True

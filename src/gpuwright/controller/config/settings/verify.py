@@ -1,4 +1,4 @@
-"""The workloads with which the result is tried."""
+"""Settings for the test workloads of the verify step."""
 
 from typing import Annotated, Literal
 
@@ -10,16 +10,14 @@ from gpuwright.shared.values import Image
 
 
 class VerifySettings(BaseModel):
-    cuda_image: Image = setting(pins.CUDA_IMAGE, "The image in which nvidia-smi is tried.", "verify")
-    tensorflow_image: Image = setting(
-        pins.TENSORFLOW_IMAGE, "The image in which TensorFlow is tried.", "verify"
-    )
+    cuda_image: Image = setting(pins.CUDA_IMAGE, "The image for the nvidia-smi test.", "verify")
+    tensorflow_image: Image = setting(pins.TENSORFLOW_IMAGE, "The image for the TensorFlow test.", "verify")
     tensorflow_check: bool = setting(
-        True, "Try TensorFlow on each node. Turn it off where nobody uses TensorFlow.", "verify"
+        True, "Test TensorFlow on each node. Turn this off if nobody uses TensorFlow.", "verify"
     )
     tensorflow_device: Annotated[Literal["GPU", "CPU"], BeforeValidator(lambda value: str(value).upper())] = (
-        setting("GPU", "Where TensorFlow must compute. With CPU the check is marked simulated.", "verify")
+        setting("GPU", "The device that TensorFlow must use. CPU marks the check as simulated.", "verify")
     )
     simulated: bool = setting(
-        False, "The host's cards are simulated, so its results are marked so.", "verify"
+        False, "The host's cards are simulated, so its results are marked as simulated.", "verify"
     )

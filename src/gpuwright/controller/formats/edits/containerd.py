@@ -37,16 +37,19 @@ class ContainerdEdit:
 def edit_containerd(
     path: str, files: Mapping[str, bytes], wanted: ContainerdWanted, version: tuple[int, int] | None = None
 ) -> ContainerdEdit:
-    """``files`` holds the main file, whatever its imports may match, and any docker.io/hosts.toml."""
+    """Merge the wanted settings into containerd's configuration, and return the files that change.
+
+    ``files`` holds the main file, all files that its imports may match, and any docker.io/hosts.toml.
+    """
     main = TomlDocument(path, files.get(path, b""))
     if not main.data:
         main.set(("version",), 3 if version and version >= (2, 0) else 2)
-    documents, doubtful = load(main, files)
+    documents, maybe_unread = load(main, files)
     views = [Configuration(documents, version)]
-    if doubtful and views[0].version < (2, 0):
+    if maybe_unread and views[0].version < (2, 0):
         # Older patch releases match a relative pattern against their working directory and so find
-        # nothing. The result has to hold either way.
-        views.append(Configuration([item for item in documents if item.path not in doubtful], version))
+        # nothing. The result has to work in both cases.
+        views.append(Configuration([item for item in documents if item.path not in maybe_unread], version))
 
     notes = [note for document in documents for note in _enable_cri(document)]
     hosts: dict[str, TomlDocument] = {}
@@ -82,7 +85,7 @@ def _add_runtime(config: Configuration, kubelet_systemd: bool) -> list[str]:
     # This old switch makes containerd refuse any default runtime but the first shim.
     old_shim = config.version < (2, 0) and config.get("runtime", ("systemd_cgroup",), bool)
     if not runc:
-        # In containerd 1, one runtime in the file displaces the built-in list, runc included.
+        # In containerd 1, one runtime in the file replaces the built-in list, runc included.
         runc = {"runtime_type": _RUNC_V2, "options": {"SystemdCgroup": systemd}}
         runc = {"runtime_type": _LINUX_V1} if old_shim else runc
         config.set("runtime", _RUNC, runc)
@@ -101,7 +104,7 @@ def _binary_option(kind: str) -> str:
 
 
 def _complete_runtime(config: Configuration, systemd: bool) -> list[str]:
-    """Keep an nvidia runtime that is there, and add only what it cannot work without."""
+    """Keep the existing nvidia runtime, and add only the settings that it needs to work."""
     kind = config.get("runtime", (*_NVIDIA, "runtime_type"), str)
     if not kind:
         config.set("runtime", (*_NVIDIA, "runtime_type"), kind := _RUNC_V2)
@@ -147,7 +150,10 @@ def _add_mirrors(
     files: Mapping[str, bytes],
     hosts: dict[str, TomlDocument],
 ) -> list[str]:
-    """containerd refuses inline mirrors beside config_path, so follow whichever the node uses."""
+    """Add the mirrors inline or to hosts.toml, whichever the node uses.
+
+    containerd refuses inline mirrors when config_path is set.
+    """
     directories = config.get("images", ("registry", "config_path"), str)
     if (
         not directories
@@ -158,7 +164,7 @@ def _add_mirrors(
     if not directories:
         keys = ("registry", "mirrors", "docker.io", "endpoint")
         present = config.get("images", keys, list)
-        # An endpoint that is listed after Docker Hub itself would never be asked.
+        # An endpoint that is listed after Docker Hub itself would never be used.
         hub = next(
             (at for at, url in enumerate(present) if "//registry-1.docker.io" in str(url)), len(present)
         )

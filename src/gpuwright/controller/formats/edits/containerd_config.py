@@ -1,4 +1,4 @@
-"""containerd's effective configuration: which files it loads, and which of them has the last word."""
+"""containerd's effective configuration: which files it loads, and which of them takes precedence."""
 
 import posixpath
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ NEWEST_SCHEMA = 4
 
 
 def import_patterns(document: TomlDocument) -> list[str]:
-    """A file's imports as absolute paths. Those with a star are patterns."""
+    """Return a file's imports as absolute paths. Those with a star are glob patterns."""
     entries = document.get(("imports",), list)
     if not all(isinstance(entry, str) for entry in entries):
         raise document.error(("imports",), "imports must be an array of strings")
@@ -32,8 +32,8 @@ def _matches(pattern: str, path: str) -> bool:
 
 
 def load(main: TomlDocument, files: Mapping[str, bytes]) -> tuple[list[TomlDocument], set[str]]:
-    """The files in containerd's order, and the paths of those found only by a relative pattern."""
-    documents, seen, doubtful = [main], {main.path}, set()
+    """Return the files in containerd's load order, and the paths found only through a relative pattern."""
+    documents, seen, maybe_unread = [main], {main.path}, set()
     for document in documents:
         for entry, pattern in zip(document.get(("imports",), list), import_patterns(document), strict=True):
             if "*" not in pattern and pattern not in files:
@@ -47,9 +47,9 @@ def load(main: TomlDocument, files: Mapping[str, bytes]) -> tuple[list[TomlDocum
                 if path not in seen:
                     seen.add(path)
                     documents.append(TomlDocument(path, files[path]))
-                    if document.path in doubtful or ("*" in entry and not entry.startswith("/")):
-                        doubtful.add(path)
-    return documents, doubtful
+                    if document.path in maybe_unread or ("*" in entry and not entry.startswith("/")):
+                        maybe_unread.add(path)
+    return documents, maybe_unread
 
 
 class Configuration:
@@ -104,45 +104,45 @@ class Configuration:
             ("plugins", found), f"plugins.{found} {problem}", f'Rename its tables to plugins."{right}".'
         )
 
-    def _holders(self, part: Part) -> list[TomlDocument]:
-        """The files that have a table for the plugin, last word last."""
+    def _files_with_plugin(self, part: Part) -> list[TomlDocument]:
+        """Return the files that have a table for the plugin. The last one takes precedence."""
         return [item for item in self.documents if self._plugin(item, part) in item.get(("plugins",), dict)]
 
-    def _counted(self, part: Part) -> list[TomlDocument]:
-        return self._holders(part) if self.merges else self._holders(part)[-1:]
+    def _files_in_effect(self, part: Part) -> list[TomlDocument]:
+        return self._files_with_plugin(part) if self.merges else self._files_with_plugin(part)[-1:]
 
     def _place(self, document: TomlDocument, part: Part, keys: Keys) -> Keys:
         return ("plugins", self._plugin(document, part), *keys)
 
-    def _setters(self, part: Part, keys: Keys) -> list[TomlDocument]:
+    def _files_that_set(self, part: Part, keys: Keys) -> list[TomlDocument]:
         return [
             document
-            for document in self._counted(part)
+            for document in self._files_in_effect(part)
             if keys[-1] in document.get(self._place(document, part, keys[:-1]), dict)
         ]
 
     def get(self, part: Part, keys: Keys, kind: type[T]) -> T:
         value = kind()
-        for document in self._setters(part, keys):
+        for document in self._files_that_set(part, keys):
             value = _merged(value, document.get(self._place(document, part, keys), kind))
         return value
 
-    def _winner(self, part: Part, keys: Keys) -> TomlDocument:
-        """Where a value takes effect: the file that sets it now, else the first that counts."""
-        return (self._setters(part, keys)[-1:] or self._counted(part) or self.documents)[0]
+    def _file_to_edit(self, part: Part, keys: Keys) -> TomlDocument:
+        """Return the file to write a value to: the one that sets it now, or else the first one in effect."""
+        return (self._files_that_set(part, keys)[-1:] or self._files_in_effect(part) or self.documents)[0]
 
     def set(self, part: Part, keys: Keys, value: Any) -> None:
-        document = self._winner(part, keys)
+        document = self._file_to_edit(part, keys)
         document.set(self._place(document, part, keys), value)
 
     def error(self, part: Part, keys: Keys, cause: str, advice: str) -> InputError:
-        document = self._winner(part, keys)
+        document = self._file_to_edit(part, keys)
         return document.error(self._place(document, part, keys), cause, advice)
 
     def notes(self) -> list[str]:
-        """Settings that look as if they applied, and do not."""
+        """Return a note for each group of settings that containerd ignores."""
         notes = []
-        *hidden, winner = self._holders("runtime") or self.documents[:1]
+        *hidden, winner = self._files_with_plugin("runtime") or self.documents[:1]
         if hidden and not self.merges:
             notes.append(
                 f"Before containerd 2.1, {winner.path} replaces all the CRI settings of "

@@ -13,7 +13,7 @@ from gpuwright.shared.errors import InputError
 __all__ = ["DockerEdit", "DockerWanted", "edit_daemon_json", "needs_restart", "spell_out_defaults"]
 
 _STOCK_RUNTIMES = ("", "runc", "io.containerd.runc.v2")
-# dockerd merges these with their flags. Any other option given both ways stops it.
+# dockerd merges these with their flags. It fails to start if any other option is given both ways.
 _MERGED = {"runtimes", "features"}
 _FIND_FLAG = "`systemctl cat docker` shows the unit or drop-in that sets it."
 
@@ -38,7 +38,11 @@ class DockerEdit:
 def edit_daemon_json(
     path: str, original: bytes | None, wanted: DockerWanted, argv: Sequence[str] = ()
 ) -> DockerEdit:
-    """``argv`` is the running dockerd's command line. An absent file that needs nothing gives ``b""``."""
+    """Return daemon.json with the wanted settings merged in, and whether Docker must restart.
+
+    ``argv`` is the running dockerd's command line. The content is ``b""`` if there is no file and none is
+    needed.
+    """
     document = Document.json(path, original or b"")
     flags = parse_flags(argv)
     _refuse_clashes(document, flags)
@@ -76,7 +80,7 @@ def _refuse_clashes(document: Document, flags: Mapping[str, Flag]) -> None:
             )
 
 
-def _held_by_flag(document: Document, key: str, flag: Flag) -> InputError:
+def _flag_conflict(document: Document, key: str, flag: Flag) -> InputError:
     return InputError(
         f'{document.source.path}: cannot set "{key}", because dockerd\'s {flag.spelling} flag gives another '
         f"value and Docker does not start with both. Change or remove the flag; {_FIND_FLAG}"
@@ -99,7 +103,7 @@ def _make_default(document: Document, flags: Mapping[str, Flag], replace: bool) 
     key = "default-runtime"
     if key in flags:
         if flags[key].values[-1] != RUNTIME:
-            raise _held_by_flag(document, key, flags[key])
+            raise _flag_conflict(document, key, flags[key])
         return ["dockerd's --default-runtime flag already makes nvidia the default."]
     current = document.get([key], str)
     document.set([key], RUNTIME)
@@ -114,7 +118,7 @@ def _add_mirrors(document: Document, flags: Mapping[str, Flag], mirrors: Sequenc
     key = "registry-mirrors"
     for mirror in missing_mirrors(mirrors, flags[key].values if key in flags else document.get([key], list)):
         if key in flags:
-            raise _held_by_flag(document, key, flags[key])
+            raise _flag_conflict(document, key, flags[key])
         document.append([key], mirror)
 
 
@@ -124,7 +128,7 @@ def _set_logging(document: Document, flags: Mapping[str, Flag], wanted: DockerWa
     current = flags[key].values[-1] if key in flags else document.get([key], str) or "json-file"
     if wanted.log_driver and wanted.log_driver != current:
         if key in flags:
-            raise _held_by_flag(document, key, flags[key])
+            raise _flag_conflict(document, key, flags[key])
         document.set([key], wanted.log_driver)
         if old := sorted(document.get(["log-opts"], dict).keys() - wanted.log_options.keys()):
             notes.append(f"The log options {', '.join(old)} stay; {wanted.log_driver} must accept them.")
@@ -133,5 +137,5 @@ def _set_logging(document: Document, flags: Mapping[str, Flag], wanted: DockerWa
         if key not in flags:
             document.set([key, name], value)
         elif flags[key].pairs().get(name) != value:
-            raise _held_by_flag(document, key, flags[key])
+            raise _flag_conflict(document, key, flags[key])
     return notes

@@ -1,4 +1,4 @@
-"""What dockerd's reload takes up from daemon.json, and what it passes over."""
+"""Which changes to daemon.json a reload of dockerd applies, and which need a restart."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from gpuwright.controller.formats.edits.document import Document
 
 # The reloadable keys that we write, with dockerd's defaults.
 RELOADED: dict[str, Any] = {"default-runtime": "runc", "runtimes": {}, "registry-mirrors": []}
-# Others' keys that a reload takes up as long as the file states them.
+# Keys that we do not write, and that a reload applies as long as they are in the file.
 _RELOADED_IF_STATED = {
     "debug",
     "insecure-registries",
@@ -20,9 +20,9 @@ _RELOADED_IF_STATED = {
 
 
 def spell_out_defaults(path: str, content: bytes | None, former: bytes) -> bytes | None:
-    """A file to reload on the way from ``former`` to ``content``; None if no such step is needed.
+    """Return a file to reload between ``former`` and ``content``, or None if none is needed.
 
-    A reload keeps the loaded value of a key that the file no longer has.
+    A reload keeps the old value of a key that was removed, so this file sets such keys to their defaults.
     """
     document, loaded = Document.json(path, content or b""), Document.json(path, former).data
     for key, default in RELOADED.items():
@@ -32,7 +32,7 @@ def spell_out_defaults(path: str, content: bytes | None, former: bytes) -> bytes
 
 
 def needs_restart(path: str, one: bytes | None, other: bytes | None) -> bool:
-    """Whether the two differ in more than a reload takes up, given ``spell_out_defaults``."""
+    """Tell whether the two files differ in a way that no reload applies, even with ``spell_out_defaults``."""
     first, second = (Document.json(path, content or b"").data for content in (one, other))
     reloaded = RELOADED.keys() | (_RELOADED_IF_STATED & first.keys() & second.keys())
     return any(

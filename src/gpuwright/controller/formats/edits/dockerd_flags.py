@@ -1,4 +1,4 @@
-"""dockerd's command line, in the terms of daemon.json."""
+"""Translate dockerd's command line into the keys of daemon.json."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -47,7 +47,7 @@ class Flag:
 
 
 def parse_flags(argv: Sequence[str]) -> dict[str, Flag]:
-    """The flags by their daemon.json key. A switch has the value ``true``."""
+    """Return the flags by their daemon.json key. A flag without a value gets ``true``."""
     flags: dict[str, Flag] = {}
     words = list(argv)
     while words:
@@ -64,7 +64,7 @@ def parse_flags(argv: Sequence[str]) -> dict[str, Flag]:
         else:
             continue
         if not equals:
-            # dockerd takes no arguments of its own, so a word that is no flag is this flag's value.
+            # dockerd takes no positional arguments, so a word that is not a flag is this flag's value.
             value = words.pop(0) if words and not words[0].startswith("-") else "true"
         flags.setdefault(_KEYS.get(name, name), Flag(spelling)).values.append(value)
     return flags

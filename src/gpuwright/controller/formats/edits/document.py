@@ -28,7 +28,7 @@ class Document:
 
     @classmethod
     def json(cls, path: str, content: bytes) -> "Document":
-        """A blank file reads as ``{}``."""
+        """Parse a JSON file. A blank file is read as ``{}``."""
         source = decode(path, content)
         if not source.text.strip():
             source = source.spliced([(0, len(source.text), "{}\n")])
@@ -36,12 +36,12 @@ class Document:
 
     @classmethod
     def yaml(cls, path: str, content: bytes) -> "Document":
-        """As Kubernetes reads it: JSON if it opens with a brace, else YAML."""
+        """Parse a file as Kubernetes does: as JSON if it starts with a brace, otherwise as YAML."""
         source = decode(path, content)
         return cls(source, read_json if source.text.lstrip().startswith("{") else read_yaml)
 
     def error(self, keys: Keys, cause: str, advice: str = FIX_SYNTAX) -> InputError:
-        """An error at ``keys``, or at the nearest entry above that the file has."""
+        """Return an error that points at ``keys``, or at the nearest parent entry in the file."""
         node, offset = self._root, self._root.start
         for key in keys:
             entry = next((entry for entry in node.entries if entry.key == key), None)
@@ -51,7 +51,10 @@ class Document:
         return self.source.error(offset, cause, advice)
 
     def get(self, keys: Keys, kind: type[T]) -> T:
-        """The value at ``keys``, checked; an empty one, not part of the data, if absent or null."""
+        """Return the value at ``keys``, or raise InputError if it is not a ``kind``.
+
+        If it is absent or null, return an empty ``kind`` that is not part of ``data``.
+        """
         if not keys:
             value: Any = self.data
         elif isinstance(keys[-1], int):
@@ -86,7 +89,7 @@ class Document:
         return self.source.recoding_notes() if self.changed else []
 
     def render(self) -> bytes:
-        """The edited file, read back to prove that it means ``data`` and nothing else."""
+        """Return the edited file, after parsing it again to check that it holds exactly ``data``."""
         if not self.changed:
             return self.source.original
         splices = Splicer(self.source, self._root).splices_for(self.data)

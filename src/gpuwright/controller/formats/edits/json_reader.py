@@ -1,4 +1,4 @@
-"""Strict JSON, read with positions. The standard parser gives none, and lets duplicate keys pass."""
+"""Strict JSON, read with positions. The standard parser gives no positions and accepts duplicate keys."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from gpuwright.shared.errors import InputError
 _SPACE = re.compile(r"[ \t\r\n]*")
 _SCALAR_START = re.compile(r'"|-?\d|true|false|null')
 _DECODER = json.JSONDecoder()
-_SLIPS = {
+_COMMON_MISTAKES = {
     "#": "JSON has no comments",
     "/": "JSON has no comments",
     "'": "JSON takes double quotes, not single ones",
@@ -36,7 +36,7 @@ def _skip(source: Source, offset: int) -> int:
 
 
 def _unexpected(source: Source, offset: int, cause: str) -> InputError:
-    return source.syntax_error(offset, _SLIPS.get(source.text[offset : offset + 1], cause))
+    return source.syntax_error(offset, _COMMON_MISTAKES.get(source.text[offset : offset + 1], cause))
 
 
 def _value(source: Source, start: int, depth: int) -> Node:

@@ -29,7 +29,7 @@ def record(text: str) -> str:
         if name == "policy-config-file" or (name == "config" and value != SCHEDULER_CONFIG):
             raise document.error(
                 [*_ARGUMENTS, key],
-                f"the scheduler's {name} is recorded, and cannot stand beside config {SCHEDULER_CONFIG}",
+                f"the scheduler's {name} is recorded, and conflicts with config {SCHEDULER_CONFIG}",
                 f"If the scheduler no longer uses it, remove it with {_EDIT}.",
             )
     if ("config", SCHEDULER_CONFIG) not in arguments.values():
@@ -53,7 +53,7 @@ def record(text: str) -> str:
 
 
 def unrecord(text: str) -> str:
-    """Take out what ``record`` adds, and the lists that this leaves empty."""
+    """Remove what ``record`` adds, and the lists that this leaves empty."""
     document, listed = _read(text)
     arguments, volumes = _arguments(document, listed), _items(document, _VOLUMES)
     ours = [key for key, argument in arguments.items() if argument == ("config", SCHEDULER_CONFIG)]
@@ -79,7 +79,7 @@ def _items(document: Document, keys: Keys) -> list[dict[str, Any]]:
 
 
 def _arguments(document: Document, listed: bool) -> dict[str | int, tuple[Any, Any]]:
-    """Each argument's name and value, by its key or index in extraArgs."""
+    """Return each argument's name and value, by its key or index in extraArgs."""
     if listed:
         return {
             at: (one.get("name"), one.get("value")) for at, one in enumerate(_items(document, _ARGUMENTS))

@@ -9,7 +9,7 @@ class Node:
     value: Any
     start: int
     end: int
-    # Empty for scalars and aliases, which can be replaced but not entered.
+    # Empty for scalars and aliases, which can only be replaced as a whole.
     entries: list["Entry"] = field(default_factory=list)
     # Written between brackets, as opposed to by indentation.
     flow: bool = False

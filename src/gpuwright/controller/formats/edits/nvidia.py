@@ -12,7 +12,7 @@ REPLACE_DEFAULT = (
 
 
 def missing_mirrors(wanted: Iterable[str], present: Iterable[object]) -> list[str]:
-    """The wanted mirrors that are not there yet, once each. A final slash makes no difference."""
+    """Return the wanted mirrors that are not present, without duplicates. A trailing slash is ignored."""
     seen = {str(mirror).rstrip("/") for mirror in present}
     missing = []
     for mirror in wanted:

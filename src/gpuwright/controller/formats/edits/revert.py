@@ -1,4 +1,4 @@
-"""Take gpuwright's change out of a file, and leave what others have done to it since."""
+"""Remove gpuwright's change from a file, and keep the changes that others have made since."""
 
 import copy
 from collections.abc import Callable
@@ -27,7 +27,10 @@ _SCHEDULER_BOILERPLATE = ("apiVersion", "kind", "clientConnection")
 
 
 def revert(path: str, before: bytes | None, after: bytes | None, current: bytes | None) -> bytes | None:
-    """What ``current`` becomes without our change from ``before`` to ``after``. None is no file."""
+    """Return ``current`` without our change from ``before`` to ``after``.
+
+    None means that there is no file.
+    """
     if current == after:
         return before
     if current is None or after is None or before == after:
@@ -49,7 +52,7 @@ def revert(path: str, before: bytes | None, after: bytes | None, current: bytes 
 
 
 def _data(read: Reader, path: str, content: bytes) -> Data:
-    """Empty if the content is in another format."""
+    """Return the parsed content, or {} if it is in another format."""
     with suppress(InputError):
         return read(path, content).data
     return {}
@@ -73,16 +76,16 @@ def _revert_data(
     blank = not (before or b"").strip()
     document.become({} if only_ours and not blank else wanted)
     if isinstance(document, TomlDocument):
-        document.drop_idle_headers(
+        document.drop_redundant_headers(
             TomlDocument(path, after).headers() - TomlDocument(path, before or b"").headers()
         )
     content = document.render()
-    # No boilerplate holds a "#", so one that is left opens somebody's comment.
+    # No boilerplate holds a "#", so any that is left starts someone else's comment.
     return before if only_ours and blank and b"#" not in content else content
 
 
 def _revert_lines(before: bytes | None, after: bytes, current: bytes) -> bytes | None:
-    """Lines are compared by their words, since spacing and line ends mean nothing to apt."""
+    """Revert an apt source list. Lines are compared by words, since apt ignores spacing and line ends."""
     old, ours, now = ((content or b"").splitlines(keepends=True) for content in (before, after, current))
     old_words, our_words, words = ([line.split() for line in lines] for lines in (old, ours, now))
     wanted = undo(old_words, our_words, words)

@@ -1,4 +1,4 @@
-"""Take our flag, mount, volume and stamp out of a kube-scheduler manifest that has changed since."""
+"""Remove our flag, mount, volume and stamp from a kube-scheduler manifest that others have changed since."""
 
 import copy
 
@@ -44,7 +44,10 @@ def _name(volume: dict[str, object]) -> object:
 
 
 def _accepts(pod: SchedulerPod, flag: str, old: SchedulerPod) -> bool:
-    """Whether the scheduler starts with the flag. Without a version, only the same image is trusted to."""
+    """Tell whether the scheduler starts with the flag.
+
+    If its version is unknown, assume so only when the image has not changed.
+    """
     try:
         return flag not in FATAL_FROM or pod.version() < FATAL_FROM[flag]
     except InputError:

@@ -1,6 +1,7 @@
-"""Keep what others' later settings rest on, so that a daemon still starts on a reverted file.
+"""Keep the settings that others' later changes depend on, so that a daemon still starts after a revert.
 
-Each repair takes the data from before our change and the data there now, and changes the reverted data.
+Each repair takes the data from before our change (``old``) and the current data (``now``), and changes the
+reverted data (``wanted``) in place.
 """
 
 from typing import Any
@@ -26,14 +27,14 @@ def repair_containerd(old: Data, now: Data, wanted: Data) -> None:
     for plugin in (CRI_V1, CRI_V2, CRI_V3["runtime"]):
         was, present, left = (_table(data, "plugins", plugin, "containerd") for data in (old, now, wanted))
         _keep_default_defined(was, present, left, "default_runtime_name")
-        # In containerd 1, one runtime in the file displaces the built-in list, runc included.
+        # In containerd 1, one runtime in the file replaces the built-in list, runc included.
         displaced = plugin != CRI_V3["runtime"] and _table(left, "runtimes") and not _table(was, "runtimes")
         if displaced and (runc := _table(present, "runtimes", "runc")):
             left["runtimes"]["runc"] = runc
 
 
 def repair_scheduler(old: Data, now: Data, wanted: Data) -> None:
-    """Fields that went with the old apiVersion come back only with it."""
+    """Drop the restored insecure-serving fields, unless the old apiVersion is restored too."""
     if wanted.get("apiVersion") != old.get("apiVersion"):
         for key in INSECURE_SERVING:
             if key not in now:

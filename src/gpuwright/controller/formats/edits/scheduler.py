@@ -28,7 +28,7 @@ _OLDEST = (1, 16)
 _FIRST_WITH_EXTENDERS = (1, 19)
 _FIRST_WITHOUT_POLICY = (1, 23)
 _FIRST_WITHOUT_PORT = (1, 24)
-# The flags that we remove, and the first scheduler that each one stops.
+# The flags that we remove, and the first scheduler version that fails to start with each.
 FATAL_FROM = {_POLICY: _FIRST_WITHOUT_POLICY, "port": _FIRST_WITHOUT_PORT, "address": _FIRST_WITHOUT_PORT}
 
 
@@ -43,7 +43,7 @@ class SchedulerEdit:
 
 
 def configuration_paths(path: str, manifest: bytes) -> list[str]:
-    """The host paths of the configuration and the Policy that the manifest points at, in that order."""
+    """Return the host paths of the configuration and the Policy that the manifest uses, in that order."""
     pod = SchedulerPod(path, manifest)
     return [_on_host(pod, inside) for flag in (_CONFIG, _POLICY) if (inside := _named_file(pod, flag))]
 
@@ -55,7 +55,10 @@ def edit_scheduler(
     extender: Mapping[str, Any],
     version: tuple[int, int] | None = None,
 ) -> SchedulerEdit:
-    """``files`` holds, by host path, whichever of ``configuration_paths`` and our own files exist."""
+    """Return the scheduler's manifest and configuration with our extender added.
+
+    ``files`` holds, by host path, those of ``configuration_paths`` and of our own files that exist.
+    """
     pod = SchedulerPod(path, manifest)
     version = version or pod.version()
     if not _OLDEST <= version < (2, 0):
@@ -91,7 +94,7 @@ def edit_scheduler(
     # The kubelet restarts a static pod when its manifest changes, and never for a mounted file.
     stamp = f"sha256-{hashlib.sha256(content).hexdigest()[:16]}"
     keys = ["metadata", "annotations", STAMP_ANNOTATION]
-    # A manifest that kubeadm has rebuilt from its record has no stamp, and that alone is worth no restart.
+    # A manifest that kubeadm has rebuilt from its record has no stamp. That alone needs no restart.
     if config.changed or pod.document.changed or pod.document.get(keys, str):
         pod.document.set(keys, stamp)
     notes += config.notes() + pod.document.notes()
@@ -99,7 +102,7 @@ def edit_scheduler(
 
 
 def without_extender(content: bytes) -> bytes:
-    """Take our extender out of our configuration file, and keep all else."""
+    """Remove our extender from our configuration file, and keep everything else."""
     config = Document.yaml(SCHEDULER_CONFIG, content)
     extenders = config.get(["extenders"], list)
     extenders[:] = [one for one in extenders if names.EXTENDER_PATH not in one.get("urlPrefix", "")]
@@ -116,7 +119,7 @@ def _named_file(pod: SchedulerPod, flag: str) -> str | None:
 
 
 def _on_host(pod: SchedulerPod, inside: str) -> str:
-    """A file that was never mounted is looked for at the same path on the host."""
+    """Return the host path of a file in the container. If it is not mounted, assume the same path."""
     return pod.host_path(inside) or posixpath.normpath(inside)
 
 

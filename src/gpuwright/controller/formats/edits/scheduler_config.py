@@ -1,4 +1,4 @@
-"""KubeSchedulerConfiguration: the right version for each scheduler, and the flags that it silences."""
+"""KubeSchedulerConfiguration: the right apiVersion for each scheduler, and the flags that it overrides."""
 
 from collections.abc import Callable
 from typing import Any
@@ -50,12 +50,12 @@ def _accepted(version: tuple[int, int]) -> list[str]:
 
 
 def newest_version(version: tuple[int, int]) -> str:
-    """The newest ``apiVersion`` that this scheduler reads."""
+    """Return the newest ``apiVersion`` that this scheduler reads."""
     return _accepted(version)[-1]
 
 
 def set_version(config: Document, version: tuple[int, int], ours: bool) -> list[str]:
-    """Give the file a version that this scheduler reads. Someone else's keeps its own while that works."""
+    """Set an apiVersion that this scheduler reads. A file that is not ours keeps its own if that works."""
     accepted, best = _accepted(version), newest_version(version)
     if not config.data:
         config.data.update(apiVersion=best, kind=KIND)
@@ -75,7 +75,7 @@ def set_version(config: Document, version: tuple[int, int], ours: bool) -> list[
         raise config.error(
             ["apiVersion"],
             f"kube-scheduler {version[0]}.{version[1]} does not read this apiVersion",
-            f"Convert the file to {best}; its plugin settings need a person's eye.",
+            f"Convert the file to {best}; its plugin settings must be converted by hand.",
         )
     config.set(["apiVersion"], best)
     if version > _LAST_INSECURE_SERVING:
@@ -85,7 +85,7 @@ def set_version(config: Document, version: tuple[int, int], ours: bool) -> list[
 
 
 def carry_flags(pod: SchedulerPod, config: Document, version: tuple[int, int]) -> list[str]:
-    """Write into the file what the flags say, since --config makes the scheduler ignore them."""
+    """Copy the flags' values into the file, because --config makes the scheduler ignore those flags."""
     for flag, (keys, convert) in _CARRIED.items():
         if (value := _converted(pod, flag, convert)) is not None:
             config.set(keys, value)
@@ -124,7 +124,7 @@ def _insecure_address(pod: SchedulerPod) -> str | None:
 
 
 def carry_kubeconfig(pod: SchedulerPod, config: Document) -> list[str]:
-    """The one flag that is also carried into someone else's file, which cannot work without it."""
+    """Copy --kubeconfig into a file that is not ours and lacks it. The scheduler cannot work without it."""
     keys, convert = _CARRIED["kubeconfig"]
     if config.get(keys, str) or not (kubeconfig := _converted(pod, "kubeconfig", convert)):
         return []

@@ -28,12 +28,12 @@ def from_policy(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_gpushare(document: Document, index: int) -> bool:
-    """Ours, or the original gpushare's, which serves the same path."""
+    """Tell whether the entry is our extender or the original gpushare one, which serves the same path."""
     return document.get(["extenders", index, "urlPrefix"], str).rstrip("/").endswith(EXTENDER_PATH)
 
 
 def other_extenders(document: Document) -> list[dict[str, Any]]:
-    """The entries that are not gpushare's. One that cannot work beside ours is refused."""
+    """Return the entries that are not gpushare's. Raise InputError if one conflicts with ours."""
     others = []
     for index in range(len(document.get(["extenders"], list))):
         if _is_gpushare(document, index):
@@ -57,7 +57,7 @@ def other_extenders(document: Document) -> list[dict[str, Any]]:
 
 
 def merge_extender(document: Document, entry: Mapping[str, Any]) -> list[str]:
-    """Put our entry in place of an earlier gpushare one, or else last."""
+    """Replace an earlier gpushare entry with ours, or add ours at the end."""
     extenders = other_extenders(document)
     present = document.get(["extenders"], list)
     earlier = [index for index in range(len(present)) if _is_gpushare(document, index)]

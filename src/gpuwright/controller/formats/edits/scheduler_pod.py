@@ -21,7 +21,7 @@ _SHELL_WORD = re.compile(r"""(?:[ \t]|\\\n)+(?!\d*[<>]|#)((?:"[^"]*"|'[^']*'|[^\
 
 
 def kubernetes_of(major: int, minor: int) -> tuple[int, int]:
-    """Give the Kubernetes version of a scheduler image's tag.
+    """Return the Kubernetes version for a scheduler image's tag.
 
     scheduler-plugins tags its build of Kubernetes 1.X as v0.X.
     Mirrors rename that image, so only the tag counts.
@@ -44,15 +44,15 @@ class SchedulerPod:
             raise document.error(["kind"], "not a Pod", "Give the manifest of the kube-scheduler static pod.")
         count = len(document.get(["spec", "containers"], list))
         containers: list[Keys] = [("spec", "containers", index) for index in range(count)]
-        self._container = max(containers, key=self._likeness, default=())
-        if not self._container or not any(self._likeness(self._container)):
+        self._container = max(containers, key=self._scheduler_score, default=())
+        if not self._container or not any(self._scheduler_score(self._container)):
             raise document.error(
                 ["spec", "containers"],
                 "no container runs kube-scheduler",
                 "Give the manifest of the kube-scheduler static pod.",
             )
 
-    def _likeness(self, container: Keys) -> tuple[bool, ...]:
+    def _scheduler_score(self, container: Keys) -> tuple[bool, ...]:
         image = self.document.get([*container, "image"], str)
         return (
             any(_IN_SCRIPT.search(word.text) for word in self._elements(container)),
@@ -70,7 +70,7 @@ class SchedulerPod:
         return [self.document.get(["spec", "volumes", index], dict) for index in range(count)]
 
     def mounted_names(self) -> set[str]:
-        """The volumes that any container mounts."""
+        """Return the names of the volumes that any container mounts."""
         get = self.document.get
         return {
             get(["spec", group, index, "volumeMounts", at, "name"], str)
@@ -86,12 +86,12 @@ class SchedulerPod:
             raise self.document.error(
                 keys,
                 "the image has no tag that gives the scheduler's version",
-                "Add the tag (it may stand before a digest), or give `preview` --kubernetes-version.",
+                "Add the tag (it can go before a digest), or give `preview` --kubernetes-version.",
             )
         return kubernetes_of(int(tag[1]), int(tag[2]))
 
     def error(self, flag: str, cause: str, advice: str) -> InputError:
-        """An error at a flag, or at the image if there is no such flag."""
+        """Return an error that points at a flag, or at the image if there is no such flag."""
         uses = self._uses(flag)
         return self.document.error(uses[-1][0].keys if uses else [*self._container, "image"], cause, advice)
 
@@ -103,7 +103,7 @@ class SchedulerPod:
         ]
 
     def _words(self) -> list[_Word]:
-        """The command line, starting at the program if a shell script runs it."""
+        """Return the words of the command line. In a shell script, start at the scheduler program."""
         elements = self._elements(self._container)
         for before, element in itertools.pairwise(elements):
             programs = list(_IN_SCRIPT.finditer(element.text))
@@ -112,7 +112,7 @@ class SchedulerPod:
         return elements
 
     def _uses(self, flag: str) -> list[list[_Word]]:
-        """Each use of a flag: one word, or two if its value stands apart."""
+        """Return each use of a flag: one word, or two if its value is a separate word."""
         words = self._words()
         uses = []
         for index, word in enumerate(words):
@@ -123,7 +123,7 @@ class SchedulerPod:
         return uses
 
     def flag(self, name: str) -> str | None:
-        """The value in force: that of the last use, and ``true`` for a bare switch."""
+        """Return the value of the flag's last use: ``true`` if it has no value, and None if it is absent."""
         if not (uses := self._uses(name)):
             return None
         word, *value = uses[-1]
@@ -148,7 +148,7 @@ class SchedulerPod:
             self.document.append(last.keys[:-1], f"--{name}={value}")
 
     def host_path(self, path: str) -> str | None:
-        """Where a path inside the container is on the host. None if no mount covers it."""
+        """Return the host path for a path inside the container, or None if no mount covers it."""
         get, mounts = self.document.get, [*self._container, "volumeMounts"]
         path = posixpath.normpath(path)
         points = {
@@ -169,7 +169,7 @@ class SchedulerPod:
         )
 
     def mount(self, path: str) -> None:
-        """Show the host's file at the same path in the container, unless a mount covers that path."""
+        """Mount the host's file at the same path in the container, unless a mount covers that path."""
         if self.host_path(path):
             return
         volumes = ["spec", "volumes"]

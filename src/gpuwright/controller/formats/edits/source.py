@@ -28,12 +28,12 @@ class Source:
     newline: str
 
     def error(self, offset: int, cause: str, advice: str = FIX_SYNTAX) -> InputError:
-        """An error at a position. Callers quote no values in it, since these files hold passwords."""
+        """Return an error that points at ``offset``. Do not quote values in it: they may be passwords."""
         lines = LINE_END.split(self.text[:offset])
         return InputError(f"{self.path} line {len(lines)}, column {len(lines[-1]) + 1}: {cause}. {advice}")
 
     def syntax_error(self, offset: int, cause: str) -> InputError:
-        """A parser's complaint, unless a character that cannot be seen is the likelier cause."""
+        """Return the parser's error, or one about a nearby invisible character, the likelier cause."""
         previous_line = self.line_start(max(self.line_start(offset) - 2, 0))
         if found := _INVISIBLE.search(self.text, previous_line, offset + 1):
             return self.error(found.start(), "an invisible character in place of a plain space")
@@ -46,17 +46,20 @@ class Source:
         return max(self.text.rfind("\n", 0, offset), self.text.rfind("\r", 0, offset)) + 1
 
     def line_end(self, offset: int) -> int:
-        """Where the line stops, before its line break."""
+        """Return the offset at which the line ends, before its line break."""
         found = LINE_END.search(self.text, offset)
         return found.start() if found else len(self.text)
 
     def margin(self, offset: int) -> str:
-        """The indentation of the line that holds ``offset``."""
+        """Return the indentation of the line that holds ``offset``."""
         line = self.text[self.line_start(offset) : self.line_end(offset)]
         return line[: len(line) - len(line.lstrip(" \t"))]
 
     def spliced(self, splices: Iterable[Splice]) -> "Source":
-        """Apply splices whose text breaks lines with LF. Those at one position keep their order."""
+        """Return a copy with the splices applied, and their LFs converted to the file's line ends.
+
+        Splices at the same position keep their order.
+        """
         parts, position = [], 0
         for start, end, text in sorted(splices, key=lambda splice: splice[:2]):
             parts += [self.text[position:start], text.replace("\n", self.newline)]
@@ -64,7 +67,7 @@ class Source:
         return replace(self, text="".join(parts) + self.text[position:])
 
     def encode(self) -> bytes:
-        """UTF-8 with no byte order mark, the one form that every version of every daemon reads."""
+        """Encode as UTF-8 without a byte order mark, the only form that every daemon version reads."""
         return self.text.encode("utf-8", "surrogateescape")
 
     def recoding_notes(self) -> list[str]:
@@ -75,7 +78,10 @@ class Source:
 
 
 def decode(path: str, content: bytes, *, keep_stray_bytes: bool = False) -> Source:
-    """Read UTF-8, -16 or -32. A legacy code page is never guessed: its bytes are refused or kept."""
+    """Decode UTF-8, UTF-16 or UTF-32. A legacy code page is never guessed.
+
+    Invalid bytes raise InputError, unless the file is UTF-8 and ``keep_stray_bytes`` is set.
+    """
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: larger than 1 MiB. Check that this is the right file.")
     encoding = json.detect_encoding(content)
@@ -88,7 +94,6 @@ def decode(path: str, content: bytes, *, keep_stray_bytes: bool = False) -> Sour
         raise Source(path, content, good, encoding, "\n").error(
             len(good), f"not valid {name}", "Save the file as UTF-8."
         ) from None
-    if text.startswith("\ufeff"):
-        text = text.lstrip("\ufeff")
+    text = text.lstrip("\ufeff")
     line_ends = Counter(LINE_END.findall(text)).most_common(1)
     return Source(path, content, text, encoding, line_ends[0][0] if line_ends else "\n")

@@ -1,4 +1,4 @@
-"""The fewest changes of text that make a JSON or YAML file mean something else, in its own style.
+"""Find the smallest text edits that give a JSON or YAML file new data, in the file's own style.
 
 A YAML library that loads and dumps would reflow lines that are not ours.
 """
@@ -32,7 +32,7 @@ class Splicer:
         return self.splices
 
     def _descend(self, node: Node, wanted: Any) -> bool:
-        """Edit inside ``node``. False if it has to be written anew."""
+        """Edit inside ``node``. Return False if it has to be replaced as a whole."""
         if node.value == wanted:
             return True
         if not node.entries or type(node.value) is not type(wanted):
@@ -104,7 +104,7 @@ class Splicer:
         return "\n" + " " * (entry.start - self.source.line_start(entry.start))
 
     def _json(self, value: Any, margin: str | None = None) -> str:
-        """On one line, or with ``margin`` before each further line."""
+        """Return the value as JSON: on one line, or indented with ``margin`` before each later line."""
         if margin is None:
             return json.dumps(value)
         return json.dumps(value, indent=self.step).replace("\n", "\n" + margin)
@@ -131,7 +131,7 @@ def _scalar(value: Any) -> str:
 
 
 def _align(old: list[Any], new: list[Any]) -> tuple[dict[Any, Any], list[Any]]:
-    """What each old item becomes (absent if it goes), and the items to add at the end."""
+    """Return the new value of each old item that is kept, by index, and the items to add at the end."""
     old_texts, new_texts = ([json.dumps(item, sort_keys=True) for item in items] for items in (old, new))
     kept: dict[Any, Any] = {}
     for _, old_start, old_end, new_start, new_end in SequenceMatcher(
@@ -144,7 +144,7 @@ def _align(old: list[Any], new: list[Any]) -> tuple[dict[Any, Any], list[Any]]:
 
 
 def _indentation(source: Source, root: Node) -> tuple[str, str]:
-    """How far the file indents a nested mapping, and a nested list."""
+    """Return the file's indentation for a nested mapping and for a nested list."""
     if root.flow:
         return (source.margin(root.entries[0].start) if root.entries else "") or "  ", ""
     steps: dict[type, str] = {}

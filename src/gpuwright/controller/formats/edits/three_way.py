@@ -12,12 +12,12 @@ ABSENT: Any = object()
 
 # The members of these tables work only when complete: Docker's and containerd's runtimes, registry hosts.
 _TABLES_OF_UNITS = ("runtimes", "host")
-# The field by which an item of each list is known, whatever else is changed in it.
+# The field that identifies an item of each list, even if its other fields change.
 _NAMED_BY = {"containers": "name", "volumes": "name", "volumeMounts": "mountPath", "extenders": "urlPrefix"}
 
 
 def undo(before: Any, after: Any, current: Any, name: str = "") -> Any:
-    """``current`` without the change from ``before`` to ``after``. ``name`` is the key that holds them."""
+    """Return ``current`` without the change from ``before`` to ``after``. ``name`` is their parent key."""
     if before == after:
         return current
     if current == after:
@@ -64,7 +64,7 @@ def _undo_list(before: list[Any], after: list[Any], current: list[Any], name: st
 
 
 def _identified(items: list[Any], name: str) -> dict[Hashable, Any]:
-    """The items by identity. Repeats are numbered."""
+    """Return the items, keyed by what identifies each. Duplicates are numbered."""
     seen: Counter[str] = Counter()
     identified: dict[Hashable, Any] = {}
     for item in items:

@@ -23,7 +23,7 @@ _KINDS = {dict: "a table", list: "an array", str: "a string", bool: "true or fal
 class TomlDocument:
     def __init__(self, path: str, content: bytes) -> None:
         self.path = path
-        # containerd 1 passes over comments in a legacy code page, so such files are in use.
+        # containerd 1 accepts comments in a legacy code page, so such files are in use.
         self._first = self._source = decode(path, content, keep_stray_bytes=True)
         self.data = read_toml(self._source)
 
@@ -38,12 +38,12 @@ class TomlDocument:
         return self._source.recoding_notes() if self.changed else []
 
     def error(self, keys: Keys, cause: str, advice: str = FIX_SYNTAX) -> InputError:
-        """An error at the statement of the original file that is nearest to ``keys``."""
+        """Return an error that points at the statement nearest to ``keys`` in the original file."""
         nearest = max(statements(self._first), key=lambda item: _shared(item.keys, keys), default=None)
         return self._first.error(nearest.start if nearest else 0, cause, advice)
 
     def get(self, keys: Keys, kind: type[T]) -> T:
-        """The value at ``keys``, checked; an empty one if it is absent."""
+        """Return the value at ``keys``, or an empty ``kind`` if absent. Raise InputError for another type."""
         value = self.get(keys[:-1], dict).get(keys[-1], kind()) if keys else self.data
         if type(value) is not kind:
             raise self.error(keys, f"{_dotted(keys)} must be {_KINDS[kind]}")
@@ -76,7 +76,7 @@ class TomlDocument:
         self._source, self.data = edited, expected
 
     def become(self, data: dict[str, Any], table: Keys = ()) -> None:
-        """Set and remove whatever makes ``table`` hold ``data``."""
+        """Set and remove keys until ``table`` holds exactly ``data``."""
         present = self.get(table, dict)
         for key, value in data.items():
             if isinstance(value, dict) and isinstance(present.get(key), dict):
@@ -88,7 +88,7 @@ class TomlDocument:
                 self.remove((*table, key))
 
     def remove(self, keys: Keys) -> None:
-        """Delete a value or a whole table. A table with no header of its own goes with its last key."""
+        """Delete a value or a whole table. A table without a header disappears with its last key."""
         expected = parent = copy.deepcopy(self.data)
         for key in keys[:-1]:
             parent = parent[key]
@@ -106,14 +106,14 @@ class TomlDocument:
     def headers(self) -> frozenset[Keys]:
         return frozenset(item.table for item in statements(self._source) if item.is_header)
 
-    def drop_idle_headers(self, tables: frozenset[Keys]) -> None:
-        """Delete those of these headers that say nothing: no key follows, and a subtable implies them."""
+    def drop_redundant_headers(self, tables: frozenset[Keys]) -> None:
+        """Delete those of these headers that are redundant: no key follows, and a subtable implies them."""
         existing = statements(self._source)
-        idle = tables - {item.table for item in existing if not item.is_header}
+        redundant = tables - {item.table for item in existing if not item.is_header}
         splices = [
             _erasure(self._source, item)
             for item in existing
-            if item.table in idle and self._has_keys(item.table)
+            if item.table in redundant and self._has_keys(item.table)
         ]
         if splices:
             self._source = self._source.spliced(splices)
@@ -125,7 +125,7 @@ class TomlDocument:
         return isinstance(value, dict) and bool(value)
 
     def _removals(self, keys: Keys, expected: dict[str, Any]) -> Iterator[Source]:
-        """The file without ``keys``, in the ways to try, the gentlest first."""
+        """Yield candidate versions of the file without ``keys``, the smallest change first."""
         source = self._source
         existing = statements(source)
         for item in existing:
@@ -136,8 +136,8 @@ class TomlDocument:
                     del reduce(getitem, keys[len(item.keys) : -1], parsed)[keys[-1]]
                     yield source.spliced([(item.value_start, item.end, parsed.as_string())])
                 # tomlkit can leave a stray comma in an inline table that has dotted keys.
-                anew = _literal(reduce(getitem, item.keys, expected))
-                yield source.spliced([(item.value_start, item.end, anew)])
+                rewritten = _literal(reduce(getitem, item.keys, expected))
+                yield source.spliced([(item.value_start, item.end, rewritten)])
                 return
         yield source.spliced(_erasure(source, item) for item in existing if item.keys[: len(keys)] == keys)
 
@@ -167,14 +167,14 @@ class TomlDocument:
         return self._new_table(existing, table, step + assignment, step)
 
     def _new_table(self, existing: list[Statement], table: Keys, assignment: str, step: str) -> Splice:
-        """After the table's nearest relatives, and indented like them."""
+        """Return the splice that adds a table after the most closely related ones, indented like them."""
         source = self._source
-        kinship = max((_shared(item.table, table) for item in existing), default=0)
+        shared_depth = max((_shared(item.table, table) for item in existing), default=0)
         margin, end = "", len(source.text.rstrip("\r\n"))
-        if kinship:
-            family = [item for item in existing if _shared(item.table, table) == kinship]
-            end = source.line_end(family[-1].end)
-            headers = [item for item in family if item.is_header]
+        if shared_depth:
+            related = [item for item in existing if _shared(item.table, table) == shared_depth]
+            end = source.line_end(related[-1].end)
+            headers = [item for item in related if item.is_header]
             peer = next((item for item in headers if len(item.table) == len(table)), None)
             nested = any(source.margin(item.start) for item in existing if item.is_header)
             deeper = step if not peer and nested and len(headers[0].table) < len(table) else ""
@@ -184,7 +184,7 @@ class TomlDocument:
         return end, end, ("\n\n" if end else "") + text + ("\n" if end == len(source.text) else "")
 
     def _step(self, existing: list[Statement]) -> str:
-        """How much further than its header the file indents an assignment."""
+        """Return the indentation of an assignment relative to its table's header."""
         for header, item in itertools.pairwise(existing):
             if header.is_header and not item.is_header:
                 return self._source.margin(item.start).removeprefix(self._source.margin(header.start))
@@ -192,7 +192,10 @@ class TomlDocument:
 
 
 def _erasure(source: Source, item: Statement) -> Splice:
-    """Take out a statement's lines, and the blank one above a header. A comment after it stays."""
+    """Return the splice that deletes a statement, and the blank line above a header.
+
+    A comment after it stays.
+    """
     text, end = source.text, source.line_end(item.end)
     if comment := text[item.end : end].lstrip():
         return item.start, end - len(comment), ""
@@ -203,7 +206,7 @@ def _erasure(source: Source, item: Statement) -> Splice:
 
 
 def _pruned(data: dict[str, Any], keys: Keys) -> dict[str, Any]:
-    """Without the empty tables along ``keys``."""
+    """Return ``data`` without the empty tables along ``keys``."""
     if not keys or not isinstance(data.get(keys[0]), dict):
         return data
     inner = _pruned(data[keys[0]], keys[1:])
@@ -211,7 +214,7 @@ def _pruned(data: dict[str, Any], keys: Keys) -> dict[str, Any]:
 
 
 def _shared(one: Keys, other: Keys) -> int:
-    """How many leading keys two paths have in common."""
+    """Return how many leading keys two paths have in common."""
     differences = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differences, min(len(one), len(other)))
 
@@ -234,7 +237,10 @@ def _literal(value: Any) -> str:
 
 
 def _revalued(old: str, inner: Keys, value: Any) -> str:
-    """The text of a value, changed at ``inner`` if it is an inline table. Arrays keep their comments."""
+    """Return a value's new text.
+
+    In an inline table only ``inner`` changes, and arrays keep their comments.
+    """
     parsed: Any = tomlkit.value(old)
     if inner:
         parent = parsed

@@ -56,7 +56,10 @@ def read_toml(source: Source) -> dict[str, Any]:
 
 
 def _check_limits(source: Source) -> None:
-    """Before parsing, because the parser recurses on brackets and is quadratic in a key's dots."""
+    """Raise InputError if the file is nested too deep or has too many keys and values.
+
+    This runs before parsing, because the parser recurses on brackets and is quadratic in a key's dots.
+    """
     brackets = dots = words = 0
     for token in _TOKEN.finditer(source.text):
         text = token[0]
@@ -71,7 +74,7 @@ def _check_limits(source: Source) -> None:
 
 
 def statements(source: Source) -> list[Statement]:
-    """The statements of a file that is known to be valid."""
+    """Return the headers and assignments of a file that is known to be valid."""
     found: list[Statement] = []
     tokens: list[re.Match[str]] = []
     table: Keys = ()

@@ -26,7 +26,7 @@ _FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def plain_value(text: str) -> Any:
-    """What an unquoted scalar means."""
+    """Return the value of an unquoted scalar."""
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):
@@ -37,7 +37,7 @@ def plain_value(text: str) -> Any:
 
 
 def read_yaml(source: Source) -> Node:
-    """The file's one document; a null node if there is none."""
+    """Return the file's only document, or a null node if there is none."""
     stream = iter(YAML(typ="safe", pure=True).parse(source.text))
     builder = _Builder(source, stream)
     root = Node(None, len(source.text), len(source.text))
@@ -90,7 +90,7 @@ class _Builder:
         return node
 
     def _expand(self, value: Any, offset: int, depth: int) -> Any:
-        """Copy what an alias stands for, so that an edit to one place stays in that place."""
+        """Copy the value that an alias refers to, so that editing one place does not change the others."""
         self.aliased += 1 + (len(value) // 100 if isinstance(value, str) else 0)
         if self.aliased > MAX_ALIASED_VALUES:
             cause = f"aliases expand to over {MAX_ALIASED_VALUES} values"
@@ -106,7 +106,7 @@ class _Builder:
     def _members(self, node: Node) -> Iterator[Any]:
         for event in self.stream:
             if isinstance(event, events.CollectionEndEvent):
-                # A block's end event lies at the next token, past any comments about that token.
+                # A block's end event is at the next token, past any comments about that token.
                 node.end = event.end_mark.index if node.flow else node.entries[-1].node.end
                 return
             yield event
@@ -120,7 +120,7 @@ class _Builder:
         return node
 
     def _dash(self, offset: int) -> int:
-        """The dash that opens the item at ``offset``, which may stand alone on an earlier line."""
+        """Return the offset of the dash that starts the item at ``offset``. It may be on an earlier line."""
         while offset > 0:
             start = self.source.line_start(offset)
             dash = self.source.text[start:offset].partition("#")[0].rfind("-")

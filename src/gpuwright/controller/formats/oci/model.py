@@ -31,7 +31,7 @@ class Blob:
 
 @dataclass(frozen=True)
 class BuiltImage:
-    """One architecture's image. Its blobs lie in ``cache``."""
+    """One architecture's image. Its blobs are stored in ``cache``."""
 
     tag: str
     architecture: str

@@ -31,7 +31,7 @@ class Reference:
             registry, rest = HUB, text
         name = _NAME.fullmatch(rest)
         if not name or not _REGISTRY.fullmatch(registry):
-            # Not quoted, since one way to get it wrong is to put a password in it.
+            # The message does not quote the value, which may contain a password.
             raise InputError(
                 f"{setting} does not give a valid image reference. Write it as "
                 "[REGISTRY[:PORT]/]NAME[:TAG][@sha256:DIGEST], with no scheme and the name in lower case."
@@ -43,7 +43,7 @@ class Reference:
 
     @property
     def version(self) -> str:
-        """What to ask the registry for. A digest outranks a tag."""
+        """What to ask the registry for: the digest if there is one, otherwise the tag."""
         return self.digest or self.tag or "latest"
 
     @property

@@ -1,4 +1,4 @@
-"""Where images and wheels are fetched from, and under which names pods know an image."""
+"""Where images and wheels are fetched from, and the image names that pods use."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,7 @@ from gpuwright.controller.formats.oci.reference import Reference
 
 @dataclass(frozen=True)
 class Route:
-    """The controller's way to registries and to the package index. The URLs may hold credentials."""
+    """How the controller reaches registries and the package index. The URLs may hold credentials."""
 
     mirrors: Mapping[str, str] = field(default_factory=dict)
     registry_proxy: str | None = field(default=None, repr=False)
@@ -23,7 +23,7 @@ DIRECT = Route()
 
 
 def is_bare(image: str) -> bool:
-    """Whether it has neither a tag nor a digest."""
+    """Tell whether an image name has neither a tag nor a digest."""
     return ":" not in image.rpartition("/")[2]
 
 
@@ -32,7 +32,7 @@ def canonical(image: str) -> str:
 
 
 def mirrored(image: str, mirrors: Mapping[str, str]) -> str:
-    """The image at its registry's mirror. One whose registry has none stays as it was written."""
+    """Return the image's name at its registry's mirror, or the name unchanged if there is no mirror."""
     name = Reference.parse(image, "An image setting")
     if name.registry not in mirrors:
         return image
@@ -40,9 +40,10 @@ def mirrored(image: str, mirrors: Mapping[str, str]) -> str:
 
 
 def bundled(image: str, registry: str | None) -> str:
-    """The name under which an image from a bundle is loaded, or pushed to ``registry``.
+    """Return the name under which an image from a bundle is loaded, or pushed to ``registry``.
 
-    A kubelet pulls `latest` even where it has it, and Docker loads nothing under a digest: both get a tag.
+    `latest` and digests are replaced by a tag. A kubelet pulls `latest` even if the node has the image, and
+    Docker cannot load an image under a digest.
     """
     name = Reference.parse(image, "An image setting")
     tag = "bundled" if name.tag in (None, "latest") else name.tag

@@ -1,4 +1,4 @@
-"""What goes into the image from this package, and the tag that follows from it."""
+"""The files of this package that go into the image, and the tag that is computed from them."""
 
 from pathlib import Path
 
@@ -27,22 +27,22 @@ _FOLDERS = (
 
 
 def shipped_sources() -> dict[str, bytes]:
-    """The files that the services import, by their path below the image's PYTHONPATH."""
+    """Return the files that the services import, by their path below the image's PYTHONPATH."""
     paths = [PACKAGE / name for name in _MODULES]
     paths += [path for folder in _FOLDERS for path in sorted((PACKAGE / folder).rglob("*"))]
     return {
         f"gpuwright/{path.relative_to(PACKAGE).as_posix()}": path.read_bytes()
         for path in paths
-        if path.is_file() and not any(_is_litter(part) for part in path.relative_to(PACKAGE).parts)
+        if path.is_file() and not any(_is_ignored(part) for part in path.relative_to(PACKAGE).parts)
     }
 
 
-def _is_litter(name: str) -> bool:
+def _is_ignored(name: str) -> bool:
     return name == "__pycache__" or name.startswith(".") or name.endswith((".pyc", "~"))
 
 
 def image_tag(base: str) -> str:
-    """A tag that changes whenever the sources, the wheels' pins or the base reference do."""
+    """Return a tag that changes whenever the sources, the wheels' pins or the base reference change."""
     sources = (f"{name} {digest_of(content)}" for name, content in shipped_sources().items())
     key = short_key(str(Reference.parse(base, "gpuwright_base_image")), REQUIREMENTS.read_text(), *sources)
     return f"{__version__.replace('+', '_')}-{key}"

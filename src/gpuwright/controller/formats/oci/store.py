@@ -1,4 +1,4 @@
-"""The cache: blobs by digest, and records that name them. A file in it is whole or absent."""
+"""The image cache: blobs by digest, and records that name them. Files are written atomically."""
 
 import fcntl
 import hashlib
@@ -33,7 +33,7 @@ class Store:
 
     @contextmanager
     def working_on(self, name: str) -> Iterator[None]:
-        """Let one process or greenlet make ``name`` while the others wait for the result."""
+        """Lock ``name``, so that one process or greenlet builds it while the others wait for the result."""
         try:
             (self.root / "locks").mkdir(parents=True, exist_ok=True)
             with (self.root / "locks" / name).open("a") as lock:
@@ -49,7 +49,7 @@ class Store:
 
     @contextmanager
     def draft(self) -> Iterator[IO[bytes]]:
-        """A file that is gone after the block, unless ``keep`` has given it a name."""
+        """Open a temporary file, which is deleted after the block unless it was passed to ``keep``."""
         path = self.root / f"draft-{uuid.uuid4().hex}"
         try:
             with path.open("x+b") as stream:
@@ -74,7 +74,7 @@ class Store:
             return self.keep_blob(draft, media_type)
 
     def put_expected(self, blob: Blob, chunks: Iterable[bytes]) -> bool:
-        """Store the chunks if they are that blob, and say whether they were."""
+        """Store the chunks if they match the blob's digest and size, and return whether they did."""
         with self.draft() as draft:
             for chunk in chunks:
                 draft.write(chunk)
@@ -86,7 +86,7 @@ class Store:
             return True
 
     def record(self, name: str) -> Any:
-        """None if the record is missing or damaged."""
+        """Return a stored record, or None if it is missing or damaged."""
         try:
             return json.loads((self.root / "records" / name).read_bytes())
         except (FileNotFoundError, ValueError):
@@ -103,7 +103,7 @@ def short_key(*parts: str) -> str:
 
 
 def measure(stream: IO[bytes]) -> tuple[str, int]:
-    """The digest and size of all that an open file holds."""
+    """Return the digest and size of an open file's whole content."""
     stream.seek(0)
     digest = hashlib.sha256()
     while chunk := stream.read(CHUNK):

@@ -25,7 +25,7 @@ def registry():
 
 @pytest.fixture(scope="session")
 def wheelhouse(tmp_path_factory):
-    """A tiny wheel for each pin. Those of grpcio are for one Python and architecture each."""
+    """Write a tiny wheel for each pin. Each grpcio wheel is for one Python and one architecture."""
     directory = tmp_path_factory.mktemp("wheels")
     native = [f"cp{v}-cp{v}-manylinux2014_{machine}" for v in (311, 312) for machine in ("x86_64", "aarch64")]
     for pin in REQUIREMENTS.read_text().split():

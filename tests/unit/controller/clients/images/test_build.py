@@ -85,7 +85,7 @@ def test_many_callers_share_one_reproducible_build(registry, wheelhouse, images,
     assert len(registry.requests) == len(set(registry.requests))
 
 
-def test_a_damaged_cache_is_mended(registry, warm_cache):
+def test_a_damaged_cache_is_repaired(registry, warm_cache):
     base = registry.add_base(["amd64"], index=False)
     image = build_image(base, "amd64", cache=warm_cache)
     Store(warm_cache).path(image.layers[1]).write_bytes(b"cut")

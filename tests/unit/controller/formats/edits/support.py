@@ -19,7 +19,7 @@ def changed_lines(before: bytes, after: bytes) -> list[str]:
 
 
 def regenerated(manifest: bytes, tag: str) -> bytes:
-    """A patched manifest as `kubeadm upgrade` writes it from the record."""
+    """Return a patched manifest as `kubeadm upgrade` writes it from the record."""
     pod = yaml.safe_load(manifest)
     del pod["metadata"]["annotations"]
     container = pod["spec"]["containers"][0]
@@ -31,7 +31,7 @@ def regenerated(manifest: bytes, tag: str) -> bytes:
 
 
 def reverted(path: str, before: bytes | None, after: bytes, current: bytes) -> bytes | None:
-    """The reverted file, once a second run is seen to change nothing."""
+    """Return the reverted file, after checking that a second run changes nothing."""
     once = revert(path, before, after, current)
     assert revert(path, before, after, once) == once
     return once

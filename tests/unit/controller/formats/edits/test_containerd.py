@@ -19,7 +19,7 @@ MIRROR = ("https://mirror.example",)
 
 
 def edit(files, version=None, **wanted):
-    """The files that change, once a second run is seen to change none."""
+    """Return the files that change, after checking that a second run changes none."""
     files = files if isinstance(files, dict) else {MAIN: files}
     files = {path: text.encode() if isinstance(text, str) else text for path, text in files.items()}
     changed = edit_containerd(MAIN, files, ContainerdWanted(**wanted), version).files
@@ -97,7 +97,7 @@ def test_completes_an_existing_runtime_and_keeps_its_path():
         f'version = 2\n[{CRI}.containerd.default_runtime]\nruntime_type = "io.containerd.kata.v2"',
     ],
 )
-def test_a_third_default_yields_only_to_consent(original):
+def test_a_third_default_is_replaced_only_with_consent(original):
     with pytest.raises(InputError, match=r"line 3, column 1: .*gpuwright_replace_default_runtime"):
         edit(original)
     assert b"kata" in edit(original, default_runtime=False)[MAIN]

@@ -74,7 +74,7 @@ def test_refuses_with_a_place_and_no_secret(original, message):
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_third_default_yields_only_to_consent():
+def test_a_third_default_is_replaced_only_with_consent():
     original = b'{"default-runtime": "kata"}'
     assert json.loads(edit(original, replace_default_runtime=True).content) == OURS
     assert json.loads(edit(original, default_runtime=False).content)["default-runtime"] == "kata"

@@ -23,7 +23,7 @@ def file(data):
         ({}, DEFAULTS | {"log-driver": "local"}, None),
     ],
 )
-def test_spells_out_what_vanished(content, former, interim):
+def test_a_removed_key_is_set_to_its_default(content, former, interim):
     result = spell_out_defaults("daemon.json", file(content), file(former))
     assert (result and json.loads(result)) == interim
 
@@ -39,6 +39,6 @@ def test_spells_out_what_vanished(content, former, interim):
         (OURS, OURS | {"log-opts": {"max-size": "1m"}}, True),
     ],
 )
-def test_a_restart_is_needed_for_what_a_reload_passes_over(one, other, expected):
+def test_a_restart_is_needed_for_what_a_reload_ignores(one, other, expected):
     assert needs_restart("daemon.json", file(one), file(other)) is expected
     assert needs_restart("daemon.json", file(other), file(one)) is expected

@@ -42,7 +42,7 @@ def site_policy(**fields):
 
 
 def edit(original, files=None, version=None):
-    """The edit, once a second run is seen to change nothing."""
+    """Return the edit, after checking that a second run changes nothing."""
     once = edit_scheduler("s.yaml", original, files or {}, ENTRY, version)
     twice = edit_scheduler("s.yaml", once.manifest, {once.config_path: once.config}, ENTRY, version)
     assert (twice.manifest, twice.config, twice.config_path) == (once.manifest, once.config, once.config_path)
