@@ -1,4 +1,4 @@
-"""Take everything of gpuwright's out."""
+"""Remove all that gpuwright installed."""
 
 from gpuwright.engine import deploys
 

@@ -2,7 +2,7 @@
 - name: Check the inventory
   ansible.builtin.import_playbook: check_inventory.yml
 
-- name: Take everything of gpuwright's out
+- name: Remove all that gpuwright installed
   hosts: all
   gather_facts: false
   roles:

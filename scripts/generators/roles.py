@@ -24,7 +24,7 @@ OTHER_ROLES = {
         undo="There is nothing to undo.",
     ),
     "undo": StepDoc(
-        "Undo the last run, or take everything of gpuwright's out",
+        "Undo the last run, or remove all that gpuwright installed",
         touches=["All that the other roles have changed. The README of each says how it is undone."],
         disruption="As for the changes that it takes back. Removing everything stops workspaces and kernels.",
         undo="Run `site.yml` again.",
@@ -37,7 +37,7 @@ ROLE_OPTIONS = {
         "common_preflight": "Plan every step of the play first, and stop on bad input.",
         "common_may_end": "End the play if that plan is empty. For a play with nothing but these roles.",
     },
-    "undo": {"undo_everything": "Take everything of gpuwright's out, and not only the last run's changes."},
+    "undo": {"undo_everything": "Remove all that gpuwright installed, and not only the last run's changes."},
     "verify": {
         "verify_only_changes": "Verify only what this run has changed, unless the tag verify is given."
     },

@@ -138,7 +138,7 @@ def remote(served, tmp_path, monkeypatch):
 
 
 def debs(held):
-    return [one.name for one in collect.held_items(held)]
+    return [one.name for one in collect.bundled_items(held)]
 
 
 def test_a_dependency_that_the_host_lacks_comes_along_and_its_apt_accepts_both(collected, remote):

@@ -9,18 +9,19 @@ argument_specs:
           host.
         type: str
       gpuwright_kube_context:
-        description: 'The context of that kubeconfig. It is required: the current one is never used.'
+        description: 'The context to use in gpuwright_kubeconfig. It is required: the current context
+          is never used.'
         type: str
       gpuwright_pod_timeout:
-        description: Seconds for a pod or a container to start, image pull included.
+        description: Seconds to wait for a pod or a container to start, including the image pull.
         type: int
         default: 900
       gpuwright_batch_size:
-        description: How many hosts take a change at once, after the first has taken it alone.
+        description: How many hosts are changed at once. The first host is changed alone.
         type: int
         default: 10
       gpuwright_failure_budget:
-        description: How many GPU workers may fail before the run stops. It still ends as a failure.
+        description: How many GPU workers may fail before the run stops. The run still ends as a failure.
         type: int
         default: 0
       gpuwright_drain_timeout:
@@ -28,30 +29,30 @@ argument_specs:
         type: int
         default: 600
       gpuwright_allow_disruption:
-        description: Consent to a change that disturbs running work, and to the drain before it. Workspaces
-          and kernels are restarted only if every host has it.
+        description: Allow changes that disrupt running workloads, and the drain before them. Workspaces
+          and kernels are restarted only if this is true for every host.
         type: bool
         default: false
       gpuwright_package_proxy:
         description: The proxy through which a host fetches packages and keys.
         type: str
       gpuwright_image_mirrors:
-        description: A mirror, as host and path, for each registry. Images are renamed to it.
+        description: A mirror, as host and path, for each registry. Images are renamed to use it.
         type: dict
         default: {}
       gpuwright_registry_proxy:
         description: The proxy through which the controller reaches registries.
         type: str
       gpuwright_bundle:
-        description: A folder from `gpuwright bundle`. Packages and images then come from it alone.
+        description: A folder from `gpuwright bundle`. Packages and images then come only from it.
         type: str
       gpuwright_smi_timeout:
         description: How many seconds nvidia-smi may take to answer a survey or the device plugin.
         type: int
         default: 120
       gpuwright_node_selector:
-        description: Labels, as key=value,key=value. The entry then stands for the Nodes that have them,
-          with no SSH.
+        description: Labels, as key=value,key=value. The inventory entry then represents those Nodes,
+          without SSH.
         type: str
       gpuwright_patches:
         description: Changes to the Kubernetes objects that gpuwright renders.
@@ -68,7 +69,7 @@ argument_specs:
         elements: str
         default: []
       gpuwright_batch_command_timeout:
-        description: Seconds that each of those two commands may take.
+        description: Seconds that the command before or after a batch may take.
         type: int
         default: 600
       gpuwright_templates:

@@ -5,16 +5,16 @@ argument_specs:
     short_description: Roll out the device plugin.
     options:
       gpuwright_base_image:
-        description: The Python image that ours is built on. The controller fetches it.
+        description: The Python image that gpuwright's image is built on. The controller fetches it.
         type: str
         default: docker.io/library/python:3.13.7-slim-trixie
       gpuwright_image_registry:
-        description: A registry and path to push our image to, instead of loading it onto each node over
-          SSH.
+        description: A registry and path to push gpuwright's image to, instead of loading it onto each
+          node over SSH.
         type: str
       gpuwright_image_pull_secrets:
-        description: Names of Secrets with registry logins, for all of our pods. Create them in kube-system
-          and in gpuwright_namespace.
+        description: Names of Secrets with registry logins, for all of gpuwright's pods. Create them in
+          kube-system and in gpuwright_namespace.
         type: list
         elements: str
         default: []
@@ -24,7 +24,7 @@ argument_specs:
         type: str
         default: share
       gpuwright_time_slices:
-        description: How many pods take turns on each card in time_slicing mode.
+        description: How many pods can share each card in time_slicing mode.
         type: int
         default: 4
       gpuwright_nvidia_plugin_image:
@@ -32,12 +32,12 @@ argument_specs:
         type: str
         default: nvcr.io/nvidia/k8s-device-plugin:v0.20.0
       gpuwright_share_unit_mib:
-        description: 'The MiB that one aliyun.com/gpu-mem stands for: 1024, 512, 256 or 128.'
+        description: 'The size in MiB of one unit of aliyun.com/gpu-mem: 1024, 512, 256 or 128.'
         type: int
         default: 1024
       gpuwright_excluded_cards:
-        description: 'Cards that are not shared, such as one for a screen: each a UUID or a model, as
-          in `nvidia-smi -L`.'
+        description: Cards that are not shared, such as one for a display. Give UUIDs or models, as in
+          `nvidia-smi -L`.
         type: list
         elements: str
         default: []
@@ -51,12 +51,11 @@ argument_specs:
         type: bool
         default: true
       gpuwright_overuse_tolerance_mib:
-        description: The MiB that a pod may use above its share, for each container, since CUDA's context
-          takes some.
+        description: The MiB per container that a pod may use above its share, to allow for the CUDA context.
         type: int
         default: 1024
       gpuwright_evict_overuse:
-        description: Have the node agent evict a pod that stays over its share.
+        description: Make the node agent evict a pod that stays over its share.
         type: bool
         default: false
       gpuwright_overuse_grace_seconds:

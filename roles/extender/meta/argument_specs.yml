@@ -5,26 +5,26 @@ argument_specs:
     short_description: Roll out the scheduler extender.
     options:
       gpuwright_base_image:
-        description: The Python image that ours is built on. The controller fetches it.
+        description: The Python image that gpuwright's image is built on. The controller fetches it.
         type: str
         default: docker.io/library/python:3.13.7-slim-trixie
       gpuwright_image_registry:
-        description: A registry and path to push our image to, instead of loading it onto each node over
-          SSH.
+        description: A registry and path to push gpuwright's image to, instead of loading it onto each
+          node over SSH.
         type: str
       gpuwright_image_pull_secrets:
-        description: Names of Secrets with registry logins, for all of our pods. Create them in kube-system
-          and in gpuwright_namespace.
+        description: Names of Secrets with registry logins, for all of gpuwright's pods. Create them in
+          kube-system and in gpuwright_namespace.
         type: list
         elements: str
         default: []
       gpuwright_second_scheduler:
-        description: Run a scheduler of gpuwright's own, named gpuwright-scheduler, and leave the control
-          plane alone.
+        description: Run a second scheduler, named gpuwright-scheduler, instead of changing the control
+          plane.
         type: bool
         default: false
       gpuwright_scheduler_image:
-        description: The second scheduler's image. Without a tag, it has the cluster's version.
+        description: The second scheduler's image. If it has no tag, the cluster's version is used.
         type: str
         default: registry.k8s.io/kube-scheduler
       gpuwright_extender_port:

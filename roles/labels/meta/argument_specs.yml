@@ -5,8 +5,8 @@ argument_specs:
     short_description: Label the GPU Nodes.
     options:
       gpuwright_node_name:
-        description: The host's Node, where its identity and addresses do not settle that. It also names
-          a new Node.
+        description: The name of the host's Node, if its identity and addresses do not identify one. A
+          new Node gets it.
         type: str
       gpuwright_mode:
         description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
@@ -14,12 +14,12 @@ argument_specs:
         type: str
         default: share
       gpuwright_time_slices:
-        description: How many pods take turns on each card in time_slicing mode.
+        description: How many pods can share each card in time_slicing mode.
         type: int
         default: 4
       gpuwright_excluded_cards:
-        description: 'Cards that are not shared, such as one for a screen: each a UUID or a model, as
-          in `nvidia-smi -L`.'
+        description: Cards that are not shared, such as one for a display. Give UUIDs or models, as in
+          `nvidia-smi -L`.
         type: list
         elements: str
         default: []

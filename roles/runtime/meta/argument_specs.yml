@@ -5,11 +5,12 @@ argument_specs:
     short_description: Add the nvidia runtime to Docker and containerd.
     options:
       gpuwright_health_timeout:
-        description: Seconds for a daemon to be healthy after a change, before the original is restored.
+        description: Seconds to wait for a daemon to be healthy after a change, before the original is
+          restored.
         type: int
         default: 120
       gpuwright_replace_default_runtime:
-        description: Make nvidia the default even where another runtime than runc is the default now.
+        description: Make nvidia the default runtime even if the current default is not runc.
         type: bool
         default: false
       gpuwright_registry_mirrors:

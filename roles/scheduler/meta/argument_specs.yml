@@ -5,12 +5,13 @@ argument_specs:
     short_description: Point each kube-scheduler at the extender.
     options:
       gpuwright_health_timeout:
-        description: Seconds for a daemon to be healthy after a change, before the original is restored.
+        description: Seconds to wait for a daemon to be healthy after a change, before the original is
+          restored.
         type: int
         default: 120
       gpuwright_second_scheduler:
-        description: Run a scheduler of gpuwright's own, named gpuwright-scheduler, and leave the control
-          plane alone.
+        description: Run a second scheduler, named gpuwright-scheduler, instead of changing the control
+          plane.
         type: bool
         default: false
       gpuwright_extender_port:

@@ -13,8 +13,8 @@ argument_specs:
         type: str
         default: C95B321B61E88C1809C4F759DDCAE044F796ECB0
       gpuwright_toolkit_version:
-        description: The container toolkit's package version. At the default, a newer installed one is
-          kept.
+        description: The container toolkit's package version. If left at the default, a newer installed
+          version is kept.
         type: str
         default: 1.20.2-1
       gpuwright_nvidia_docker2_version:

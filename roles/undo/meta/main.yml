@@ -2,7 +2,7 @@
 # Written by scripts/generate.py. Edit the step in src/, not this file.
 galaxy_info:
   author: The gpuwright maintainers
-  description: Undo the last run, or take everything of gpuwright's out.
+  description: Undo the last run, or remove all that gpuwright installed.
   license: Apache-2.0
   min_ansible_version: '2.19'
 dependencies:

@@ -5,12 +5,12 @@ argument_specs:
     short_description: Try every layer with real workloads.
     options:
       gpuwright_node_name:
-        description: The host's Node, where its identity and addresses do not settle that. It also names
-          a new Node.
+        description: The name of the host's Node, if its identity and addresses do not identify one. A
+          new Node gets it.
         type: str
       gpuwright_image_pull_secrets:
-        description: Names of Secrets with registry logins, for all of our pods. Create them in kube-system
-          and in gpuwright_namespace.
+        description: Names of Secrets with registry logins, for all of gpuwright's pods. Create them in
+          kube-system and in gpuwright_namespace.
         type: list
         elements: str
         default: []
@@ -41,23 +41,23 @@ argument_specs:
         elements: str
         default: []
       gpuwright_cuda_image:
-        description: The image in which nvidia-smi is tried.
+        description: The image for the nvidia-smi test.
         type: str
         default: docker.io/nvidia/cuda:12.8.1-base-ubuntu22.04
       gpuwright_tensorflow_image:
-        description: The image in which TensorFlow is tried.
+        description: The image for the TensorFlow test.
         type: str
         default: docker.io/tensorflow/tensorflow:2.17.0-gpu
       gpuwright_tensorflow_check:
-        description: Try TensorFlow on each node. Turn it off where nobody uses TensorFlow.
+        description: Test TensorFlow on each node. Turn this off if nobody uses TensorFlow.
         type: bool
         default: true
       gpuwright_tensorflow_device:
-        description: Where TensorFlow must compute. With CPU the check is marked simulated.
+        description: The device that TensorFlow must use. CPU marks the check as simulated.
         type: str
         default: GPU
       gpuwright_simulated:
-        description: The host's cards are simulated, so its results are marked so.
+        description: The host's cards are simulated, so its results are marked as simulated.
         type: bool
         default: false
       verify_only_changes:

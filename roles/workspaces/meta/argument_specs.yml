@@ -5,8 +5,8 @@ argument_specs:
     short_description: Keep the declared workspaces.
     options:
       gpuwright_image_pull_secrets:
-        description: Names of Secrets with registry logins, for all of our pods. Create them in kube-system
-          and in gpuwright_namespace.
+        description: Names of Secrets with registry logins, for all of gpuwright's pods. Create them in
+          kube-system and in gpuwright_namespace.
         type: list
         elements: str
         default: []

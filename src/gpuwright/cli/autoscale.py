@@ -46,7 +46,7 @@ def autoscale(
             own_flags += ["--json"] * as_json
             print(unit.text([*inventory_flags, *own_flags]), end="")
         elif dry_run:
-            decisions = loop.foresee(pools, cluster)
+            decisions = loop.dry_run_decision(pools, cluster)
             _print_json(decisions, []) if as_json else _print(decisions or ["Nothing to do."])
         else:
             scaler = _autoscaler(hosts, fleet, inventory_flags)
@@ -77,7 +77,7 @@ def _autoscaler(hosts: options.Hosts, fleet: "Fleet", inventory_flags: list[str]
         scaler.ending = True
 
     pools = pools_of(fleet.inventory)
-    managed = [one for pool in pools for one in pool.members if one.name not in pool.untouchable]
+    managed = [one for pool in pools for one in pool.members if one.name not in pool.outside_limit]
     providers = {one.name: provider_of(one) for one in managed}
     access = OverSSH(hosts.load(), inventory_flags)
     scaler = Autoscaler(

@@ -62,7 +62,9 @@ def bundle(
         )
     with output.Activity() as activity:
         if folder:
-            items = collect.held_items(collect.collect(wanted, inventory, folder.expanduser(), activity.busy))
+            items = collect.bundled_items(
+                collect.collect(wanted, inventory, folder.expanduser(), activity.busy)
+            )
         elif save_needs:
             _write(save_needs, wanted.model_dump_json(indent=1))
             items = collect.wanted_items(wanted, inventory)

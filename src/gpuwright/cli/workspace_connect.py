@@ -22,7 +22,7 @@ class Connection:
         self._manager, self._name, self._identity = manager, name, identity
         self._blueprint, parts = manager.find(name)
         self._port = forwarding.free_port(port)
-        self._routes = list(forwarding.ways(runner, parts["Service"], self._port))
+        self._routes = list(forwarding.forwarders(runner, parts["Service"], self._port))
 
     def _require_running(self) -> None:
         for status in self._manager.statuses(self._name):

@@ -40,7 +40,7 @@ class Daemon:
     def logs(self) -> str:
         return ""
 
-    def wait_until_well(self, changed: bool) -> None:
+    def wait_until_healthy(self, changed: bool) -> None:
         _wait(lambda: self.health_problem(changed), self.spec["timeout"], self.settle_seconds)
 
 
@@ -203,7 +203,7 @@ class DeviceNodes(Unit):
         if os.path.exists(self.spec["path"]):
             must(["systemctl", "start", self.spec["unit"]], timeout=600)
 
-    def wait_until_well(self, changed: bool) -> None:
+    def wait_until_healthy(self, changed: bool) -> None:
         if changed and (absent := driver.absent_nodes()):
             raise Failure(
                 f"{self.spec['unit']} did not create {' and '.join(absent)}, so CUDA cannot start. "
@@ -214,7 +214,7 @@ class DeviceNodes(Unit):
 class PackageSource(Daemon):
     """An apt or dnf source. Its kind is "apt" for both, because existing journals use that name."""
 
-    def wait_until_well(self, changed: bool) -> None:
+    def wait_until_healthy(self, changed: bool) -> None:
         if changed:
             packages.operation("refresh")(self.spec)
 
@@ -222,7 +222,7 @@ class PackageSource(Daemon):
 class NoDaemon(Daemon):
     """A placeholder for files that no daemon is reading now."""
 
-    def wait_until_well(self, changed: bool) -> None:
+    def wait_until_healthy(self, changed: bool) -> None:
         pass
 
 

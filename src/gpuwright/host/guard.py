@@ -51,7 +51,7 @@ def change_here(request: Json) -> Json:
             for record in entry["files"]:
                 _swap(record, "new", record["after"] is not None)
             daemon.activate()
-            daemon.wait_until_well(changed=True)
+            daemon.wait_until_healthy(changed=True)
         except Exception as error:  # After any error, the change is not known to work.
             logs = tail(daemon.logs())
             outcome = _restore(entry, daemon)
@@ -126,7 +126,7 @@ def _restore(entry: Json, daemon: daemons.Daemon) -> str:
         return f"The original could NOT be put back ({error}). It is in {journal.ROOT}/journal."
     try:
         daemon.activate()
-        daemon.wait_until_well(changed=False)
+        daemon.wait_until_healthy(changed=False)
         outcome = _RESTORED
     except Exception as error:
         outcome = f"The original is back in place, but the host has NOT recovered: {error}"

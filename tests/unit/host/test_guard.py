@@ -178,7 +178,7 @@ def test_a_full_disk_changes_nothing(config, loaded, monkeypatch, write):
         (journal, "start", 1),
         (guard, "_swap", 1),
         (guard, "_swap", 2),
-        (daemons.Daemon, "wait_until_well", 1),
+        (daemons.Daemon, "wait_until_healthy", 1),
         (guard, "_clean", 1),
         (journal, "save", 2),
     ],
@@ -201,7 +201,7 @@ def test_a_restore_that_is_killed_is_finished_later(config, loaded, monkeypatch)
 
 
 def test_somebodys_repair_after_a_crash_is_kept(config, monkeypatch):
-    killed(monkeypatch, daemons.Daemon, "wait_until_well", 1, edit(config, b"fatal"))
+    killed(monkeypatch, daemons.Daemon, "wait_until_healthy", 1, edit(config, b"fatal"))
     config.write_bytes(b"repaired")
     guard.recover_here()
     assert (config.read_bytes(), os.listdir(config.parent)) == (b"repaired", [config.name])
@@ -209,7 +209,7 @@ def test_somebodys_repair_after_a_crash_is_kept(config, monkeypatch):
 
 def test_a_recovery_that_leaves_the_daemon_dead_is_a_failure(config, monkeypatch):
     config.write_bytes(b"fatal")
-    killed(monkeypatch, daemons.Daemon, "wait_until_well", 1, edit(config, b"new"))
+    killed(monkeypatch, daemons.Daemon, "wait_until_healthy", 1, edit(config, b"new"))
     with pytest.raises(Failure, match="NOT recovered"):
         guard.recover_here()
 

@@ -93,7 +93,7 @@ class _Round:
     def _start_blocker(self, member: Member) -> str | None:
         """Return why a machine that is off must not be started, or None if it may be."""
         pool, record = member.pool, member.record
-        if member.name in pool.untouchable:
+        if member.name in pool.outside_limit:
             return f"{member.name} is outside --limit"
         if record.start_after > self.now:
             until = _format_time(record.start_after)
@@ -208,7 +208,7 @@ class _Round:
         backwards = self.members[::-1]
         for member in sorted(backwards, key=lambda one: one.record.idle_since or self.now):
             record = member.record
-            if member.name in started or member.name in member.pool.untouchable:
+            if member.name in started or member.name in member.pool.outside_limit:
                 continue
             if member.status == "off":
                 if record.phase == "stranded" and record.stop_after <= self.now:

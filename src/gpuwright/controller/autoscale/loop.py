@@ -35,7 +35,7 @@ class Result:
     detail: str
 
 
-def foresee(pools: Sequence[Pool], cluster: Cluster) -> list[Decision]:
+def dry_run_decision(pools: Sequence[Pool], cluster: Cluster) -> list[Decision]:
     """Return what a round would decide now, without writing anything."""
     records = store.parse(cluster.get(*store.WHERE)).records
     return decide(pools, snapshot.read(cluster), records, time.time()).decisions

@@ -21,7 +21,7 @@ class Pool:
     maximum: int
     members: Sequence[Target]
     # The members outside --limit. They count, but are neither started nor stopped.
-    untouchable: frozenset[str] = frozenset()
+    outside_limit: frozenset[str] = frozenset()
 
 
 def pools_of(inventory: Inventory) -> list[Pool]:

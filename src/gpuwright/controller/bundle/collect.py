@@ -92,7 +92,7 @@ def resolved_items(needs: Needs, inventory: Inventory) -> Iterator[Item]:
         yield Item("manifest", redact(inventory.settings.pod_network), "the cluster")
 
 
-def held_items(held: Manifest) -> Iterator[Item]:
+def bundled_items(held: Manifest) -> Iterator[Item]:
     for packages in held.packages:
         debs = [(path, file) for path, file in packages.files() if path.endswith(".deb")]
         yield from (Item("package", Path(path).name, packages.system, file.size) for path, file in debs)

@@ -137,7 +137,7 @@ def _require_idle(cluster: Cluster, action: model.RequireIdle) -> None:
     """Raise GpuwrightError if pods on the node hold the resources, after applying the fallback patch."""
     if found := modes.holders(cluster.nodes_and_pods()[1], action.resources, action.node):
         cluster.patch(action.otherwise.target, action.otherwise.patch)
-        raise GpuwrightError(modes.busy(action.node, found))
+        raise GpuwrightError(modes.busy_message(action.node, found))
 
 
 def _release_namespace(cluster: Cluster, namespace: KubeObject) -> None:

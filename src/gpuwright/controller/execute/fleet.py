@@ -44,7 +44,7 @@ class Fleet:
         shell_for: Callable[[str], Shell],
         surveys: Mapping[str, HostSurvey] | None = None,
         run: str | None = None,
-        ways_in: Sequence[str] | None = None,
+        kubectl_hosts: Sequence[str] | None = None,
     ) -> None:
         self.inventory = inventory
         self.surveys = dict(surveys or {})
@@ -54,7 +54,7 @@ class Fleet:
         # The credentials that the hosts of the current wave join with.
         self.join_credentials: JoinCredentials | None = None
         self._unreachable: set[str] = set()
-        self._ways_in = ways_in or inventory.ways_in
+        self._kubectl_hosts = kubectl_hosts or inventory.kubectl_hosts
         self._shell_for = shell_for
         self._cluster_survey: ClusterSurvey | None = None
         self._cluster_lock = threading.Lock()
@@ -76,7 +76,9 @@ class Fleet:
             nodes = None
             with contextlib.suppress(GpuwrightError):  # Later code that needs the cluster reports it.
                 nodes = self.required_cluster().get("nodes", "--request-timeout=30s")
-            self.inventory = parking.without(self.inventory, parking.sleepers(self.inventory, nodes))
+            self.inventory = parking.without(
+                self.inventory, parking.hosts_that_are_off(self.inventory, nodes)
+            )
 
     def machines(self) -> list[Machine]:
         """Return the selected hosts, surveyed. Unreachable hosts count against the failure budget."""
@@ -131,7 +133,7 @@ class Fleet:
         """
         inventory = self.inventory
         found: dict[str, Membership | None] = dict.fromkeys(inventory.control_planes)
-        for name in inventory.ways_in:
+        for name in inventory.kubectl_hosts:
             if name in self._unreachable or (name not in self.surveys and ControlPlanes(found).leader):
                 continue
             try:
@@ -145,10 +147,14 @@ class Fleet:
         )
 
     @property
-    def ways_in(self) -> list[str]:
+    def kubectl_hosts(self) -> list[str]:
         """The control planes to run kubectl on, starting with one that has joined."""
         leader = self.control_planes().leader if self.inventory.builds_cluster else None
-        return sorted(self._ways_in, key=lambda name: name != leader) if leader else list(self._ways_in)
+        return (
+            sorted(self._kubectl_hosts, key=lambda name: name != leader)
+            if leader
+            else list(self._kubectl_hosts)
+        )
 
     @cached_property
     def cluster(self) -> Cluster | None:
@@ -161,7 +167,7 @@ class Fleet:
         if self.inventory.builds_cluster and self.control_planes().clusterless:
             return None
         return Cluster.through_hosts(
-            [self.remote(name) for name in self.ways_in], distributions.admin_kubeconfigs()
+            [self.remote(name) for name in self.kubectl_hosts], distributions.admin_kubeconfigs()
         )
 
     def required_cluster(self) -> Cluster:

@@ -190,4 +190,4 @@ def _share_certificates(fleet: Fleet, recorded: str, key: str) -> None:
     """Upload the cluster's certificates. Use its own configuration, which says where they are."""
     init = {"apiVersion": yaml.safe_load(recorded)["apiVersion"], "kind": "InitConfiguration"}
     config = f"{recorded}\n---\n{json.dumps({**init, 'certificateKey': key})}\n"
-    fleet.remote(fleet.ways_in[0]).call("share_certificates", {"config": config, "timeout": 120})
+    fleet.remote(fleet.kubectl_hosts[0]).call("share_certificates", {"config": config, "timeout": 120})

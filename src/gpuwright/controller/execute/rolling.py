@@ -36,7 +36,9 @@ def roll(converger: Converger, step: Step) -> None:
 
 def _prepare(converger: Converger, step: Step) -> None:
     fleet = converger.fleet
-    hosts = [name for name in fleet.inventory.selected if fleet.plan_host(step, name).has_early]
+    hosts = [
+        name for name in fleet.inventory.selected if fleet.plan_host(step, name).has_changes_before_drain
+    ]
     for name, error in parallel.each(hosts, lambda name: converger.prepare(step, name)).items():
         if error is not None:
             fleet.drop(name, error)
@@ -91,7 +93,7 @@ def _drain(converger: Converger, step: Step, name: str) -> None:
     with converger.watch(
         Change(f"drain the Node {node_name}", "", (), Disruption.DRAIN, host=name, step=step.name)
     ):
-        if patch := cordon.closing(node):
+        if patch := cordon.cordon_patch(node):
             cluster.patch(node, patch)
         fleet.forget(None)
         flags: Sequence[str] = ("--ignore-daemonsets", "--delete-emptydir-data", f"--timeout={timeout}s")
@@ -127,6 +129,6 @@ def _uncordon(fleet: Fleet, name: str) -> None:
         return
     cluster = fleet.required_cluster()
     node = node_of(fleet.machine(name), cluster.get("nodes"))
-    if patch := cordon.opening(node):
+    if patch := cordon.uncordon_patch(node):
         cluster.patch(node, patch)
     fleet.forget(None)

@@ -5,7 +5,7 @@ from gpuwright.shared.kube.objects import KubeObject
 OURS = "gpuwright.io/cordoned"
 
 
-def closing(node: KubeObject) -> KubeObject | None:
+def cordon_patch(node: KubeObject) -> KubeObject | None:
     """Return the patch that cordons a Node, or None if it is already cordoned.
 
     Such a Node does not get our annotation, so it stays cordoned afterwards.
@@ -15,7 +15,7 @@ def closing(node: KubeObject) -> KubeObject | None:
     return {"metadata": {"annotations": {OURS: "true"}}, "spec": {"unschedulable": True}}
 
 
-def opening(node: KubeObject) -> KubeObject | None:
+def uncordon_patch(node: KubeObject) -> KubeObject | None:
     """Return the patch that uncordons a Node, or None if gpuwright did not cordon it."""
     if OURS not in node["metadata"].get("annotations", {}):
         return None

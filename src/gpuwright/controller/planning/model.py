@@ -1,5 +1,6 @@
 """What a plan is made of: changes for the operator to read, each with actions for an engine to carry out."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -185,7 +186,7 @@ class Plan:
         return any(change.ends_stage for change in self.changes)
 
     @property
-    def has_early(self) -> bool:
+    def has_changes_before_drain(self) -> bool:
         return any(change.before_drain for change in self.changes)
 
     def extend(self, other: "Plan") -> None:
@@ -227,4 +228,4 @@ def consents(inventory: Inventory, host: str | None) -> bool:
 def _text(content: bytes | None) -> str | None:
     if content is None:
         return None
-    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    return content.decode(json.detect_encoding(content), "replace")

@@ -56,7 +56,7 @@ def holders(pods: Iterable[KubeObject], resources: Collection[str], node: str | 
     return [f"{one['metadata']['namespace']}/{one['metadata']['name']}" for one in pods if holds(one["spec"])]
 
 
-def busy(node: str, found: list[str]) -> str:
+def busy_message(node: str, found: list[str]) -> str:
     """Return the error message for a Node whose cards are held by the pods in ``found``."""
     return (
         f"The Node {node} cannot change its mode while pods hold its cards, since the next device plugin "
@@ -72,7 +72,7 @@ def switch(world: World, node: KubeObject, wanted: Labels) -> list[Action]:
     # Pods with shares do not block our own plugin: it adopts them, for example after `remove`.
     conflicting = [names.WHOLE_GPU] + [names.GPU_MEM] * (offer(wanted) != _SHARE)
     if found := holders(world.pods(), conflicting, name):
-        raise InputError(busy(name, found))
+        raise InputError(busy_message(name, found))
     if offer(present) is None:
         return []
     reference = drift.reference(node)

@@ -69,7 +69,7 @@ def is_parked(node: KubeObject) -> bool:
     return names.PARKED in node["metadata"].get("labels", {})
 
 
-def sleepers(inventory: Inventory, nodes: Sequence[KubeObject] | None) -> dict[str, Sleep]:
+def hosts_that_are_off(inventory: Inventory, nodes: Sequence[KubeObject] | None) -> dict[str, Sleep]:
     """Return the hosts that are off on purpose, each with the reason.
 
     ``nodes`` is None if the cluster does not answer or does not exist yet.

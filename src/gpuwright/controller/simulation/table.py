@@ -1,8 +1,8 @@
 """Read a CSV file as spreadsheets and editors save it."""
 
-import codecs
 import csv
 import io
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,11 +80,10 @@ def _decode(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB, the most that simulate reads.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
-        # What Excel writes on Windows.
+        # Excel on Windows saves CSV in this encoding.
         return data.decode("cp1252", errors="replace")
 
 

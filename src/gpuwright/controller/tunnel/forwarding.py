@@ -41,7 +41,7 @@ def free_port(wanted: int) -> int:
         return int(trial.getsockname()[1])
 
 
-def ways(runner: Runner, service: KubeObject, port: int) -> Iterator[Forwarder]:
+def forwarders(runner: Runner, service: KubeObject, port: int) -> Iterator[Forwarder]:
     """Yield the commands that could forward the port, in the order to try them.
 
     `ssh -L` through a control plane works because that host is a node, and so reaches the Service's address.
@@ -57,7 +57,7 @@ def ways(runner: Runner, service: KubeObject, port: int) -> Iterator[Forwarder]:
         cluster = runner.fleet.required_cluster()
         yield Forwarder(cluster.via, ["kubectl", *cluster.flags, *forward])
         return
-    for name in inventory.ways_in:
+    for name in inventory.kubectl_hosts:
         connection = runner.connection(name)
         if connection.login.ssh:
             yield Forwarder(

@@ -29,7 +29,7 @@ from gpuwright.shared.gpu.usage import NodeUsage, cluster_usage
 from gpuwright.shared.kube import pods
 from gpuwright.shared.kube.objects import NAME_LABEL, KubeObject
 from gpuwright.shared.polling import poll
-from gpuwright.shared.workspaces.asking import GpuWish
+from gpuwright.shared.workspaces.asking import GpuRequest
 
 _PLUGIN_SECONDS = 90
 
@@ -66,7 +66,7 @@ class NodeChecks:
             return  # The host is not a Node, which its other checks have reported.
         if is_unverified(node):
             report.run("pod_network", host, False, self.pod_network, after="ordinary_pod")
-        if blocking := taints.untolerated(node, GpuWish().placing(defaults_of(settings))):
+        if blocking := taints.untolerated(node, GpuRequest().placing(defaults_of(settings))):
             report.run("user_pods", host, False, partial(_closed_to_users, blocking))
 
     def run_tensorflow(self, report: Report) -> None:
@@ -198,7 +198,7 @@ class NodeChecks:
 
     @property
     def _one_gib(self) -> int:
-        return GpuWish(gib=1).units(defaults_of(self.settings))
+        return GpuRequest(gib=1).units(defaults_of(self.settings))
 
     def _gib(self, units: int) -> str:
         return gib(units, self.settings.share_unit_mib)

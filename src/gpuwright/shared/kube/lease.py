@@ -66,7 +66,7 @@ class Holder:
     def refusal(self, place: str, seconds: float, remedy: str) -> BusyError:
         return BusyError(
             f"{place}: another run holds the lock ({self.run}, by {self.operator}, process {self.pid}). "
-            f"If it has died, the lock lapses in {seconds / 60:.0f} min; `{remedy}` frees it now."
+            f"If it has died, the lock expires in {seconds / 60:.0f} min; `{remedy}` frees it now."
         )
 
 

@@ -42,6 +42,6 @@ def carry_out(
             for text in waiting.until_running_or_in_line(cluster, action.workspaces):
                 tell(text)
         case AwaitKeys():
-            waiting.until_keys_hold(cluster, action.workspace)
+            waiting.until_keys_arrive(cluster, action.workspace)
         case _:
             kube_actions.carry_out(cluster, action, timeout)

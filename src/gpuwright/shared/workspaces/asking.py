@@ -22,7 +22,7 @@ def _toleration(taint: str) -> KubeObject:
 
 
 @dataclass(frozen=True)
-class GpuWish:
+class GpuRequest:
     """A share in GiB, or whole cards, or neither. ``model`` is as nvidia-smi or the node's label has it."""
 
     gib: float = 0

@@ -10,7 +10,7 @@ from gpuwright.shared.kube.client import KubeClient, Query
 from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.polling import poll
 from gpuwright.shared.workspaces import placing, users, workspace_pod
-from gpuwright.shared.workspaces.asking import GpuWish
+from gpuwright.shared.workspaces.asking import GpuRequest
 from gpuwright.shared.workspaces.blueprint import HOME, Blueprint, HomeAccess, name_of, object_name
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 from gpuwright.shared.workspaces.home_state import FS_GROUP, Homes, folder_volume_name, node_of
@@ -145,7 +145,7 @@ def _wipe(cluster: KubeClient, settings: WorkspaceDefaults, name: str, node: str
         "nodeName": node,
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
-        **GpuWish().placing(settings),
+        **GpuRequest().placing(settings),
         "securityContext": users.IDENTITY,
         "containers": [workspace_pod.as_root(container) if as_root else container],
         "volumes": [{"name": "home", "persistentVolumeClaim": {"claimName": object_name(name)}}],

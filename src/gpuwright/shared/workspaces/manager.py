@@ -173,7 +173,7 @@ class Manager:
             after = replace(before, spec=spec, identities=identities)
             self.cluster.apply([item for item in planning.objects(after) if item["kind"] == "ConfigMap"])
             if is_started(parts):
-                waiting.until_keys_hold(self.cluster, after)
+                waiting.until_keys_arrive(self.cluster, after)
 
     def require_deletable(self, name: str, data: bool) -> None:
         parts = self.parts(name)

@@ -176,7 +176,7 @@ def _why_no_node(blueprint: Blueprint, nodes: Sequence[KubeObject], home_on: str
     models = sorted({own[names.MODEL_LABEL] for own in labels if names.MODEL_LABEL in own})
     if home_on:
         start += f" on {blueprint.spec.node}" if blueprint.spec.node else ""
-        return f"{start}, but its home lies on {home_on}, which cannot offer that."
+        return f"{start}, but its home is on {home_on}, which cannot offer that."
     if not models and not user.orion:
         return f"{start}, but no GPU node is set up. Run gpuwright apply first."
     where = f"{blueprint.spec.node} does not offer" if blueprint.spec.node else "no node offers"

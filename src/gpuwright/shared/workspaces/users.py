@@ -2,7 +2,7 @@
 
 from gpuwright.shared import names
 from gpuwright.shared.kube.objects import KubeObject, on_any_of
-from gpuwright.shared.workspaces.asking import GpuWish
+from gpuwright.shared.workspaces.asking import GpuRequest
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 from gpuwright.shared.workspaces.pod_keys import PodKeys, mebibytes, millicores
 
@@ -21,8 +21,8 @@ CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}
 SHARED_MEMORY = {"name": "shm", "emptyDir": {"medium": "Memory"}}
 
 
-def wish(keys: PodKeys) -> GpuWish:
-    return GpuWish(keys.gpu_mem or 0, keys.gpus, keys.gpu_model)
+def wish(keys: PodKeys) -> GpuRequest:
+    return GpuRequest(keys.gpu_mem or 0, keys.gpus, keys.gpu_model)
 
 
 def gpu_in_words(keys: PodKeys) -> str:

@@ -131,7 +131,7 @@ def touch(cluster: KubeClient, item: KubeObject) -> None:
     cluster.patch(item, {"metadata": {"annotations": {"gpuwright.io/touched": str(time.time())}}})
 
 
-def until_keys_hold(cluster: KubeClient, blueprint: Blueprint) -> None:
+def until_keys_arrive(cluster: KubeClient, blueprint: Blueprint) -> None:
     """Wait until the running workspace has its new keys.
 
     The kubelet updates a mounted file within about a minute, or at once when the pod is touched.

@@ -165,7 +165,7 @@ def test_of_two_that_decide_at_once_only_one_acts(idle):
 
 
 def test_a_dry_run_writes_nothing(idle):
-    assert [one.action for one in loop.foresee(POOLS, idle.autoscaler().cluster)] == ["park"]
+    assert [one.action for one in loop.dry_run_decision(POOLS, idle.autoscaler().cluster)] == ["park"]
     assert idle.log == []
 
 

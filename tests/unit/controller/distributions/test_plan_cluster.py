@@ -136,7 +136,7 @@ def test_a_bare_first_control_plane_joins_the_cluster_that_another_has():
     fleet = fleet_of(bare("cp1"), bare("cp2", membership=LEADER), bare("cp3"), limit=["cp1"], down=["cp3"])
     (entering,) = actions_of(fleet.plan(catalog.select(["cluster"])).changes, model.EnterCluster)
     assert (entering.founds, entering.control_plane) == (False, True)
-    assert fleet.ways_in[0] == "cp2"
+    assert fleet.kubectl_hosts[0] == "cp2"
 
 
 def test_a_cluster_cannot_be_reached_until_it_is_created():

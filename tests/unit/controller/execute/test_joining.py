@@ -41,7 +41,9 @@ def plans(**joins):
 def fleet():
     """Return a fleet that records kubectl's arguments, the objects created, and the requests to hosts."""
     seen = world(machine(settings={"cluster": True}), nodes=[node("old"), node("gpu1")])
-    fleet = types.SimpleNamespace(commands=[], created=[], requests={}, credentials=None, ways_in=["cp1"])
+    fleet = types.SimpleNamespace(
+        commands=[], created=[], requests={}, credentials=None, kubectl_hosts=["cp1"]
+    )
 
     def must(*arguments):
         fleet.commands.append(arguments)

@@ -72,7 +72,7 @@ def alive(run):
 
 
 def assert_held_by(place, run):
-    with pytest.raises(GpuwrightError, match=rf"holds the lock \({run}, by .* lapses in 10 min"):
+    with pytest.raises(GpuwrightError, match=rf"holds the lock \({run}, by .* expires in 10 min"):
         place.take(alive("another"))
 
 

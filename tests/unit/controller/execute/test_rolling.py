@@ -193,7 +193,7 @@ def test_a_node_whose_change_failed_stays_cordoned_under_our_mark():
     with pytest.raises(GpuwrightError):
         roll(site, DRAINING)
     assert site.cordoned() == ["a"]
-    assert cordon.opening(site.nodes["a"])
+    assert cordon.uncordon_patch(site.nodes["a"])
 
 
 def surveyed(*hosts):

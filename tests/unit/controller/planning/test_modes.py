@@ -17,7 +17,7 @@ from gpuwright.controller.steps.labels import plan as labels
 from gpuwright.shared import names
 from gpuwright.shared.errors import GpuwrightError, InputError
 from gpuwright.shared.kube.actions import AwaitNoPods, DeleteObjects
-from gpuwright.shared.workspaces.asking import GpuWish
+from gpuwright.shared.workspaces.asking import GpuRequest
 from tests.unit.builders import actions_of, changes_of, machine, node, objects_of, world
 
 MODES = [
@@ -150,8 +150,8 @@ def test_the_unit_changes_only_while_no_pod_holds_a_share():
 
 
 def test_a_request_is_rounded_up_to_the_unit():
-    assert GpuWish(gib=1.1).limits(defaults_of(Settings())) == {names.GPU_MEM: "2"}
-    assert GpuWish(gib=1.1).limits(defaults_of(Settings(share_unit_mib=256))) == {names.GPU_MEM: "5"}
+    assert GpuRequest(gib=1.1).limits(defaults_of(Settings())) == {names.GPU_MEM: "2"}
+    assert GpuRequest(gib=1.1).limits(defaults_of(Settings(share_unit_mib=256))) == {names.GPU_MEM: "5"}
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def inventory(selected=None):
 
 
 def left(selected=None, nodes=NODES):
-    return parking.without(inventory(selected), parking.sleepers(inventory(selected), nodes))
+    return parking.without(inventory(selected), parking.hosts_that_are_off(inventory(selected), nodes))
 
 
 def test_parked_and_never_started_hosts_are_left_out_and_the_run_is_still_whole():
@@ -63,9 +63,9 @@ def test_a_run_of_only_parked_hosts_fails():
 
 def test_an_inventory_with_only_a_pool_at_zero_can_still_reach_its_cluster():
     alone = world(machine("parked", settings=POOL)).inventory
-    fleet = SimpleNamespace(inventory=parking.without(alone, parking.sleepers(alone, NODES)))
+    fleet = SimpleNamespace(inventory=parking.without(alone, parking.hosts_that_are_off(alone, NODES)))
     assert fleet.inventory.selected == ()
-    assert Session(SimpleNamespace(fleet=fleet)).is_runner(SimpleNamespace(name="parked"))
+    assert Session(SimpleNamespace(fleet=fleet)).stands_for_cluster(SimpleNamespace(name="parked"))
 
 
 def test_a_guess_made_while_the_cluster_was_silent_is_checked():

@@ -106,11 +106,11 @@ def test_the_setting_decides_and_must_name_a_node():
 
 def test_the_operators_cordon_is_neither_marked_nor_lifted():
     theirs = {**node("gpu1"), "spec": {"unschedulable": True}}
-    assert (cordon.closing(theirs), cordon.opening(theirs)) == (None, None)
+    assert (cordon.cordon_patch(theirs), cordon.uncordon_patch(theirs)) == (None, None)
 
 
 def test_a_cordon_that_a_dead_run_left_is_lifted():
-    left, patch = node("gpu1", labels=labels.wanted(machine())), cordon.closing(node("gpu1"))
+    left, patch = node("gpu1", labels=labels.wanted(machine())), cordon.cordon_patch(node("gpu1"))
     left["spec"] = patch["spec"]
     left["metadata"] |= patch["metadata"]
     (lifting,) = actions_of(labels.plan(world(machine(), nodes=[left])), PatchObject)

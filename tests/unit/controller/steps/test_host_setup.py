@@ -94,7 +94,7 @@ def test_a_unit_that_makes_no_node_fails_its_change(monkeypatch):
     (edit,) = actions_of(device_nodes.plan(machine(pci_cards=2)), GuardedEdit)
     monkeypatch.setattr(driver, "absent_nodes", lambda: UVM["absent_nodes"])
     with pytest.raises(Failure, match="did not create /dev/nvidia-uvm"):
-        daemons.from_spec(json.loads(json.dumps(edit.daemon))).wait_until_well(changed=True)
+        daemons.from_spec(json.loads(json.dumps(edit.daemon))).wait_until_healthy(changed=True)
 
 
 def test_undoing_takes_the_unit_out():

@@ -78,7 +78,7 @@ class Inventory:
         return [name for name, target in self.targets.items() if target.control_plane]
 
     @property
-    def ways_in(self) -> list[str]:
+    def kubectl_hosts(self) -> list[str]:
         """The control planes to reach the cluster through, the selected ones first."""
         return sorted(self.control_planes, key=lambda name: name not in self.selected)
 

@@ -31,7 +31,7 @@ def plan_host(context: Context, step: str, undo: bool = False) -> Result:
         return _report(context, plan.changes)
     converger.host(catalog.RECOVER, context.host)
     plan = fleet.plan_host(context.step(step, undo), context.host)
-    if not context.check_mode and plan.has_early:
+    if not context.check_mode and plan.has_changes_before_drain:
         with _unlocking_on_failure(converger):
             converger.prepare(context.step(step, undo), context.host)
         fleet.machine(context.host)

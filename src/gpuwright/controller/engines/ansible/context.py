@@ -126,19 +126,19 @@ class Context:
         not used, because the inventory's templates may not resolve there.
         """
         inventory = inventory or self.inventory
-        if not inventory.ways_in or (inventory.settings.kubeconfig and not inventory.builds_cluster):
+        if not inventory.kubectl_hosts or (inventory.settings.kubeconfig and not inventory.builds_cluster):
             return self.host
         surveys = self._surveys(inventory.control_planes if inventory.builds_cluster else ())
         outsiders = [name for name, survey in surveys.items() if not survey.membership.leads]
-        return min(inventory.ways_in, key=lambda name: (name in self.failed, name in outsiders))
+        return min(inventory.kubectl_hosts, key=lambda name: (name in self.failed, name in outsiders))
 
     def _surveys(self, names: Iterable[str]) -> dict[str, HostSurvey]:
         cache = RunCache("surveys")
         return {name: HostSurvey.model_validate(kept) for name in names if (kept := cache.get(name))}
 
-    def _fleet(self, surveyed: Iterable[str], ways_in: Sequence[str] | None = None) -> Fleet:
+    def _fleet(self, surveyed: Iterable[str], kubectl_hosts: Sequence[str] | None = None) -> Fleet:
         run = RunCache("run")
-        fleet = Fleet(self.inventory, self.shell_for, self._surveys(surveyed), run.get("id"), ways_in)
+        fleet = Fleet(self.inventory, self.shell_for, self._surveys(surveyed), run.get("id"), kubectl_hosts)
         fleet.join_credentials = JoinCredentials(**kept) if (kept := run.get("join_credentials")) else None
         return fleet
 

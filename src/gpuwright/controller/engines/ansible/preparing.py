@@ -62,7 +62,7 @@ def find_pools(context: Context) -> Result:
 def find_parked_hosts(context: Context) -> Result:
     """Ask the cluster which machines are parked, so that the survey skips them."""
     if inventory := context.whole_play():
-        fleet = Fleet(inventory, context.shell_for, ways_in=[context.delegate(inventory)])
+        fleet = Fleet(inventory, context.shell_for, kubectl_hosts=[context.delegate(inventory)])
         fleet.skip_parked_hosts()
         RunCache("run").put("asleep", fleet.inventory.asleep)
     return {}

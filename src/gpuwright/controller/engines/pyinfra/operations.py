@@ -58,7 +58,7 @@ class Session:
         except GpuwrightError:
             return True  # The command gets the same error, and can fail the host with it.
 
-    def is_runner(self, host: Host) -> bool:
+    def stands_for_cluster(self, host: Host) -> bool:
         """Tell whether this host represents the cluster in pyinfra's results."""
         inventory = self.converger.fleet.inventory
         return (
@@ -89,14 +89,16 @@ def on_host(session: Session, step: Step) -> Commands:
 def on_cluster(session: Session, step: Step) -> Commands:
     """Carry out a step's part in the cluster, once."""
     converger = session.converger
-    if session.is_runner(_current()) and session.has_changes(lambda: converger.fleet.plan_cluster(step)):
+    if session.stands_for_cluster(_current()) and session.has_changes(
+        lambda: converger.fleet.plan_cluster(step)
+    ):
         yield session.command(lambda: converger.cluster(step))
 
 
 @operation(is_idempotent=False)
 def once(session: Session, work: Callable[[], object]) -> Commands:
     """Run ``work`` once for the whole run."""
-    if session.is_runner(_current()):
+    if session.stands_for_cluster(_current()):
         yield session.command(work)
 
 

@@ -24,7 +24,7 @@ STAMP_ANNOTATION = "gpuwright.io/scheduler-config"
 
 _CONFIG = "config"
 _POLICY = "policy-config-file"
-_OLDEST = (1, 16)
+_OLDEST_EDITABLE = (1, 16)
 _FIRST_WITH_EXTENDERS = (1, 19)
 _FIRST_WITHOUT_POLICY = (1, 23)
 _FIRST_WITHOUT_PORT = (1, 24)
@@ -61,7 +61,7 @@ def edit_scheduler(
     """
     pod = SchedulerPod(path, manifest)
     version = version or pod.version()
-    if not _OLDEST <= version < (2, 0):
+    if not _OLDEST_EDITABLE <= version < (2, 0):
         cause = f"kube-scheduler {version[0]}.{version[1]} is not supported"
         raise pod.error("", cause, "gpuwright knows the configuration of Kubernetes 1.16 and later.")
     if pod.flag("policy-configmap"):

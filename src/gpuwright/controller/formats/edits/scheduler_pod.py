@@ -193,4 +193,5 @@ def _script_words(script: _Word, program: tuple[int, int]) -> list[_Word]:
     return words
 
 
+# The oldest scheduler that gpuwright supports.
 OLDEST = (1, 21)

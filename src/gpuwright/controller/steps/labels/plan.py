@@ -82,9 +82,9 @@ def _plan_node(world: World, one: nodes.GpuNode) -> Planned:
             host=host,
             previous_state={"labels": {one.name: {key: present.get(key) for key in keys}}},
         )
-    if cordon.opening(node) and machine and state.unfinished(machine):
+    if cordon.uncordon_patch(node) and machine and state.unfinished(machine):
         yield Note("Its Node stays cordoned until the driver step has succeeded there.", host)
-    elif reopening := cordon.opening(node):
+    elif reopening := cordon.uncordon_patch(node):
         yield Change(
             f"uncordon the Node {one.name}, which an earlier run left drained",
             "",

@@ -59,7 +59,7 @@ def _node(world: World, node: KubeObject, before: dict[str, str | None], host: s
         actions += [one for one in unpublish if not (returns and isinstance(one, DropCapacity))]
     if changed.get(names.POOL_LABEL, "") is None:
         actions.append(PatchObject(reference, {"metadata": {"annotations": {parking.LABEL_KEYS: None}}}))
-    if reopening := cordon.opening(node):
+    if reopening := cordon.uncordon_patch(node):
         actions.append(PatchObject(reference, reopening))
     if actions:
         text = diff(

@@ -212,5 +212,5 @@ def test_a_home_goes_to_the_open_node_with_the_most_room():
     assert (best(), best(home_on="closed"), best(gpus=3)) == ("free", "closed", "busy")
     with pytest.raises(InputError, match="There are: A10"):
         best(gpu_model="H100")
-    with pytest.raises(InputError, match="its home lies on free"):
+    with pytest.raises(InputError, match="its home is on free"):
         best(home_on="free", gpus=3)
