@@ -13,6 +13,7 @@ index(nodes, "," $1 ",") {
 END {
   read_processes()
   while ((getline < (state "/modes")) > 0) modes[$1, $2] = $3
+  close(state "/modes")  # BusyBox would otherwise write to the stream that it opened for reading.
   if (mode == "gpu" || mode == "apps") read_fields()
   choose()
   if (mode == "table") table()
