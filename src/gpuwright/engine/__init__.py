@@ -1,1 +1,1 @@
-"""The import path that deploy scripts use."""
+"""The import paths that deploy scripts and pyinfra use."""
