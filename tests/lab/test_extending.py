@@ -70,7 +70,7 @@ def test_workspaces_are_managed_with_a_token_and_the_defaults_as_json(provisione
     manager = Manager(as_service_account, WorkspaceDefaults.model_validate_json(text))
     first, second = command.key("first"), command.key("second")
     with pytest.raises(
-        GpuwrightError, match=r'Cannot list events: .*"system:serviceaccount:default:manager"'
+        GpuwrightError, match=r'Cannot list events: .*:default:manager" cannot list resource "events"'
     ):
         as_service_account.find("events")
 

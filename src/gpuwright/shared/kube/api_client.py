@@ -53,11 +53,12 @@ class ApiClient(KubeClient):
 
     def _list(self, plural: str, query: Query) -> Iterator[KubeObject]:
         with _calling(f"list {plural}"):
-            # Metrics have the names "nodes" and "pods" too, so the core group comes first.
-            found = self._api.resources.search(name=plural, preferred=True)
+            # With several terms, the library returns whatever matches any one of them.
+            found = self._api.resources.search(name=plural)
             if not found:
                 raise GpuwrightError(f"The cluster has no resource {plural}.")
-            resource = min(found, key=lambda one: bool(one.group))
+            # Metrics have the names "nodes" and "pods" too, so the core group comes first.
+            resource = min(found, key=lambda one: (bool(one.group), not one.preferred))
             fields = [query.fields, f"metadata.name={query.name}" if query.name else ""]
             listing = self._api.get(
                 resource,
