@@ -10,8 +10,9 @@ from aiohttp import web
 from fixtures import Object
 
 from gpuwright.shared import names
+from gpuwright.shared.gpu.amounts import allocatable
 from gpuwright.shared.gpu.cards import published_cards
-from gpuwright.shared.gpu.requests import GRANTED_CONDITION, card_annotations, host_allocatable
+from gpuwright.shared.gpu.shares import GRANTED_CONDITION, card_annotations
 from gpuwright.shared.gpu.sizes import Size
 
 _MODELS = (("Tesla T4", 14), ("NVIDIA A10", 22), ("NVIDIA A100-40GB", 39), ("NVIDIA H100", 79))
@@ -66,14 +67,16 @@ class Cluster:
     def _fill(self, count: int) -> None:
         cards = [(name, card) for name, node in self.nodes.items() for card in published_cards(node)]
         free = {card: card.units for _, card in cards}
-        hosts = {name: host_allocatable(node) for name, node in self.nodes.items()}
+        hosts = {
+            name: (allocatable(one, "cpu"), allocatable(one, "memory")) for name, one in self.nodes.items()
+        }
         for _ in range(count * 100):
             size = self._size() if len(self.pods) % 5 else self._size()._replace(units=0)
             name, card = self._rng.choice(cards)
             cpu, memory = hosts[name][0] - size.cpu, hosts[name][1] - size.memory
             if min(cpu, memory, free[card] - size.units) >= 0:
                 hosts[name], free[card] = (cpu, memory), free[card] - size.units
-                booking = card_annotations(card, size.units, assigned=True) if size.units else {}
+                booking = card_annotations([card], size, assigned=True) if size.units else {}
                 _start(self._new_pod(size), name, booking)
                 if len(self.pods) == count:
                     return

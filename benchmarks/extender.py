@@ -17,6 +17,7 @@ from aiohttp import web
 from churn import Cluster
 from fixtures import Object
 
+from gpuwright.controller.planning.service_objects import extender_entry
 from gpuwright.shared import names
 
 
@@ -26,18 +27,18 @@ async def post(http: aiohttp.ClientSession, verb: str, body: bytes) -> bytes:
 
 
 async def schedule(http: aiohttp.ClientSession, cluster: Cluster, pid: int) -> tuple[float, float]:
-    """Place one pod. Return the seconds of its filter and score calls, and the extender's CPU seconds."""
+    """Place one pod. Return the seconds that filtering and scoring took, and the extender's CPU seconds."""
     pod = cluster.submit()
     offer = json.dumps({"Pod": pod, "Nodes": None, "NodeNames": list(cluster.nodes)}).encode()
     cpu, started = fixtures.cpu_seconds(pid), time.perf_counter()
-    filtered, scored = await post(http, "filter", offer), await post(http, "prioritize", offer)
+    answer = await post(http, extender_entry(0)["filterVerb"], offer)
     took = time.perf_counter() - started, fixtures.cpu_seconds(pid) - cpu
 
-    verdict, scores = json.loads(filtered), {one["Host"]: one["Score"] for one in json.loads(scored)}
-    if verdict["Error"] or len(scores) != len(cluster.nodes):
-        sys.exit(f"The extender did not rate every node. {verdict['Error']}")
+    verdict = json.loads(answer)
+    if verdict["Error"]:
+        sys.exit(f"The extender did not rate the nodes. {verdict['Error']}")
     if verdict["NodeNames"]:
-        await bind(http, pod["metadata"], max(verdict["NodeNames"], key=scores.__getitem__))
+        await bind(http, pod["metadata"], verdict["NodeNames"][0])
         cluster.move_on()
     else:
         cluster.delete(pod["metadata"]["name"])

@@ -30,6 +30,8 @@
       tags: [extender]
     - role: scheduler
       tags: [scheduler]
+    - role: whole_cards
+      tags: [whole_cards]
     - role: gateway
       tags: [gateway]
     - role: workspaces

@@ -53,6 +53,7 @@ options:
       - device_plugin
       - extender
       - scheduler
+      - whole_cards
       - gateway
       - workspaces
   undo:

@@ -125,19 +125,21 @@ class Site:
         listing = {"apiVersion": "v1", "kind": "List", "items": objects}
         self.lab.kubectl("create", "-f", "-", stdin=json.dumps(listing))
 
-    def pod(self, name, share=0, node=None, **spec):
+    def pod(self, name, share=0, node=None, gpus=0, divided_over=0, **spec):
         """A sleeping pod, which the fixture deletes."""
         container = {
             "name": "main",
             "image": self.variables["gpuwright_cuda_image"],
             "command": ["sleep", "86400"],
         }
-        container["resources"] = {"limits": {names.GPU_MEM: share} if share else {}}
+        limits = {names.GPU_MEM: share, names.WHOLE_GPU: gpus}
+        container["resources"] = {"limits": {resource: n for resource, n in limits.items() if n}}
+        labels = {"test": name} | ({names.GPU_COUNT: str(divided_over)} if divided_over else {})
         placing = {"nodeSelector": {"kubernetes.io/hostname": node}} if node else {}
         return {
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"name": name, "labels": {"test": name}},
+            "metadata": {"name": name, "labels": labels},
             "spec": {"containers": [container], "terminationGracePeriodSeconds": 0, **placing, **spec},
         }
 

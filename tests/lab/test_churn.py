@@ -9,7 +9,8 @@ import pytest
 
 from gpuwright.shared import names
 from gpuwright.shared.gpu.cards import published_cards
-from gpuwright.shared.gpu.requests import granted_card, has_ended
+from gpuwright.shared.gpu.requests import has_ended
+from gpuwright.shared.gpu.shares import granted_cards
 from tests.lab import churn
 from tests.lab.site import eventually
 
@@ -19,7 +20,7 @@ NODES = ("gpu1", "gpu2")
 # More than the cards hold, so that they stay full and some pods always wait.
 AT_ONCE = 14
 PLUGIN_DOWN = ("no healthy devices", "unregistered device", "code = Unavailable", "unknown Device Plugin")
-ROOM_TAKEN = ("devices unavailable", "not held or booked", "didn't have enough resource")
+ROOM_TAKEN = ("devices unavailable", "is held or booked", "didn't have enough resource")
 NEVER_STARTED = ("StartError", "ContainerStatusUnknown")
 CUT_SHORT = "the kubelet stopped between creating a container and starting it"
 EXCUSES = (*PLUGIN_DOWN, *ROOM_TAKEN, CUT_SHORT)
@@ -96,7 +97,7 @@ RESERVED_MIB = 450
 
 @pytest.fixture
 def mixed(provisioned):
-    """A site where gpu1 has one card of 14 GiB and one of 22."""
+    """A site of mixed nodes, where gpu1 has one card of 14 GiB and one of 22."""
     site = provisioned
 
     def resize(old, new):
@@ -171,7 +172,7 @@ def cause_of_failure(pod):
 
 
 def is_recorded(pod):
-    return pod["status"]["phase"] == "Running" and granted_card(pod)
+    return pod["status"]["phase"] == "Running" and granted_cards(pod)
 
 
 @pytest.mark.parametrize(
@@ -184,19 +185,23 @@ def test_churn_through_restarts_overbooks_no_card_and_records_the_right_one(mixe
     last, refusals = run_through(site, orders, faults)
     stays = churn.stays("".join(site.sh(node, f"cat {churn.FOLDER}/*") for node in NODES))
 
-    units = {order.name: order.units for order in orders}
+    by_name = {order.name: order for order in orders}
+    assert {order.kind for order in orders} == churn.KINDS.keys()
     name_of = {uid: last[uid]["metadata"]["name"] for uid in stays}
-    assert set(name_of.values()) == units.keys()
+    assert set(name_of.values()) == by_name.keys()
     for uid, stay in stays.items():
         name = name_of[uid]
-        assert stay.cards in [{card} for card in sizes], f"{name} saw {stay.cards}"
+        assert len(stay.cards) == 1, f"the containers of {name} saw {stay.cards}"
+        assert len(stay.uuids & sizes.keys()) == churn.KINDS[by_name[name].kind], f"{name} saw {stay.cards}"
         annotations = last[uid]["metadata"].get("annotations", {})
-        records = {annotations.get(names.CARD_UUID), granted_card(last[uid])} - {None, ""}
+        records = {annotations.get(names.CARD_UUID), ",".join(granted_cards(last[uid]))} - {None, ""}
         assert records <= stay.cards, f"{name} is recorded on {records}, and saw {stay.cards}"
-    peaks = churn.peaks(stays, {uid: units[name] for uid, name in name_of.items()})
+    peaks = churn.peaks(stays, {uid: by_name[name].units for uid, name in name_of.items()}, sizes)
     assert all(peaks[card] <= sizes[card] for card in sizes), (peaks, sizes)
-    # Cards that were never near full could not have shown a fault.
-    assert all(peaks[card] > sizes[card] // 2 for card in sizes), (peaks, sizes)
+    # Cards that shares never came near to filling could not have shown a fault.
+    shares = {uid: by_name[name].units for uid, name in name_of.items() if by_name[name].units}
+    filled = churn.peaks({uid: stays[uid] for uid in shares}, shares, sizes)
+    assert all(filled[card] > sizes[card] // 2 for card in sizes), (filled, sizes)
 
     # A scheduled pod is refused only while the plugin is down, or when a bypassing pod took its room first.
     causes = Counter(
@@ -212,7 +217,9 @@ def test_churn_through_restarts_overbooks_no_card_and_records_the_right_one(mixe
 
 def test_the_judge_finds_an_overbooked_card():
     notes = "a.main X 1\na.main X 5\nb.init X 4\nb.main X 9\nc.main X 5.5\nd.main Y 4\n"
-    assert churn.peaks(churn.stays(notes), {"a": 8, "b": 7, "c": 2, "d": 3}) == {"X": 15, "Y": 3}
+    assert churn.peaks(churn.stays(notes), {"a": 8, "b": 7, "c": 2, "d": 3}, {}) == {"X": 15, "Y": 3}
+    beside = churn.stays("whole.main X,Y 1\nwhole.main X,Y 3\nshare.main Y 2\n")
+    assert churn.peaks(beside, {"whole": None, "share": 1}, {"X": 14, "Y": 14}) == {"X": 14, "Y": 15}
 
 
 @pytest.mark.full

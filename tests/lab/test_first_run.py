@@ -47,10 +47,13 @@ def demo(labs, tmp_path_factory):
 
 def test_the_demo_provisions_verifies_and_disturbs_nobody(demo):
     assert demo.after == demo.before
-    assert "Checks: 17 passed, 0 failed, 0 skipped" in demo.output
+    assert "Checks: 20 passed, 0 failed, 0 skipped" in demo.output
     assert "18/42 GiB (42%)" in demo.output
+    assert demo.output.count("on 2 cards") == 2
     assert len(demo.seen) > 1
-    assert set(demo.seen) == {f"GPU 0: Tesla T4 (UUID: {demo.shared['uuid']})\n"}
+    for pod, seen in zip(demo.shared["pods"], demo.seen, strict=True):
+        assert demo.shared["uuid"] in seen
+        assert seen.count("Tesla T4") == pod["cards"]
 
 
 def test_the_demo_is_short_enough_to_read(demo):

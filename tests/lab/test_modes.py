@@ -17,15 +17,10 @@ def offered(site, node):
     }
 
 
-def whole_card_pod(site, name, node):
-    pod = site.pod(name, node=node)
-    pod["spec"]["containers"][0]["resources"] = {"limits": {names.WHOLE_GPU: 1}}
-    return pod
-
-
 @pytest.fixture
 def site(site):
-    """Provisioned, and sharing again afterwards."""
+    """Provisioned in the mode share, and so again afterwards."""
+    site.set(mode="share")
     site.gpuwright("apply", "--yes")
     yield site
     site.lab.kubectl("delete", "pods", "--selector=test")
@@ -53,13 +48,38 @@ def test_a_node_changes_mode_only_when_idle_and_never_has_two(site):
         assert offered(site, node) == {names.WHOLE_GPU: "2"}
     site.gpuwright("plan", "--exit-code")
 
-    site.start(*(whole_card_pod(site, f"{node}-{n}", node) for node in ("gpu1", "gpu2") for n in (0, 1)))
+    site.start(*(site.pod(f"{node}-{n}", node=node, gpus=1) for node in ("gpu1", "gpu2") for n in (0, 1)))
     assert site.cards_in("gpu1-0") != site.cards_in("gpu1-1")
     assert site.cards_in("gpu2-0") == site.cards_in("gpu2-1")
+    assert "2/2 nvidia.com/gpu (time_slicing)" in site.gpuwright("inspect").stdout
     assert "default/gpu1-0" in site.gpuwright("rollback", "--yes", code=2).stderr
     site.lab.kubectl("delete", "pods", "--selector=test")
     site.gpuwright("rollback", "--yes")
     eventually(lambda: offered(site, "gpu2") == {names.GPU_MEM: "14"}, "gpu2 to share again")
+
+
+@pytest.mark.full
+def test_share_becomes_mixed_without_a_drain_and_no_waiting_pod_fails(site):
+    site.start(site.pod("holder", share=1, node="gpu2"))
+    site.create(site.pod("waiter", node="gpu2", gpus=1))
+    before = site.get("pod", "holder")["status"]["containerStatuses"]
+    site.set("gpu1", mode="mixed")
+    site.set("gpu2", mode="mixed")
+    assert "without --limit" in site.gpuwright("apply", "--yes", "--limit", "gpu1,gpu2").text
+    site.gpuwright("apply", "--yes")
+    assert offered(site, "gpu2") == {names.GPU_MEM: "14", names.WHOLE_GPU: "1"}
+    assert site.get("pod", "holder")["status"]["containerStatuses"] == before
+    assert "nodeName" not in site.get("pod", "waiter")["spec"]
+    site.lab.kubectl("delete", "pod", "holder")
+    site.lab.kubectl("wait", "--for=condition=Ready", "--timeout=120s", "pod/waiter")
+
+    site.set("gpu2", mode="share")
+    assert "default/waiter" in site.gpuwright("apply", "--yes", code=2).stderr
+    site.set("gpu2", mode="mixed")
+    site.set("gpu1", mode="exclusive")
+    site.gpuwright("apply", "--yes")
+    site.start(site.pod("other", gpus=2))
+    assert len(site.cards_in("other")) == 2
 
 
 @pytest.mark.full

@@ -101,3 +101,35 @@ def test_the_doctor_names_a_pod_that_sees_cards_it_never_booked(provisioned):
     assert len(provisioned.cards_in("freeloader")) == 2
     findings = provisioned.json("doctor", code=None)["findings"]
     assert [one["host"] for one in findings if "freeloader" in one["evidence"]] == ["gpu1"]
+
+
+def test_a_whole_card_pod_waits_for_an_idle_card_and_preempts_a_share_for_it(provisioned):
+    site = provisioned
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    site.create({**kind, "metadata": {"name": "test-high"}, "value": 1000})
+    try:
+        site.start(site.pod("wide", share=4, divided_over=2), site.pod("whole", gpus=1, node="gpu2"))
+        assert len(site.cards_in("wide")) == 2
+        site.create(
+            site.pod("waiter", gpus=1), site.pod("uneven", 3, divided_over=2), site.pod("vast", gpus=3)
+        )
+        assert (
+            "on gpu1, but the pod needs 1, and pods with shares are on 2"
+            in site.gpuwright("why", "waiter").stdout
+        )
+
+        def told():
+            events = site.get("events", "--field-selector=reason=GPURequestImpossible")
+            return {one["involvedObject"]["name"]: one["message"] for one in events if len(events) > 1}
+
+        said = eventually(told, "the Events")
+        assert "divided evenly" in said["uneven"]
+        assert "no node has more than 2" in said["vast"]
+        site.start(site.pod("urgent", gpus=2, priorityClassName="test-high"))
+        left = {
+            pod["metadata"]["name"]: pod["spec"].get("nodeName")
+            for pod in site.get("pods", "--selector=test")
+        }
+        assert {name for name, node in left.items() if node} == {"whole", "urgent"}
+    finally:
+        site.lab.kubectl("delete", "priorityclass", "test-high")

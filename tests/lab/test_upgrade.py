@@ -37,6 +37,7 @@ class Release:
         # The lab has no stand-in for that release's TensorFlow image.
         variables["gpuwright_tensorflow_image"] = self.site.image("tensorflow")
         variables["gpuwright_workspace_image"] = self.site.image("cuda")
+        del variables["gpuwright_mode"]  # That release has no mixed nodes.
         inventory = self.folder / "hosts.yml"
         inventory.write_text(yaml.safe_dump({"all": {**self.site.document["all"], "vars": variables}}))
         command = (sys.executable, "-m", "gpuwright", *arguments, "-i", str(inventory))

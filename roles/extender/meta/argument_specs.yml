@@ -18,6 +18,11 @@ argument_specs:
         type: list
         elements: str
         default: []
+      gpuwright_mode:
+        description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
+          nvidia.com/gpu), or mixed (both by memory and whole).'
+        type: str
+        default: share
       gpuwright_second_scheduler:
         description: Run a second scheduler, named gpuwright-scheduler, instead of changing the control
           plane.

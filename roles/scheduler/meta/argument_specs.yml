@@ -9,6 +9,11 @@ argument_specs:
           restored.
         type: int
         default: 120
+      gpuwright_mode:
+        description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
+          nvidia.com/gpu), or mixed (both by memory and whole).'
+        type: str
+        default: share
       gpuwright_second_scheduler:
         description: Run a second scheduler, named gpuwright-scheduler, instead of changing the control
           plane.

@@ -16,7 +16,7 @@ argument_specs:
         default: []
       gpuwright_mode:
         description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
-          nvidia.com/gpu).'
+          nvidia.com/gpu), or mixed (both by memory and whole).'
         type: str
         default: share
       gpuwright_gateway:

@@ -12,7 +12,7 @@ import typer
 from gpuwright.controller.clients.cluster import Cluster
 from gpuwright.shared.errors import GpuwrightError, InputError
 from gpuwright.shared.gpu.cards import gib
-from gpuwright.shared.gpu.usage import NodeUsage, cluster_usage, restrictions
+from gpuwright.shared.gpu.usage import NodeUsage, cluster_usage, other_plugin_summary, restrictions
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -30,16 +30,19 @@ def gpushare(
     ]
     usages = cluster_usage(*Cluster.through_kubectl("kubectl", flags).nodes_and_pods())
     if node and not (usages := [usage for usage in usages if usage.name == node]):
-        raise InputError(f"There is no Node {node} that shares its cards.")
+        raise InputError(f"There is no Node {node} that offers a GPU.")
     print("\n".join(report(usages, details)))
 
 
 def report(usages: Sequence[NodeUsage], details: bool) -> Iterator[str]:
+    sharing = [usage for usage in usages if usage.cards or usage.unplaced]
     if details:
-        for usage in usages:
+        for usage in sharing:
             yield from _details(usage)
     else:
-        yield from _summary(usages)
+        yield from _summary(sharing)
+    for usage in (usage for usage in usages if usage not in sharing):
+        yield f"{usage.name} offers no shares. It has allocated {other_plugin_summary(usage)}."
     booked = sum(usage.booked * usage.unit_mib for usage in usages)
     total = sum(usage.total * usage.unit_mib for usage in usages)
     if remarks := list(restrictions(usages)):
@@ -70,10 +73,9 @@ def _details(usage: NodeUsage) -> Iterator[str]:
     if usage.unplaced:
         columns["Pending(Allocated)"] = usage.unplaced
     rows = [["NAME", "NAMESPACE", *columns]]
-    for title, pods in columns.items():
-        for pod in pods:
-            amounts = [gib(pod.units * (column == title), usage.unit_mib) for column in columns]
-            rows.append([pod.name, pod.namespace, *amounts])
+    held = [{(pod.name, pod.namespace): pod.units for pod in pods} for pods in columns.values()]
+    for pod in dict.fromkeys(pod for column in held for pod in column):
+        rows.append([*pod, *(gib(column.get(pod, 0), usage.unit_mib) for column in held)])
     yield f"NAME:       {usage.name}\nIPADDRESS:  {usage.address or 'unknown'}\n"
     yield from _aligned(rows)
     yield f"Allocated : {gib(usage.booked, usage.unit_mib)} ({_percent(usage.booked, usage.total)}%)"

@@ -23,7 +23,8 @@ def simulate(
         Path, typer.Option(metavar="CSV", help="Columns: name, cpu_milli, memory_mib, gpu_milli.")
     ],
     placements: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Write pod,node,card for each pod that is placed.")
+        Path | None,
+        typer.Option(metavar="PATH", help="Write pod,node,card for each card of each placed pod."),
     ] = None,
     policy: Annotated[Placement, typer.Option(help="The value of gpuwright_placement.")] = Placement.PACK,
     sample: Annotated[
@@ -46,9 +47,10 @@ def simulate(
         raise InputError(f"{placements} is one of the input files. Give --placements another path.")
     placed = replay(cluster, workload, Policy(policy.value), sample=sample)
     if placements:
-        _write(placements, ((one.pod.name, one.node, one.card) for one in placed))
-    allocated = sum(one.pod.size.units for one in placed)
-    oversized = sum(pod.size.units > trace.CARD_UNITS for pod in workload)
+        _write(placements, ((one.pod.name, one.node, card) for one in placed for card in one.cards or [None]))
+    allocated = sum(one.units for one in placed)
+    several = sum(pod.size.cards > 1 for pod in workload)
+    several_placed = sum(len(one.cards) > 1 for one in placed)
     if as_json:
         output.print_json(
             {
@@ -57,7 +59,8 @@ def simulate(
                 "nodes": len(cluster),
                 "pods": len(workload),
                 "placed": len(placed),
-                "multi_card": oversized,
+                "multi_card": several,
+                "multi_card_placed": several_placed,
                 "capacity_milli": capacity,
                 "allocated_milli": allocated,
                 "allocated_percent": round(100 * allocated / capacity, 2),
@@ -66,8 +69,8 @@ def simulate(
         return
     print(f"Placed {len(placed):,} of {len(workload):,} pods on {len(cluster):,} nodes.")
     print(f"Allocated {allocated / capacity:.2%} of {capacity // trace.CARD_UNITS:,} cards.")
-    if oversized:
-        print(f"Pods dropped because they ask for several cards: {oversized:,}. A share is part of one card.")
+    if several:
+        print(f"Placed {several_placed:,} of the {several:,} pods that ask for several cards.")
 
 
 def _write(path: Path, rows: Iterable[tuple[str, str, int | None]]) -> None:

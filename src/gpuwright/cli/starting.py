@@ -4,7 +4,6 @@ import json
 import shlex
 import subprocess
 import sys
-from importlib import resources
 from pathlib import Path
 from typing import Annotated
 
@@ -14,29 +13,27 @@ import gpuwright
 from gpuwright.shared import names
 from gpuwright.shared.errors import GpuwrightError, InputError
 
-_STARTER = ("hosts.ini", "group_vars/all.yml")
 _DEMO_NAMESPACE = "gpuwright-demo"
-# More pods than the lab has cards, so some must share.
-_DEMO_SHARES = {"train-a": 6, "train-b": 4, "notebook": 2, "serve-a": 3, "serve-b": 3}
+# Each pod's GiB in all, and its number of cards. There are more pods than the lab has cards.
+_DEMO_SHARES = {"two-cards": (6, 2), "train": (6, 1), "notebook": (2, 1), "serve": (4, 1)}
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
     """Write a starter inventory into DIR. Existing files are never overwritten."""
-    for name in _STARTER:
+    from gpuwright.controller.config.inventory import starter
+
+    files = (starter.HOSTS, starter.SETTINGS)
+    for name in files:
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists already. Nothing was written.")
     try:
-        for name in _STARTER:
+        for name in files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(
-                resources.files("gpuwright.controller.config.inventory")
-                .joinpath("starter", name)
-                .read_bytes()
-            )
+            (folder / name).write_bytes(starter.starter_file(name))
     except OSError as error:
         raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
-    hosts = shlex.quote(str(folder / _STARTER[0]))
-    print(f"Wrote {' and '.join(str(folder / name) for name in _STARTER)}.")
+    hosts = shlex.quote(str(folder / starter.HOSTS))
+    print(f"Wrote {' and '.join(str(folder / name) for name in files)}.")
     print(f"Add your hosts, then run: gpuwright plan -i {hosts}")
 
 
@@ -102,7 +99,7 @@ def _demo_objects(image: str) -> dict[str, object]:
             "spec": {
                 "selector": {"matchLabels": {"app": name}},
                 "template": {
-                    "metadata": {"labels": {"app": name}},
+                    "metadata": {"labels": {"app": name, names.GPU_COUNT: str(cards)}},
                     "spec": {
                         "terminationGracePeriodSeconds": 1,
                         "containers": [
@@ -117,6 +114,6 @@ def _demo_objects(image: str) -> dict[str, object]:
                 },
             },
         }
-        for name, share in _DEMO_SHARES.items()
+        for name, (share, cards) in _DEMO_SHARES.items()
     ]
     return {"apiVersion": "v1", "kind": "List", "items": [namespace, *deployments]}

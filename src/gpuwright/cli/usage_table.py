@@ -8,8 +8,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from gpuwright.shared import names
 from gpuwright.shared.gpu.cards import gib
-from gpuwright.shared.gpu.usage import CardUsage, NodeUsage, PodUsage, restrictions
+from gpuwright.shared.gpu.usage import CardUsage, NodeUsage, PodUsage, other_plugin_summary, restrictions
 
 _BAR_WIDTH = 14
 
@@ -17,7 +18,7 @@ _BAR_WIDTH = 14
 def usage_table(usages: Sequence[NodeUsage]) -> RenderableType:
     """Return a table of bookings by node, card and pod. Cells are Text, so no name is read as markup."""
     if not usages:
-        return Text("No node shares a GPU yet. `gpuwright apply` sets that up.")
+        return Text("No node offers a GPU yet. `gpuwright apply` sets that up.")
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("Node", overflow="fold", max_width=24)
     table.add_column("Card and pods", overflow="fold")
@@ -47,10 +48,15 @@ def _rows(node: NodeUsage) -> Iterator[tuple[Text, ...]]:
     if node.unplaced:
         yield Text("Card not known yet", "yellow"), Text(gib(sum(pod.units for pod in node.unplaced), unit))
         yield from (_pod_row(pod, unit) for pod in node.unplaced)
+    if not node.cards and (node.gpus or node.other_pods or not node.unplaced):
+        yield (Text(other_plugin_summary(node)),)
+        yield from (_pod_row(pod, unit) for pod in node.other_pods)
 
 
 def _pod_row(pod: PodUsage, unit: int) -> tuple[Text, ...]:
-    return Text.assemble((f"  {pod.namespace}/", "dim"), pod.name), Text(gib(pod.units, unit), "dim")
+    note = f"{pod.cards} {names.WHOLE_GPU}" if pod.whole else f"on {pod.cards} cards" * (pod.cards > 1)
+    name = Text.assemble((f"  {pod.namespace}/", "dim"), pod.name)
+    return name, Text(gib(pod.units, unit) if pod.units else "", "dim"), Text(note, "dim")
 
 
 def _bar(card: CardUsage) -> Text:
@@ -73,9 +79,11 @@ def _total(usages: Sequence[NodeUsage]) -> Text:
     booked = sum(node.booked * node.unit_mib for node in usages)
     total = sum(node.total * node.unit_mib for node in usages)
     percent = 100 * booked // total if total else 0
+    whole = f" GiB, {sum(node.gpus_free for node in usages)} {names.WHOLE_GPU}"
     return Text.assemble(
         "Booked: ",
         (f"{gib(booked, 1)}/{gib(total, 1)} GiB ({percent}%)", "bold"),
         f", free: {gib(sum(node.free * node.unit_mib for node in usages), 1)}",
+        whole if any(node.gpus for node in usages) else "",
         (". A share is a booking, not a limit.", "dim"),
     )

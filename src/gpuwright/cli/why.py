@@ -25,7 +25,7 @@ def why(
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Explain why a pod or a workspace waits for a share, or why its pod was refused."""
+    """Explain why a pod or a workspace waits for a GPU, or why its pod was refused."""
     wanted = full_name(pod, namespace)
     with hosts.connect() as runner:
         from gpuwright.cli import output

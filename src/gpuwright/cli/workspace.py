@@ -88,6 +88,7 @@ def _create(
     kind: Annotated[str, _option("--kind", "KIND", "jupyter, ssh or code-server.")],
     key: KeyFiles = None,
     gpu_mem: Annotated[Text, _option("--gpu-mem", "GIB", "A share: a booking, not a hardware limit.")] = None,
+    gpu_count: Annotated[Text, _option("--gpu-count", "N", "Divide the share evenly over N cards.")] = None,
     gpus: Annotated[Text, _option("--gpus", "N", "Whole cards, instead of a share.")] = None,
     gpu_model: Annotated[Text, _option("--gpu-model", "MODEL", "Only this card model.")] = None,
     image: Annotated[Text, _option("--image", "IMAGE", "tensorflow, pytorch, or any image.")] = None,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from gpuwright.controller.autoscale.snapshot import Snapshot
 from gpuwright.controller.clients.cluster import Cluster
 from gpuwright.shared import names
-from gpuwright.shared.gpu.requests import effective_units
+from gpuwright.shared.gpu.requests import size_of
 from gpuwright.shared.gpu.waiting import Explanation, explain
 from gpuwright.shared.kube import matching, owners
 from gpuwright.shared.kube.objects import KubeObject
@@ -76,8 +76,7 @@ def about_owner(
         summary = f"{title} is stopped. `gpuwright workspace start {workspace}` starts it."
     else:
         summary = f"{title} wants no pod: it is scaled to 0, suspended or finished."
-    units = effective_units(owner["spec"]["template"])
-    return Explanation(meta["namespace"], meta["name"], units, None, summary, "", [])
+    return Explanation.of(meta, size_of(owner["spec"]["template"]), summary)
 
 
 def _wanted_pods(owner: KubeObject) -> int:

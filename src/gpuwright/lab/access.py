@@ -4,6 +4,7 @@ import shlex
 
 import yaml
 
+from gpuwright.controller.config.inventory.starter import starter_settings
 from gpuwright.lab import bare
 from gpuwright.lab.build.images import name_of
 from gpuwright.lab.machine import Machine
@@ -41,6 +42,7 @@ def write_inventory(state: State) -> None:
         "ansible_ssh_private_key_file": str(state.run / "id_ed25519"),
         "ansible_ssh_common_args": shlex.join(_ssh_options(state)),
         "ansible_python_interpreter": "/usr/bin/python3",
+        **starter_settings(),
         "gpuwright_simulated": True,
         "gpuwright_tensorflow_device": "CPU",
         "gpuwright_toolkit_repository": f"http://{REPOSITORY_HOST}:{REPOSITORY_PORT}",

@@ -4,15 +4,20 @@ The ``aliyun`` ones are those of Alibaba's gpushare, so that manifests written f
 """
 
 GPU_MEM = "aliyun.com/gpu-mem"
+# On a Node, the number of its cards. As a pod's label, the number of cards that its share is divided over.
 GPU_COUNT = "aliyun.com/gpu-count"
-# What NVIDIA's device plugin offers: a whole card, or a time slice of one.
+# A whole card. From NVIDIA's device plugin it may also be a time slice of one.
 WHOLE_GPU = "nvidia.com/gpu"
 
 SECOND_SCHEDULER = "gpuwright-scheduler"
+EXTENDER = "gpuwright-extender"
+# A ConfigMap in kube-system. It exists once the schedulers ask the extender about nvidia.com/gpu.
+WHOLE_CARDS_READY = "gpuwright-whole-cards"
 
 SHARE_LABEL = "gpushare"
 MODE_LABEL = "gpuwright.io/mode"
-# On nodes that NVIDIA's plugin serves: how many pods each card takes.
+MIXED_MODE = "mixed"
+# On nodes that offer nvidia.com/gpu: how many such pods each card takes.
 SLICES_LABEL = "gpuwright.io/pods-per-card"
 MODEL_LABEL = "aliyun.accelerator/nvidia"
 COUNT_LABEL = "aliyun.accelerator/nvidia_count"
@@ -33,10 +38,10 @@ HOME_NODE = "gpuwright.io/node"
 OWNER_LABEL = "app.kubernetes.io/managed-by"
 OWNER = "gpuwright"
 
-# Pod annotations: the index and the UUID of the card that a pod holds.
+# Pod annotations: the indexes and the UUIDs of the cards that a pod holds, with commas between them.
 CARD_INDEX = "ALIYUN_COM_GPU_MEM_IDX"
 CARD_UUID = "gpuwright.io/card"
-# Pod annotation that only the extender's bind writes: the UUID of the card that it chose.
+# Pod annotation that only the extender's bind writes: the UUIDs of the cards that it chose.
 BOOKED_CARD = "gpuwright.io/booked-card"
 
 NODE_AGENT = "gpuwright-node-agent"

@@ -5,9 +5,9 @@ import pytest
 from gpuwright.cli import inspect, kubectl_plugin
 from gpuwright.shared.errors import GpuwrightError
 from gpuwright.shared.gpu.cards import CARDS_ANNOTATION, SharedCard, to_annotation
-from gpuwright.shared.gpu.usage import cluster_usage
+from gpuwright.shared.gpu.usage import cluster_usage, usage_json
 from gpuwright.shared.gpu.waiting import explain
-from tests.unit.services.builders import node, pod
+from tests.unit.services.builders import divided, node, other_node, pod, whole
 
 NODES = [node("a", 14, 22), node("b", 14)]
 PODS = [pod("one", 4, on="a", card="GPU-a-1"), pod("two", 3, on="b", card="GPU-b-0")]
@@ -34,6 +34,34 @@ def test_a_pod_without_a_card_adds_the_pending_column():
     details = words(usages, details=True)
     assert ["one", "default", "0", "4", "0"] in details
     assert ["stray", "default", "0", "0", "2"] in details
+
+
+def test_every_kind_of_pod_is_shown_on_nodes_in_every_mode():
+    pods = [
+        divided(pod("wide", 8, on="m", card="GPU-m-0,GPU-m-1"), 2),
+        whole("big", 1, on="m", card="GPU-m-2"),
+        whole("slice", 1, on="t"),
+    ]
+    usages = cluster_usage([node("m", 14, 14, 14, 14, mixed=True), other_node("t", 8, "time_slicing")], pods)
+    details = words(usages, details=True)
+    assert ["wide", "default", "4", "4", "0", "0"] in details
+    assert ["big", "default", "0", "0", "14", "0"] in details
+    assert [
+        "t",
+        "offers",
+        "no",
+        "shares.",
+        "It",
+        "has",
+        "allocated",
+        "1/8",
+        "nvidia.com/gpu",
+        "(time_slicing).",
+    ] in details
+    mixed, sliced = usage_json(usages)["nodes"]
+    keys = ("booked", "free", "gpus", "gpus_booked", "gpus_free")
+    assert [[one[key] for key in keys] for one in (mixed, sliced)] == [[22, 34, 4, 1, 1], [0, 0, 8, 1, 7]]
+    assert [one["name"] for one in sliced["other_pods"]] == ["slice"]
 
 
 def test_a_finer_unit_is_shown_in_gib():

@@ -8,9 +8,20 @@ from gpuwright.shared import names
 from gpuwright.shared.gpu.cards import CARDS_ANNOTATION, SharedCard, to_annotation
 
 
-def node(name, *sizes, unhealthy=()):
+def node(name, *sizes, unhealthy=(), mixed=False, links=None):
     """Return a node whose cards are named GPU-<node>-<index>."""
-    cards = [SharedCard(i, f"GPU-{name}-{i}", "Tesla T4", n, i not in unhealthy) for i, n in enumerate(sizes)]
+    cards = [
+        SharedCard(
+            i,
+            f"GPU-{name}-{i}",
+            "Tesla T4",
+            n,
+            i not in unhealthy,
+            whole=mixed,
+            links=links[i] if links else "",
+        )
+        for i, n in enumerate(sizes)
+    ]
     return {
         "metadata": {"name": name, "annotations": {CARDS_ANNOTATION: to_annotation(cards)} if cards else {}},
         "status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.10"}]},
@@ -34,6 +45,33 @@ def pod(name, *sizes, init=(), on="", card="", phase="Pending", annotations=None
         },
         "status": {"phase": phase},
     }
+
+
+def whole(name, *counts, **more):
+    """Return a pod like :func:`pod`, whose containers ask for whole cards."""
+    item = pod(name, *counts, **more)
+    for container in (*item["spec"]["containers"], *item["spec"]["initContainers"]):
+        if limits := container["resources"].get("limits"):
+            limits[names.WHOLE_GPU] = limits.pop(names.GPU_MEM)
+    return item
+
+
+def divided(item, count):
+    """Return the pod, with the label that divides its share over several cards."""
+    item["metadata"]["labels"] = {names.GPU_COUNT: str(count)}
+    return item
+
+
+def other_node(name, gpus, mode="exclusive"):
+    """Return a node that NVIDIA's device plugin serves."""
+    item = offering(node(name), **{names.WHOLE_GPU: str(gpus)})
+    item["metadata"]["labels"] = {names.MODE_LABEL: mode}
+    return item
+
+
+def ranked(item, priority):
+    item["spec"]["priority"] = priority
+    return item
 
 
 def requesting(item, **requests):

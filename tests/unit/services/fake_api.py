@@ -27,6 +27,9 @@ class FakeApi:
         self.lagging = False
         # The status to answer bindings with, and whether they take effect all the same.
         self.bind_failure = None
+        self.config_maps = set()
+        # The Events by name, the names of evicted pods, and of those that a disruption budget protects.
+        self.warnings, self.evicted, self.protected = {}, [], set()
         self._generation = 0
         self.rotate_token("first")
 
@@ -64,7 +67,10 @@ class FakeApi:
                 web.get("/api/v1/{kind}", self._list),
                 web.get("/api/v1/{kind}/{name}", self._get),
                 web.get(pod, self._get),
+                web.get("/api/v1/namespaces/kube-system/configmaps/{name}", self._config_map),
+                web.post("/api/v1/namespaces/default/events", self._warn),
                 web.post(f"{pod}/binding", self._bind),
+                web.post(f"{pod}/eviction", self._evict),
                 web.patch(f"{pod}/status", self._patch),
                 web.patch("/api/v1/{kind}/{name}/status", self._patch),
             ]
@@ -150,6 +156,24 @@ class FakeApi:
             pod["metadata"]["annotations"].update(binding["metadata"]["annotations"])
             self.put(pod)
         return web.json_response({"message": "as arranged"}, status=status)
+
+    async def _config_map(self, request):
+        return web.json_response({}, status=200 if request.match_info["name"] in self.config_maps else 404)
+
+    async def _warn(self, request):
+        event = await request.json()
+        is_new = self.warnings.setdefault(event["metadata"]["name"], event) is event
+        return web.json_response({}, status=201 if is_new else 409)
+
+    async def _evict(self, request):
+        eviction, pod = await request.json(), self._find(request)
+        if pod["metadata"]["name"] in self.protected:
+            raise web.HTTPTooManyRequests
+        if not eviction["deleteOptions"].get("dryRun"):
+            self.evicted.append(pod["metadata"]["name"])
+            pod["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+            self.put(pod)
+        return web.json_response({}, status=201)
 
     async def _patch(self, request):
         assert request.content_type == "application/strategic-merge-patch+json"

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 
+from gpuwright.controller.planning.service_objects import extender_entry
 from gpuwright.services.extender.server import Extender
 from gpuwright.shared import names
 from tests.unit.services.builders import eventually, free_port
@@ -21,6 +22,11 @@ class Scheduler:
 
     async def filter(self, pod, *nodes):
         return await self.post("filter", {"Pod": pod, "Nodes": None, "NodeNames": nodes})
+
+    async def best(self, pod, *nodes):
+        """Return the nodes that the verb in gpuwright's own scheduler configuration keeps."""
+        body = {"Pod": pod, "Nodes": None, "NodeNames": nodes}
+        return (await self.post(extender_entry(0)["filterVerb"], body))["NodeNames"]
 
     async def scores(self, pod, *nodes):
         answer = await self.post("prioritize", {"Pod": pod, "Nodes": None, "NodeNames": nodes})

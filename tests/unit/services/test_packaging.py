@@ -114,7 +114,7 @@ def test_objects_are_labelled_and_tied_together(objects, component):
     )
     for rule in role["rules"]:
         assert set(rule["verbs"]) <= {"get", "list", "watch"} or all(
-            "/" in name for name in rule["resources"]
+            "/" in name or name == "events" for name in rule["resources"]
         )
 
 

@@ -5,9 +5,10 @@ import threading
 import time
 
 from gpuwright.controller.autoscale.job import Job
-from gpuwright.controller.planning import parking
+from gpuwright.controller.planning import modes, parking
 from gpuwright.shared import names
 from gpuwright.shared.errors import GpuwrightError, UnreachableError
+from gpuwright.shared.gpu.amounts import allocatable
 from gpuwright.shared.kube import pod_facts, pods
 from gpuwright.shared.kube.matching import has_taint
 from gpuwright.shared.kube.objects import NAME_LABEL
@@ -125,7 +126,5 @@ def _missing(job: Job) -> str | None:
     if not any(map(pods.is_ready, plugins)):
         cause = pods.why_not_running(plugins[0]) if plugins else "it has no pod"
         return f"its device plugin is not ready: {cause}"
-    resource = names.GPU_MEM if job.target.settings.mode == "share" else names.WHOLE_GPU
-    return (
-        f"its Node offers no {resource}" if node["status"]["allocatable"].get(resource, "0") == "0" else None
-    )
+    missing = [one for one in modes.resources(job.target.settings.mode) if not allocatable(node, one)]
+    return f"its Node offers no {missing[0]}" if missing else None

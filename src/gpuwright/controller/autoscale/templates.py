@@ -1,6 +1,7 @@
 """Predicting a machine's Node before the machine is up."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -68,7 +69,7 @@ def expected(target: Target, own: KubeObject | None, twin: KubeObject | None, sn
     labels |= (labels_of(own) if own else {}) | pool_labels(target) | modes.labels_for(settings)
     labels.pop(names.PARKED, None)
 
-    cards = _shared_cards(target, own, twin) if settings.mode == "share" else ()
+    cards = _shared_cards(target, own, twin) if settings.shares else ()
     slices = modes.pods_per_card(settings)
     count = labels.get(names.COUNT_LABEL, "")
     offered[names.WHOLE_GPU] = str(slices * (int(count) if count.isdecimal() else len(settings.pool_cards)))
@@ -94,17 +95,13 @@ def _declared_labels(target: Target, name: str) -> dict[str, str]:
 
 def _shared_cards(target: Target, own: KubeObject | None, twin: KubeObject | None) -> Sequence[SharedCard]:
     """Return the cards that the machine will share. All count as healthy, because a start may fix a card."""
-    unit = target.settings.share_unit_mib
+    unit, whole = target.settings.share_unit_mib, target.settings.mode == names.MIXED_MODE
     for seen in (published_cards(node) for node in (own, twin) if node):
         if seen and seen[0].unit_mib == unit:
-            return [
-                SharedCard(one.index, one.uuid, one.model, one.units, True, unit)
-                for one in seen
-                if not one.withheld
-            ]
+            return [replace(one, healthy=True, problem="", whole=whole) for one in seen if not one.withheld]
     sizes = enumerate(target.settings.pool_cards)
     return [
-        SharedCard(index, f"expected-{index}", "", offer.expected_units(mib, unit), True, unit)
+        SharedCard(index, f"expected-{index}", "", offer.expected_units(mib, unit), True, unit, whole=whole)
         for index, mib in sizes
     ]
 

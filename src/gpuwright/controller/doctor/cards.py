@@ -7,6 +7,7 @@ from gpuwright.controller.planning.survey import Machine
 from gpuwright.controller.steps.device_plugin import nvidia_plugin
 from gpuwright.shared import names
 from gpuwright.shared.errors import InputError
+from gpuwright.shared.gpu.amounts import allocatable
 from gpuwright.shared.gpu.offer import Cause
 from gpuwright.shared.kube import pods
 from gpuwright.shared.kube.matching import has_taint
@@ -77,7 +78,7 @@ def _why_idle(one: nodes.GpuNode) -> tuple[str, str] | None:
         )
     shares = one.labels.get(names.SHARE_LABEL) == "true"
     resource = names.GPU_MEM if shares else names.WHOLE_GPU
-    if one.node["status"].get("allocatable", {}).get(resource, "0") == "0":
+    if not allocatable(one.node, resource):
         plugin = service_objects.DEVICE_PLUGIN if shares else f"{nvidia_plugin.PREFIX}*"
         return (
             f"it offers no {resource}",

@@ -39,13 +39,17 @@ def _memory(amount: str) -> str:
     return f"{math.ceil(Decimal(found[1]) / (1000 if found[2] else 1) / 2**20)}Mi" if found else amount
 
 
+def _number(text: str) -> int | str:
+    return int(text) if text.isascii() and text.isdigit() else text
+
+
 def _resources(resources: Fields) -> dict[str, Any]:
     limits, requests = resources.part("limits"), resources.part("requests")
     keys: dict[str, Any] = {}
     for resource, key in _GPUS.items():
         limit, request = limits.take(resource, str), requests.take(resource, str)
         if amount := limit or request:
-            keys[key] = int(amount) if amount.isascii() and amount.isdigit() else amount
+            keys[key] = _number(amount)
     for resource, key in _LIMITS.items():
         limit = limits.take(resource, str)
         # If there is no request, Kubernetes uses the limit as the request.
@@ -55,10 +59,20 @@ def _resources(resources: Fields) -> dict[str, Any]:
     return keys
 
 
+def _card_count(about: Fields) -> int | str | None:
+    """Take the label that divides a share out of a template's metadata."""
+    labels = about.rest.get("labels")
+    if not isinstance(labels, dict) or names.GPU_COUNT not in labels:
+        return None
+    about.rest["labels"] = others = dict(labels)
+    return _number(str(others.pop(names.GPU_COUNT)))
+
+
 def pod_keys(template: Fields) -> dict[str, Any]:
     """Return a template's keys. The caller must remove ``node`` and the lists in ``SITE_LISTS``."""
     about, spec = template.part("metadata"), template.part("spec")
     about.rest.pop("creationTimestamp", None)
+    count = _card_count(about)
     about.drop("labels", "gpuwright labels its pods itself")
     about.drop("annotations", "it is not supported")
     for key in list(about.rest):
@@ -79,4 +93,5 @@ def pod_keys(template: Fields) -> dict[str, Any]:
             container.drop(key, "gpuwright starts the program itself")
         keys |= {"image": container.take("image", str), **_resources(container.part("resources"))}
         keys["env"] = variables(container)
+        keys["gpu_count"] = keys.get("gpu_mem") and count
     return {key: value for key, value in keys.items() if value or value is False}

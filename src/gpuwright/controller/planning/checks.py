@@ -3,6 +3,7 @@
 HOST_CHECKS = ("driver", "runtime", "docker")
 POD_CHECKS = (
     "shared_pod",
+    "divided_pod",
     "gpu_pod",
     "oversized_pod",
     "ordinary_pod",

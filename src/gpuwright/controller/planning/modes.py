@@ -9,6 +9,7 @@ from gpuwright.shared import names
 from gpuwright.shared.changes import Action
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.gpu.cards import CARDS_ANNOTATION, UNIT_MIB
+from gpuwright.shared.gpu.shares import granted_cards
 from gpuwright.shared.kube import drift
 from gpuwright.shared.kube.actions import AwaitNoPods, PatchObject
 from gpuwright.shared.kube.objects import KubeObject
@@ -19,19 +20,27 @@ LABELS = (names.MODE_LABEL, names.SHARE_LABEL, names.SLICES_LABEL)
 _SHARE = "share"
 
 
+def resources(mode: str) -> list[str]:
+    """Return the resources that a node offers in this mode."""
+    both = [names.GPU_MEM, names.WHOLE_GPU]
+    return {_SHARE: both[:1], names.MIXED_MODE: both}.get(mode, both[1:])
+
+
 def pods_per_card(settings: Settings) -> int:
-    """Return how many pods NVIDIA's plugin puts on a card, or 0 if our plugin serves the node."""
-    return {"share": 0, "exclusive": 1, "time_slicing": settings.time_slices}[settings.mode]
+    """Return how many pods with nvidia.com/gpu a card takes, or 0 if the node does not offer that."""
+    return {"share": 0, "time_slicing": settings.time_slices}.get(settings.mode, 1)
 
 
 def labels_for(settings: Settings) -> dict[str, str]:
-    if count := pods_per_card(settings):
-        return {names.MODE_LABEL: settings.mode, names.SHARE_LABEL: "false", names.SLICES_LABEL: str(count)}
-    return {names.MODE_LABEL: settings.mode, names.SHARE_LABEL: "true"}
+    labels = {names.MODE_LABEL: settings.mode, names.SHARE_LABEL: "true" if settings.shares else "false"}
+    return labels | ({names.SLICES_LABEL: str(count)} if (count := pods_per_card(settings)) else {})
 
 
 def offer(labels: Labels) -> str | None:
-    """Return how these labels offer cards: "share" or the pods per card. None means no plugin of ours."""
+    """Return which plugin these labels select: "share" for ours, or the pods per card for NVIDIA's.
+
+    None means neither.
+    """
     return _SHARE if labels.get(names.SHARE_LABEL) == "true" else labels.get(names.SLICES_LABEL)
 
 
@@ -67,11 +76,14 @@ def busy_message(node: str, found: list[str]) -> str:
 def switch(world: World, node: KubeObject, wanted: Labels) -> list[Action]:
     """Return the actions needed before the Node gets these labels. Raise InputError if pods hold cards."""
     name, present = node["metadata"]["name"], node["metadata"].get("labels", {})
-    if offer(wanted) in (None, offer(present)):
+    was_mixed, is_mixed = (labels.get(names.MODE_LABEL) == names.MIXED_MODE for labels in (present, wanted))
+    # From `share` to `mixed`, our plugin keeps running and only adds a resource.
+    if offer(wanted) is None or (offer(wanted) == offer(present) and is_mixed >= was_mixed):
         return []
-    # Pods with shares do not block our own plugin: it adopts them, for example after `remove`.
     conflicting = [names.WHOLE_GPU] + [names.GPU_MEM] * (offer(wanted) != _SHARE)
-    if found := holders(world.pods(), conflicting, name):
+    # Our own plugin adopts the pods that it has admitted before, for example after `remove`.
+    pods = [pod for pod in world.pods() if not (is_mixed and granted_cards(pod))]
+    if found := holders(pods, conflicting, name):
         raise InputError(busy_message(name, found))
     if offer(present) is None:
         return []
@@ -90,10 +102,11 @@ def switch(world: World, node: KubeObject, wanted: Labels) -> list[Action]:
 def withdrawal(node: KubeObject, labels: Labels) -> list[Action]:
     """Return the actions that remove what these labels' plugin published. Run them after its pod is gone."""
     name = node["metadata"]["name"]
+    whole: list[Action] = [DropCapacity(name, [names.WHOLE_GPU])] if labels.get(names.SLICES_LABEL) else []
     if offer(labels) != _SHARE:
-        return [DropCapacity(name, [names.WHOLE_GPU])]
+        return whole
     unpublish = PatchObject(drift.reference(node), {"metadata": {"annotations": {CARDS_ANNOTATION: None}}})
-    return [unpublish, DropCapacity(name, [names.GPU_COUNT, names.GPU_MEM])]
+    return [unpublish, DropCapacity(name, [names.GPU_COUNT, names.GPU_MEM]), *whole]
 
 
 def check_unit(world: World, wanted: Iterable[KubeObject]) -> list[str]:

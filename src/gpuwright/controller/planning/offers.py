@@ -19,7 +19,7 @@ _HARM_TO_A_WHOLE_CARD = {
 
 def is_shared(machine: Machine) -> bool:
     """Tell whether our device plugin serves the host, as opposed to NVIDIA's plugin or Docker."""
-    return machine.settings.mode == "share" and machine.survey.kubelet is not None
+    return machine.settings.shares and machine.survey.kubelet is not None
 
 
 def obstacles(machine: Machine) -> dict[Card, Obstacle]:
@@ -51,7 +51,7 @@ def for_labels(machine: Machine) -> list[Card]:
     cards, settings = machine.reading.cards, machine.settings
 
     def counts(card: Card) -> bool:
-        if settings.mode != "share":
+        if not settings.shares:
             return card.name not in offer.DISPLAY_MODELS
         found = offer.obstacle(card, settings.share_unit_mib, settings.excluded_cards)
         # Such a card is still offered, as unhealthy, and will be back soon.

@@ -12,7 +12,7 @@ from gpuwright.shared.kube.objects import (
 )
 
 DEVICE_PLUGIN = "gpuwright-device-plugin"
-EXTENDER = "gpuwright-extender"
+EXTENDER = names.EXTENDER
 UNIT_FLAG = "--unit-mib="
 
 CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
@@ -22,24 +22,24 @@ NOBODY = {
     "runAsGroup": 65534,
     "seccompProfile": {"type": "RuntimeDefault"},
 }
-# The scheduler adds score * weight * 10 to its own plugins' scores, which are 0 to 100 times a weight of 1
-# to 3. So one point of ours is worth 1,000, while its spreading plugins add up to at most 400.
-_SCORE_WEIGHT = 100
 
 
-def extender_entry(port: int) -> KubeObject:
-    """Return the item for ``extenders`` in a scheduler configuration. It is the same from v1beta1 to v1."""
+def extender_entry(port: int, mixed: bool = False) -> KubeObject:
+    """Return the item for ``extenders`` in a scheduler configuration. It is the same from v1beta1 to v1.
+
+    Only in a cluster with ``mixed`` nodes do pods that ask for nvidia.com/gpu depend on the extender.
+    """
+    resources = [names.GPU_MEM, names.WHOLE_GPU] if mixed else [names.GPU_MEM]
     return {
         "urlPrefix": f"http://127.0.0.1:{port}{names.EXTENDER_PATH}",
-        "filterVerb": "filter",
-        "prioritizeVerb": "prioritize",
-        "weight": _SCORE_WEIGHT,
+        # An older extender ignores the query, and keeps every node that fits.
+        "filterVerb": "filter?best",
         "preemptVerb": "preempt",
         "bindVerb": "bind",
         "nodeCacheCapable": True,
-        # Without the extender a sharing pod has to wait. Other pods never reach it.
+        # Without the extender a pod that asks for one of these has to wait. Other pods never reach it.
         "ignorable": False,
-        "managedResources": [{"name": names.GPU_MEM, "ignoredByScheduler": False}],
+        "managedResources": [{"name": name, "ignoredByScheduler": False} for name in resources],
         "httpTimeout": "30s",
     }
 

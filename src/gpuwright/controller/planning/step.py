@@ -12,6 +12,7 @@ from gpuwright.controller.planning.survey import Machine
 from gpuwright.controller.planning.undo_scope import Scope
 from gpuwright.shared.changes import Planned
 from gpuwright.shared.kube.objects import KubeObject
+from gpuwright.shared.names import MIXED_MODE
 
 Part = Literal["hosts", "cluster"]
 
@@ -24,6 +25,10 @@ class RenderInput:
     inventory: Inventory | None = None
     # The version of the API server.
     version: str | None = None
+
+    @property
+    def has_mixed_nodes(self) -> bool:
+        return self.inventory.has_mixed_nodes if self.inventory else self.settings.mode == MIXED_MODE
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from gpuwright.controller.planning.survey import GPUSHARE_EXTENDER, GPUSHARE_PLU
 from gpuwright.shared import names
 from gpuwright.shared.changes import Action, Change, Disruption, Planned, diff
 from gpuwright.shared.errors import InputError
-from gpuwright.shared.gpu.requests import share_of
+from gpuwright.shared.gpu.shares import share_of
 from gpuwright.shared.kube import drift
 from gpuwright.shared.kube.actions import AwaitNoPods, PatchObject
 from gpuwright.shared.kube.objects import KubeObject
@@ -56,7 +56,9 @@ def _refuse_unsafe(world: World, plugin: KubeObject) -> None:
         if node["status"].get("capacity", {}).get(names.GPU_COUNT, "1") != "1"
     }
     shares = [
-        share for pod in world.cluster.gpushare_pods if (share := share_of(pod)) and share.node in several
+        share
+        for pod in world.cluster.gpushare_pods
+        if (share := share_of(pod)) and share.size.units and share.node in several
     ]
     if shares:
         raise InputError(

@@ -34,8 +34,13 @@ def trial_pod(
     scheduler: str | None = None,
     pull_secrets: KubeObject | None = None,
     container_fields: KubeObject | None = None,
+    cards: int = 1,
 ) -> KubeObject:
-    """Return a test pod for one node. It uses affinity, since nodeName would bypass the scheduler."""
+    """Return a test pod for one node. Its share is divided over ``cards``.
+
+    It uses affinity, since nodeName would bypass the scheduler.
+    """
+    own_labels = labels("verify") | ({names.GPU_COUNT: str(cards)} if cards > 1 else {})
     container = {
         "name": "test",
         "image": image,
@@ -50,7 +55,7 @@ def trial_pod(
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "namespace": NAMESPACE, "labels": labels("verify")},
+        "metadata": {"name": name, "namespace": NAMESPACE, "labels": own_labels},
         "spec": {
             "affinity": {
                 "nodeAffinity": {
@@ -59,7 +64,7 @@ def trial_pod(
             },
             "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
             **({"priorityClassName": NAME} if has_class else {}),
-            **({"schedulerName": scheduler} if scheduler and names.GPU_MEM in limits else {}),
+            **({"schedulerName": scheduler} if scheduler and limits else {}),
             **(pull_secrets or {}),
             "restartPolicy": "Never",
             # The deadline frees the share even if the controller is killed.

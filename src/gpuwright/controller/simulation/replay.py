@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuwright.controller.simulation.trace import CARD_UNITS, Node, Pod
+from gpuwright.controller.simulation.trace import Node, Pod
 from gpuwright.shared.gpu.policy import Policy
-from gpuwright.shared.gpu.sizes import Room, Size
+from gpuwright.shared.gpu.sizes import Gap, Room, Size
 
 # Indexes into the list of nodes.
 _Indexes = NDArray[np.intp]
@@ -19,8 +19,9 @@ _Indexes = NDArray[np.intp]
 class Placed:
     pod: Pod
     node: str
-    # None for a pod without a share.
-    card: int | None
+    # The indexes of its cards, and the units that it takes of them in all.
+    cards: tuple[int, ...]
+    units: int
 
 
 def sample_size(nodes: int) -> int:
@@ -39,15 +40,18 @@ def replay(
 class _Cluster:
     def __init__(self, nodes: Sequence[Node], policy: Policy, sample: bool) -> None:
         self._nodes, self._policy, self._sample = nodes, policy, sample
-        self._cards = [[CARD_UNITS] * node.cards for node in nodes]
-        self._rooms = [Room((CARD_UNITS,) * node.cards, node.cpu, node.memory) for node in nodes]
+        # Each node's gaps, by the index of the card. Every node offers both shares and whole cards.
+        self._gaps = [[Gap(node.units, idle=True)] * node.cards for node in nodes]
+        self._rooms = [Room((), 0, 0)] * len(nodes)
         # A number for each state that a node has been in, so that the policy rates equal nodes once.
         self._numbers: dict[Room, int] = {}
-        # Each node's total free units, which the scheduler checks, and the free units of its emptiest card.
-        self._totals, self._largest = np.zeros((2, len(nodes)), np.int64)
+        self._models = np.array([node.model for node in nodes])
+        # What the scheduler counts as free. It keeps separate totals for shares and for whole cards.
+        self._units = np.array([node.cards * node.units for node in nodes], np.int64)
+        self._whole = np.array([node.cards for node in nodes], np.int64)
         self._cpu, self._memory, self._states = np.zeros((3, len(nodes)), np.int64)
-        for at, room in enumerate(self._rooms):
-            self._record(at, room)
+        for at, node in enumerate(nodes):
+            self._record(at, node.cpu, node.memory)
         self._all_cpu, self._all_memory = np.maximum(self._cpu, 1), np.maximum(self._memory, 1)
         self._next = 0
         # The scheduler breaks ties at random. A fixed seed makes a replay repeatable.
@@ -55,31 +59,28 @@ class _Cluster:
 
     def schedule(self, pod: Pod) -> Placed | None:
         size = pod.size
-        if size.units:
+        offered = self._offer(size)
+        if size.on_gpu:
             self._policy.learn(size)
-        offered = self._offer(pod)
+            _, firsts, alike = np.unique(self._states[offered], return_index=True, return_inverse=True)
+            offered = offered[np.isin(alike, self._policy.best(offered[firsts].tolist(), size))]
         if not len(offered):
             return None
-        if size.units:
-            _, firsts, alike = np.unique(self._states[offered], return_index=True, return_inverse=True)
-            scores = np.array(self._policy.scores([self._rooms[at] for at in offered[firsts].tolist()], size))
-            offered = offered[scores[alike] == scores.max()]
         own = self._default_scores(offered, size)
         return self._bind(pod, self._random.choice(offered[own == own.max()].tolist()))
 
-    def _offer(self, pod: Pod) -> _Indexes:
-        """Return the nodes that pass the scheduler's filters and sampling, then the extender's filter."""
-        units, cpu, memory = pod.size
-        passes = (self._totals >= units) & (self._cpu >= cpu) & (self._memory >= memory)
-        if pod.models:
-            passes &= np.array([node.model in pod.models for node in self._nodes], bool)
+    def _offer(self, size: Size) -> _Indexes:
+        """Return the nodes that pass the scheduler's filters and sampling."""
+        passes = (self._cpu >= size.cpu) & (self._memory >= size.memory)
+        passes &= self._whole >= size.cards if size.whole else self._units >= size.total
+        if size.models:
+            passes &= np.isin(self._models, list(size.models))
         found = np.flatnonzero(passes)
         if self._sample and len(found) > (wanted := sample_size(len(self._nodes))):
             # Each search starts where the last one stopped.
             found = np.roll(found, -found.searchsorted(self._next))[:wanted]
             self._next = (found[-1] + 1) % len(self._nodes)
-        offered: _Indexes = found[self._largest[found] >= units]
-        return offered
+        return found
 
     def _default_scores(self, offered: _Indexes, size: Size) -> NDArray[np.float64]:
         """Return the sum of kube-scheduler's least-allocated and balanced-allocation scores."""
@@ -89,16 +90,21 @@ class _Cluster:
         return scores
 
     def _bind(self, pod: Pod, at: int) -> Placed:
-        cards, room, units = self._cards[at], self._rooms[at], pod.size.units
-        card, free = None, self._policy.card_free(room, pod.size) if units else None
-        if free:
-            card = cards.index(free)
-            cards[card] -= units
-        self._record(at, room.after(pod.size, free or 0))
-        return Placed(pod, self._nodes[at].name, card)
+        gaps, room, size = self._gaps[at], self._rooms[at], pod.size
+        cards: list[int] = []
+        for gap in self._policy.gaps(room, size) if size.on_gpu else ():
+            cards.append(next(card for card, its in enumerate(gaps) if its == gap and card not in cards))
+        units = sum(gaps[card].units if size.whole else size.units for card in cards)
+        for card in cards:
+            gaps[card] = gaps[card].after(size)
+        self._units[at] -= size.total
+        self._whole[at] -= size.cards * size.whole
+        self._record(at, room.cpu - size.cpu, room.memory - size.memory)
+        return Placed(pod, self._nodes[at].name, tuple(sorted(cards)), units)
 
-    def _record(self, at: int, room: Room) -> None:
-        self._rooms[at] = room
+    def _record(self, at: int, cpu: int, memory: int) -> None:
+        node = self._nodes[at]
+        self._rooms[at] = room = Room(tuple(sorted(self._gaps[at])), cpu, memory, node.model, node.units)
         self._states[at] = self._numbers.setdefault(room, len(self._numbers))
-        self._totals[at], self._largest[at] = sum(room.cards), max(room.cards, default=0)
-        self._cpu[at], self._memory[at] = room.cpu, room.memory
+        self._cpu[at], self._memory[at] = cpu, memory
+        self._policy.table.put(at, room)

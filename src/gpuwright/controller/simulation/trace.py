@@ -17,15 +17,14 @@ class Node:
     memory: int
     cards: int
     model: str = ""
+    # The size of each card.
+    units: int = CARD_UNITS
 
 
 @dataclass(frozen=True, slots=True)
 class Pod:
     name: str
-    # A pod that asks for several cards has more units than any card, and so fits nowhere.
     size: Size
-    # The models of card that it accepts. Empty means any.
-    models: frozenset[str] = frozenset()
 
 
 def read_nodes(path: Path) -> list[Node]:
@@ -50,9 +49,7 @@ def read_pods(path: Path) -> list[Pod]:
             raise row.error(f"gpu_milli is {share}, but a whole card is {CARD_UNITS}")
         if bool(cards) != bool(share):
             raise row.error(f"num_gpu is {cards} but gpu_milli is {share}. Set both to 0, or both above 0")
-        units = cards * CARD_UNITS if cards > 1 else share
         models = frozenset(filter(None, map(str.strip, row.cells.get("gpu_spec", "").split("|"))))
-        pods.append(
-            Pod(row.text("name"), Size(units, row.number("cpu_milli"), row.number("memory_mib")), models)
-        )
+        name, cpu, memory = row.text("name"), row.number("cpu_milli"), row.number("memory_mib")
+        pods.append(Pod(name, Size(share % CARD_UNITS, cpu, memory, cards or 1, share == CARD_UNITS, models)))
     return pods

@@ -21,6 +21,7 @@ from gpuwright.controller.steps.labels.step import LABELS
 from gpuwright.controller.steps.runtime.step import RUNTIME
 from gpuwright.controller.steps.scheduler.step import SCHEDULER
 from gpuwright.controller.steps.toolkit.step import TOOLKIT
+from gpuwright.controller.steps.whole_cards.step import WHOLE_CARDS
 from gpuwright.controller.steps.workspaces.step import WORKSPACES
 from gpuwright.shared.changes import Change, Disruption, Note, Planned
 from gpuwright.shared.errors import GpuwrightError, InputError
@@ -36,6 +37,7 @@ STEPS = [
     DEVICE_PLUGIN,
     EXTENDER,
     SCHEDULER,
+    WHOLE_CARDS,
     GATEWAY,
     WORKSPACES,
 ]

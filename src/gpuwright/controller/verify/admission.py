@@ -40,7 +40,7 @@ def _remove_taint(fleet: Fleet, host: str, node: str, report: Report) -> str:
     outcomes = {check.name: check.status for check in report.checks if check.host == host}
     lacking = [name for name, status in outcomes.items() if status == "failed" and name != _MAY_FAIL]
     machine = fleet.machine(host)
-    offers_a_card = machine.settings.mode != "share" or offers.usable(machine)
+    offers_a_card = not machine.settings.shares or offers.usable(machine)
     required = (*_MUST_PASS, "cuda") if offers_a_card else _MUST_PASS
     lacking += [name for name in required if outcomes.get(name) != "passed"]
     if lacking:

@@ -119,13 +119,13 @@ def _judge_gpu(kernel: str, report: dict[str, Any], usages: list[NodeUsage]) -> 
 def _kernel_to_try(settings: Settings) -> tuple[str, Kernel]:
     """Return the first Python kernel with a share, or else one with no GPU.
 
-    Kernels that ask for whole cards are not used, so that a check takes no card from users.
+    Kernels that ask for whole cards or several are not used, so that a check takes no card from users.
     """
     kernels = [item for item in settings.all_kernels().items() if item[1].language == "python"]
     for name, kernel in sorted(kernels, key=lambda item: not item[1].gpu_mem):
-        if not (kernel.gpus or kernel.orion):
+        if not (kernel.gpus or kernel.orion or kernel.gpu_count > 1):
             return name, kernel
-    raise Skipped("no Python kernel asks for a share, or for no GPU")
+    raise Skipped("no Python kernel asks for a share of one card, or for no GPU")
 
 
 def _require_room(
@@ -133,7 +133,9 @@ def _require_room(
 ) -> None:
     """Fail if the kernel could never be placed, and skip if it cannot be placed now."""
     wish, asks = users.wish(kernel), users.gpu_in_words(kernel)
-    if not usages and any(names.WHOLE_GPU in node["status"].get("capacity", {}) for node in nodes):
+    if not any(usage.cards for usage in usages) and any(
+        names.WHOLE_GPU in node["status"].get("capacity", {}) for node in nodes
+    ):
         raise Skipped(f"the kernel {name} asks for a share, and every node offers whole cards")
     units, placing = wish.units(defaults_of(settings)), users.placing(kernel, defaults_of(settings))
     selector = placing.get("nodeSelector", {})

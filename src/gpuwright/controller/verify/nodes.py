@@ -23,7 +23,8 @@ from gpuwright.host.system import tail
 from gpuwright.shared import names
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.gpu import smi
-from gpuwright.shared.gpu.cards import gib
+from gpuwright.shared.gpu.amounts import allocatable
+from gpuwright.shared.gpu.cards import gib, published_cards
 from gpuwright.shared.gpu.offer import Cause
 from gpuwright.shared.gpu.usage import NodeUsage, cluster_usage
 from gpuwright.shared.kube import pods
@@ -51,12 +52,14 @@ class NodeChecks:
     def run(self, report: Report) -> None:
         """Run the checks that decide whether the node is healthy."""
         host, settings = self.subject.name, self.settings
-        first, trial = (
-            ("shared_pod", self.shared_pod) if settings.mode == "share" else ("gpu_pod", self.gpu_pod)
-        )
+        first, trial = ("shared_pod", self.shared_pod) if settings.shares else ("gpu_pod", self.gpu_pod)
         report.run(first, host, settings.simulated, trial, after="driver")
         blocker = "driver" if report.failed("driver", host) else first
-        if settings.mode == "share":
+        if settings.shares:
+            if self._card_count() > 1:
+                report.run("divided_pod", host, settings.simulated, self.divided_pod, after=blocker)
+            if settings.mode == names.MIXED_MODE:
+                report.run("gpu_pod", host, settings.simulated, self.booked_gpu_pod, after=blocker)
             report.run("oversized_pod", host, settings.simulated, self.oversized_pod, after=blocker)
         report.run("ordinary_pod", host, False, self.ordinary_pod)
         report.run("cuda", host, settings.simulated, self.cuda, after=blocker)
@@ -103,6 +106,45 @@ class NodeChecks:
         expect_only(booked, smi.parse(done.code, done.log), "device_plugin")
         index = done.pod["metadata"]["annotations"][names.CARD_INDEX]
         return f"a pod that the extender booked on card {index} sees that card alone"
+
+    def divided_pod(self) -> str:
+        self._require_room()
+        if sum(card.room >= self._one_gib for card in self._usage().cards) < 2:
+            raise Skipped("fewer than two cards have room")
+        fields = {"env": [ANY_DRIVER]}
+        done = self.trials.run(
+            self.node,
+            self.settings.cuda_image,
+            SMI_COMMAND,
+            2 * self._one_gib,
+            names.GPU_MEM,
+            fields,
+            cards=2,
+        )
+        _expect_booked(done, 2)
+        return "a pod whose share is divided over two cards sees those two alone"
+
+    def booked_gpu_pod(self) -> str:
+        """Check a whole card on a mixed node, where the extender and our own plugin grant it."""
+        if not any(item["metadata"]["name"] == names.WHOLE_CARDS_READY for item in self.cluster.objects):
+            raise Skipped("whole cards are offered once apply has run its step whole_cards")
+        self._usage()
+
+        def offered() -> NodeUsage | None:
+            nodes, residents = self._node_and_pods()
+            usage = cluster_usage(nodes, residents)[0]
+            return usage if usage.gpus and allocatable(nodes[0], names.WHOLE_GPU) else None
+
+        if (usage := poll(offered, _PLUGIN_SECONDS)) is None:
+            raise Failed("device_plugin", f"the Node offers no {names.WHOLE_GPU}")
+        if all(card.pods or not card.healthy for card in usage.cards):
+            raise Skipped("no card is idle")
+        fields = {"env": [ANY_DRIVER]}
+        done = self.trials.run(self.node, self.settings.cuda_image, SMI_COMMAND, 1, names.WHOLE_GPU, fields)
+        _expect_booked(done, 1)
+        return (
+            f"a pod that asks for one {names.WHOLE_GPU} sees the card that the extender booked, and no other"
+        )
 
     def oversized_pod(self) -> str:
         """Check that a pod stays Pending if it asks for one unit more than the largest card has.
@@ -170,7 +212,7 @@ class NodeChecks:
 
     def _run_on_card(self, image: str, command: list[str], fields: KubeObject | None = None) -> Finished:
         # CUDA's context alone takes some hundreds of MiB, so a finer unit must not shrink the share.
-        amount = (self._one_gib, names.GPU_MEM) if self.settings.mode == "share" else (1, names.WHOLE_GPU)
+        amount = (self._one_gib, names.GPU_MEM) if self.settings.shares else (1, names.WHOLE_GPU)
         return self.trials.run(self.node, image, command, *amount, fields)
 
     def _our_image(self) -> str:
@@ -190,6 +232,15 @@ class NodeChecks:
     def _surveyed_node(self) -> KubeObject:
         return next(node for node in self.cluster.nodes if node["metadata"]["name"] == self.node)
 
+    def _card_count(self) -> int:
+        if isinstance(self.subject, Machine):
+            return len(offers.usable(self.subject))
+        return len(published_cards(self.subject.node))
+
+    def _node_and_pods(self) -> list[list[KubeObject]]:
+        on_node = f"--field-selector=spec.nodeName={self.node}"
+        return self.trials.cluster.get_each(("node", self.node), ("pods", "--all-namespaces", on_node))
+
     def _require_schedulable(self, node: KubeObject) -> None:
         if not pods.is_ready(node):
             raise Failed("kubelet", f"the Node {self.node} is not Ready")
@@ -204,7 +255,7 @@ class NodeChecks:
         return gib(units, self.settings.share_unit_mib)
 
     def _require_room(self) -> None:
-        if self.settings.mode != "share":
+        if not self.settings.shares:
             cards = offers.whole_card_count(self.subject) if isinstance(self.subject, Machine) else None
             whole_cards.require_offer(self.trials, self.node, self.settings, cards, self._require_schedulable)
             return
@@ -225,7 +276,7 @@ class NodeChecks:
         cluster, on_node = self.trials.cluster, f"--field-selector=spec.nodeName={self.node}"
 
         def offered() -> NodeUsage | None:
-            nodes, residents = cluster.get_each(("node", self.node), ("pods", "--all-namespaces", on_node))
+            nodes, residents = self._node_and_pods()
             self._require_schedulable(nodes[0])
             if nodes[0]["metadata"]["labels"].get(names.SHARE_LABEL) != "true":
                 raise Failed(
@@ -236,12 +287,11 @@ class NodeChecks:
             ):
                 raise Failed("device_plugin", "the device plugin is not rolled out. Run gpuwright apply.")
             usages = cluster_usage(nodes, residents)
-            if not usages or usages[0].unit_mib != self.settings.share_unit_mib:
+            if not (usages and usages[0].cards) or usages[0].unit_mib != self.settings.share_unit_mib:
                 return None
             # After a change of unit, the kubelet's total follows the plugin's by some seconds.
             healthy = sum(card.total for card in usages[0].cards if card.healthy)
-            allocatable = int(nodes[0]["status"]["allocatable"].get(names.GPU_MEM, "0").replace("k", "000"))
-            return usages[0] if allocatable and allocatable >= healthy else None
+            return usages[0] if allocatable(nodes[0], names.GPU_MEM) >= max(healthy, 1) else None
 
         if (usage := poll(offered, _PLUGIN_SECONDS)) is None:
             selector = f"--selector={NAME_LABEL}={service_objects.DEVICE_PLUGIN}"
@@ -249,6 +299,18 @@ class NodeChecks:
             why = f"its pod: {pods.why_not_running(plugins[0])}" if plugins else "it has no pod there"
             raise Failed("device_plugin", f"the Node offers no {names.GPU_MEM}; {why}")
         return usage
+
+
+def _expect_booked(done: Finished, count: int) -> None:
+    """Raise Failed unless the extender booked ``count`` cards, and the pod saw exactly those."""
+    require_booking(done.pod)
+    booked, reading = done.pod["metadata"]["annotations"][names.BOOKED_CARD], smi.parse(done.code, done.log)
+    if reading.fault:
+        raise Failed("runtime", f"in the pod, {reading.problem}")
+    if len(booked.split(",")) != count:
+        raise Failed("extender", f"the pod asked for {count} cards, and the extender booked {booked}")
+    if (seen := sorted(card.uuid for card in reading.cards)) != sorted(booked.split(",")):
+        raise Failed("device_plugin", f"the pod was booked on {booked}, and sees {', '.join(seen)}")
 
 
 def _closed_to_users(blocking: list[str]) -> str:

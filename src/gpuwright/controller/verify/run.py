@@ -92,10 +92,8 @@ def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
             for check in report.checks:  # A kernel could land on that node, and fail for the same cause.
                 if check.status == "failed" and check.name in ("driver", "shared_pod", "cuda"):
                     raise Skipped(f"{check.name} failed on {check.host}")
-            if all(
-                one.settings.mode != "share" for one in inventory.entries.values() if one.gpu is not False
-            ):
-                raise Skipped("no node is in the mode share, which the kernel asks for")
+            if all(not one.settings.shares for one in inventory.entries.values() if one.gpu is not False):
+                raise Skipped("no node offers shares, which the kernel asks for")
             on_gpu = all(one.settings.tensorflow_device == "GPU" for one in inventory.entries.values())
             return gateway.check(inventory.settings, survey, trials, ask_frameworks=on_gpu)
 

@@ -19,7 +19,7 @@ from gpuwright.shared.polling import poll
 # How long the scheduler may take, and how long it may keep refusing a pod that ought to fit.
 SCHEDULING_SECONDS = 90
 _REFUSAL_SECONDS = 30
-_FULL = ("Too many pods", "Insufficient cpu", "Insufficient memory", f"Insufficient {names.WHOLE_GPU}")
+_FULL = ("Too many pods", *(f"Insufficient {one}" for one in ("cpu", "memory", names.WHOLE_GPU)), " is idle")
 _OURS = f"{names.OWNER_LABEL}={names.OWNER},{COMPONENT_LABEL}=verify"
 
 
@@ -78,6 +78,7 @@ class Trials:
         units: int,
         resource: str = names.GPU_MEM,
         container_fields: KubeObject | None = None,
+        cards: int = 1,
     ) -> Iterator[str]:
         name = f"{trial_objects.NAME}-{uuid.uuid4().hex[:8]}"
         pod = trial_objects.trial_pod(
@@ -91,6 +92,7 @@ class Trials:
             scheduler=self.scheduler,
             pull_secrets=self.pull_secrets,
             container_fields=container_fields,
+            cards=cards,
         )
         with self.owning(pod):
             try:
@@ -112,9 +114,10 @@ class Trials:
         units: int,
         resource: str = names.GPU_MEM,
         container_fields: KubeObject | None = None,
+        cards: int = 1,
     ) -> Finished:
         """Run a pod until it exits, and return its exit code and log."""
-        with self.pod(node, image, command, units, resource, container_fields) as name:
+        with self.pod(node, image, command, units, resource, container_fields, cards) as name:
             start, pull = time.monotonic(), pods.PullWatch()
             pod = poll(lambda: _ended(self.read(name), time.monotonic() - start, pull), self.timeout)
             if pod is None:
@@ -165,7 +168,7 @@ def require_booking(pod: KubeObject) -> None:
     if names.BOOKED_CARD not in pod["metadata"].get("annotations", {}):
         raise Failed(
             "scheduler",
-            "the scheduler placed a sharing pod without asking the extender, so cards can be overbooked. "
+            "the scheduler placed a GPU pod without asking the extender, so cards can be overbooked. "
             "Run gpuwright apply.",
         )
 

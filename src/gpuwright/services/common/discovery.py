@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
-from gpuwright.shared.gpu import offer, smi
+from gpuwright.shared.gpu import offer, smi, topology
 from gpuwright.shared.gpu.cards import UNIT_MIB, SharedCard
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,9 @@ class Discovery:
         self._host_dev, self._unit, self._excluded = host_dev, unit_mib, excluded
         self._run = partial(run_program, timeout=timeout)
         self._minors: dict[str, int] = {}
+        # The cards that answered when the topology was read, and each one's paths by its index.
+        self._linked: set[str] = set()
+        self._links: dict[int, str] = {}
         self._logged: set[str] = set()
         self._has_read = False
         self._timeouts = 0
@@ -67,6 +70,8 @@ class Discovery:
             self._minors |= _minors_from_proc()
         if found.keys() - self._minors.keys():
             self._minors |= _minors_from_xml((await self._run("nvidia-smi", "-q", "-x"))[1])
+        if len(found) > 1 and found.keys() != self._linked:
+            self._linked, self._links = set(found), topology.parse((await self._run(*topology.QUERY))[1])
 
         lost = {uuid: replace(card, healthy=False, problem="does not answer") for uuid, card in known.items()}
         answering = {uuid: self._as_shared(card, (before | known).get(uuid)) for uuid, card in found.items()}
@@ -86,7 +91,8 @@ class Discovery:
 
     def _as_shared(self, card: smi.Card, earlier: SharedCard | None) -> SharedCard:
         units = offer.units(card, self._unit)
-        shared = SharedCard(card.index, card.uuid, card.name, units, unit_mib=self._unit)
+        links = self._links.get(card.index, "")
+        shared = SharedCard(card.index, card.uuid, card.name, units, unit_mib=self._unit, links=links)
         obstacle = offer.obstacle(card, self._unit, self._excluded)
         if obstacle is None:
             return shared

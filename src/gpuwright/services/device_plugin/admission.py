@@ -1,38 +1,42 @@
-"""Steer the kubelet's choice of device IDs to the card that was booked for the pod.
+"""Steer the kubelet's choice of device IDs to the cards that were booked for the pod.
 
 The kubelet never says which pod it is asking for. But it admits one pod at a time, container by container,
 and its pod-resources API already lists that pod but no later one. So the pod is the one that is listed and
-holds nothing yet. A wrong guess only changes which card a pod gets, and that card is then recorded. No card
-is overbooked, because the kubelet grants each ID once.
+holds nothing yet. A wrong guess only changes which cards a pod gets, and those cards are then recorded.
 """
 
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
 
 from gpuwright.services.common.kube import ApiError
+from gpuwright.services.device_plugin.holders import Holders, Holdings, Pod, has_started
+from gpuwright.shared import names
 from gpuwright.shared.errors import GpuwrightError
-from gpuwright.shared.gpu.cards import UNIT_MIB, card_of, gib
-from gpuwright.shared.gpu.requests import ASSUME_TIME, Share, first_ask, share_of
+from gpuwright.shared.gpu import topology
+from gpuwright.shared.gpu.cards import UNIT_MIB, SharedCard, card_of, gib
+from gpuwright.shared.gpu.refusals import in_words
+from gpuwright.shared.gpu.requests import request_fault
+from gpuwright.shared.gpu.shares import Share, share_of
+from gpuwright.shared.gpu.sizes import Size
 
 log = logging.getLogger(__name__)
 
-Holdings: TypeAlias = Mapping[tuple[str, str], frozenset[str]]
-Pod: TypeAlias = dict[str, Any]
-
 # The kubelet does nothing else while it waits for an answer.
 _LIST_SECONDS = 3
+# The kubelet limits the rate of calls to its pod-resources API, and other agents make them too.
+_PAUSES = (0, 0.1, 0.4)
 
 
 @dataclass
-class _Turn:
+class Turn:
     """The pod that is being admitted. ``share`` is None if it could not be identified."""
 
     share: Share | None
-    card: str
+    size: Size
+    cards: tuple[str, ...]
     ids: set[str] = field(default_factory=set)
 
 
@@ -45,118 +49,145 @@ class Admission:
     ) -> None:
         self._unit = unit_mib
         self._holdings, self._list_pods = holdings, list_pods
-        self._turn: _Turn | None = None
-        # This node's pods by UID, kept up to date by the caller.
+        self._turn: Turn | None = None
+        # Kept up to date by the caller: the node's pods by UID, its cards, and whether it lists any whole.
         self.pods: dict[str, Pod] = {}
-        # The card of each pod whose admission this process has handled. Empty for a refused pod.
-        self.grants: dict[str, str] = {}
+        self.cards: Sequence[SharedCard] = ()
+        self.mixed = False
+        # The cards of each pod whose admission this process has handled. There are none for a refused pod.
+        self.grants: dict[str, tuple[str, ...]] = {}
 
     def forget(self, uid: str) -> None:
         self.pods.pop(uid, None)
         self.grants.pop(uid, None)
 
-    async def prefer(self, available: Sequence[str], must_include: Sequence[str], size: int) -> list[str]:
-        """Choose ``size`` IDs of one card, including ``must_include``. Raise GpuwrightError if none fit."""
-        free = sorted(set(available) - set(must_include))
-        room = Counter(map(card_of, free))
-        if must_include:
-            # An init container's IDs pass to the containers after it.
-            if not (self._turn and self._turn.ids.issuperset(must_include)):
-                self._turn = _Turn(None, card_of(must_include[0]))
-        elif not self._turn_continues(free):
-            self._turn = None
-            self._turn = await self._begin_turn(room, size)
-        assert self._turn
-        ids = [*must_include, *(each for each in free if card_of(each) == self._turn.card)][:size]
-        if len(ids) < size:
-            card, self._turn = self._turn.card, None
-            raise GpuwrightError(f"the pod's GPU {card} has no room for another {gib(size, self._unit)} GiB")
-        self._turn.ids.update(ids)
+    async def prefer(self, free: Sequence[str], reused: Sequence[str], count: int, whole: bool) -> list[str]:
+        """Choose ``count`` IDs for a container. Raise GpuwrightError if the pod's cards lack them.
+
+        ``reused`` are the IDs that pass from the pod's init containers to this one.
+        """
+        turn, self._turn = self._turn, None
+        if not (turn and turn.size.whole == whole and _continues(turn, free, reused)):
+            if reused:
+                raise GpuwrightError("the device plugin restarted while the pod was being admitted")
+            turn = await self._begin_turn(Counter(map(card_of, free)), count, whole)
+        ids, left = list(reused), sorted(free, reverse=True)
+        by_card = {card: [each for each in left if card_of(each) == card] for card in turn.cards}
+        # The pod as a whole stays even, whichever of an init container's IDs the kubelet reuses.
+        taken = Counter(map(card_of, turn.ids))
+        while len(ids) < count:
+            card = min(turn.cards, key=taken.__getitem__)
+            if not by_card[card]:
+                more = "container" if whole else f"{gib(count // len(turn.cards), self._unit)} GiB"
+                raise GpuwrightError(f"the pod's GPU {card} has no room for another {more}")
+            ids.append(by_card[card].pop())
+            taken[card] += 1
+        turn.ids.update(ids)
+        self._turn = turn
         return ids
 
-    def grant(self, ids: Sequence[str]) -> tuple[str, Share | None]:
-        """Accept the IDs that the kubelet chose. Return their card and, if it is known, their pod."""
-        cards = set(map(card_of, ids))
-        if len(cards) != 1:
-            raise GpuwrightError(f"a container gets one GPU, but the kubelet chose memory on {len(cards)}")
-        (card,) = cards
-        share = self._turn.share if self._turn and self._turn.ids.issuperset(ids) else None
-        if share:
-            self.grants[share.uid] = card
-        return card, share
-
-    def _turn_continues(self, free: Sequence[str]) -> bool:
+    def grant(self, ids: Sequence[str]) -> Turn:
+        """Accept the IDs that the kubelet chose, if they are those that :meth:`prefer` gave."""
         turn = self._turn
-        if not turn or not turn.share or len(turn.ids) >= turn.share.units:
-            return False
-        # A pod that failed halfway has given its IDs back.
-        return turn.ids.isdisjoint(free)
-
-    async def _begin_turn(self, room: Counter[str], size: int) -> _Turn:
-        holdings = await self._holdings()
-        if holdings is None:
-            # The kubelet limits the rate of these calls, and other agents make them too.
-            await asyncio.sleep(0.1)
-            holdings = await self._holdings() or {}
-        pods = list(self.pods.values())
-        pod = self._identify(pods, holdings, size)
-        watched = {(each["metadata"]["namespace"], each["metadata"]["name"]) for each in pods}
-        if pod is None or _started(pod) or holdings.keys() - watched:
-            # The kubelet's watch may be ahead of ours.
-            try:
-                async with asyncio.timeout(_LIST_SECONDS):
-                    pods = await self._list_pods()
-                pod = self._identify(pods, holdings, size)
-            except (ApiError, TimeoutError) as error:
-                log.warning("cannot list this node's pods: %s", str(error) or "no answer")
-        share = share_of(pod) if pod else None
-        units = share.units if share else size
-        if share and room[share.card] >= units:
-            return _Turn(share, share.card)
-
-        # Any other card has to keep its room for the pods that are booked on it and still in the queue.
-        spare = room.copy()
-        for other in filter(None, (self._waiting(each, holdings) for each in pods if not _started(each))):
-            if other != share:
-                spare[other.card] -= other.units
-        # An unidentified pod may be one of those itself.
-        card = _tightest(spare, units) or (None if share else _tightest(room, units))
-        if card is None:
-            if share:
-                self.grants[share.uid] = ""
+        if not (turn and turn.ids.issuperset(ids)):
             raise GpuwrightError(
-                f"no GPU of this node has {gib(units, self._unit)} GiB that is not held or booked"
+                "the kubelet chose devices that the device plugin did not choose for the pod"
             )
+        if turn.share:
+            self.grants[turn.share.uid] = turn.cards
+        return turn
+
+    async def _begin_turn(self, room: Counter[str], count: int, whole: bool) -> Turn:
+        asked = Size(0, cards=count, whole=True) if whole else Size(count)
+        holders = Holders(list(self.pods.values()), await self._ask_kubelet(), self.grants)
+        pod = holders.being_admitted(asked)
+        if (
+            pod is None
+            or has_started(pod)
+            or holders.has_unknown_pods()
+            or not _as_booked(pod, holders, room)
+        ):
+            # The kubelet's watch may be ahead of ours.
+            holders = await self._listed_again(holders)
+            pod = holders.being_admitted(asked)
+        share = share_of(pod) if pod else None
+        if pod and share and _as_booked(pod, holders, room):
+            return Turn(share, share.size, share.cards)
+        try:
+            if pod and (fault := request_fault(pod)):
+                raise GpuwrightError(fault)
+            size = share.size if share else asked
+            cards = self._without_booking(share, size, holders, room)
+        except GpuwrightError:
+            if share:
+                self.grants[share.uid] = ()
+            raise
         who = f"{share.namespace}/{share.name}" if share else "a pod that could not be identified"
-        log.warning("%s has no usable booking, and gets %s", who, card)
-        return _Turn(share, card)
+        log.warning("%s has no usable booking, and gets %s", who, ", ".join(cards))
+        return Turn(share, size, cards)
 
-    def _identify(self, pods: list[Pod], holdings: Holdings, size: int) -> Pod | None:
-        candidates = [
-            pod
-            for pod in pods
-            if (share := self._waiting(pod, holdings)) and _key(share) in holdings and first_ask(pod) == size
-        ]
-        # There are several if the kubelet has just rejected an earlier pod for another reason. Take the last.
-        return max(candidates, key=lambda pod: (not _started(pod), _booked_at(pod)), default=None)
+    async def _ask_kubelet(self) -> Holdings:
+        for pause in _PAUSES:
+            await asyncio.sleep(pause)
+            if (holdings := await self._holdings()) is not None:
+                return holdings
+        if self.mixed:
+            raise GpuwrightError(
+                f"the kubelet does not say which cards are held, as shares or {names.WHOLE_GPU}"
+            )
+        return {}
 
-    def _waiting(self, pod: Pod, holdings: Holdings) -> Share | None:
-        share = share_of(pod)
-        return share if share and share.uid not in self.grants and not holdings.get(_key(share)) else None
+    async def _listed_again(self, holders: Holders) -> Holders:
+        try:
+            async with asyncio.timeout(_LIST_SECONDS):
+                return Holders(await self._list_pods(), holders.holdings, self.grants)
+        except (ApiError, TimeoutError) as error:
+            problem = f"cannot list this node's pods: {str(error) or 'no answer'}"
+            if not self.pods:
+                # Only the API server knows of a whole card that an init container holds.
+                raise GpuwrightError(problem) from None
+            log.warning("%s", problem)
+            return holders
+
+    def _without_booking(
+        self, share: Share | None, size: Size, holders: Holders, room: Counter[str]
+    ) -> tuple[str, ...]:
+        """Choose the tightest cards that keep their room for the booked pods that are still in the queue."""
+        room = holders.usable(room, size, share)
+        spare = room.copy()
+        for other in holders.queued():
+            for card in other.cards if other != share else ():
+                spare[card] -= _ids_of_a_card(other.size) if other.size.whole == size.whole else room[card]
+        # An unidentified pod may be one of those in the queue itself.
+        for left in (spare,) if share else (spare, room):
+            fitting = [card for card in self.cards if left[card.uuid] >= _ids_of_a_card(size)]
+            if len(fitting) >= size.cards:
+                limit = sorted(left[card.uuid] for card in fitting)[size.cards - 1]
+                tighter = [card for card in fitting if left[card.uuid] < limit]
+                equal = [card for card in fitting if left[card.uuid] == limit]
+                return tuple(card.uuid for card in topology.best_connected(tighter, equal, size.cards)[0])
+        raise GpuwrightError(
+            f"the pod needs {in_words(size, self._unit)}, but too much of the node is held or booked"
+        )
 
 
-def _key(share: Share) -> tuple[str, str]:
-    return share.namespace, share.name
+def _continues(turn: Turn, free: Sequence[str], reused: Sequence[str]) -> bool:
+    """Tell whether the kubelet asks for another container of the same pod."""
+    if reused:
+        return turn.ids.issuperset(reused)
+    # A pod that failed halfway has given its IDs back.
+    wanted = _ids_of_a_card(turn.size) * turn.size.cards
+    return turn.share is not None and len(turn.ids) < wanted and turn.ids.isdisjoint(free)
 
 
-def _started(pod: Pod) -> bool:
-    return "startTime" in pod.get("status", {})
+def _as_booked(pod: Pod, holders: Holders, room: Counter[str]) -> bool:
+    """Tell whether the pod has a booking, and can get all of it."""
+    share = share_of(pod)
+    if not (share and len(share.cards) == share.size.cards) or request_fault(pod, share.size.cards):
+        return False
+    usable = holders.usable(room, share.size, share)
+    return all(usable[card] >= _ids_of_a_card(share.size) for card in share.cards)
 
 
-def _booked_at(pod: Pod) -> str:
-    # Nanoseconds since 1970 have the same number of digits for centuries, so they sort as text.
-    return str((pod["metadata"].get("annotations") or {}).get(ASSUME_TIME, ""))
-
-
-def _tightest(room: Counter[str], units: int) -> str | None:
-    return min((card for card in sorted(room) if room[card] >= units), key=room.__getitem__, default=None)
+def _ids_of_a_card(size: Size) -> int:
+    return size.units or 1

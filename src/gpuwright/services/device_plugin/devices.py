@@ -9,11 +9,16 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from gpuwright.shared.gpu.cards import SharedCard, card_of
+from gpuwright.shared import names
+from gpuwright.shared.gpu.cards import SharedCard, card_of, is_whole
 
 
 class Devices:
-    def __init__(self) -> None:
+    """The IDs of one resource: one for each unit of a card, or with ``whole``, one for each card."""
+
+    def __init__(self, *, whole: bool) -> None:
+        self.whole = whole
+        self.resource = names.WHOLE_GPU if whole else names.GPU_MEM
         self._units: dict[str, int] = {}
         # Whether each listed ID is healthy.
         self.health: dict[str, bool] = {}
@@ -22,16 +27,17 @@ class Devices:
 
     def update(self, cards: Collection[SharedCard], held: set[str] | None) -> None:
         """List the IDs of these cards. ``held`` is None if it is not known which IDs pods hold."""
-        self._units = {card.uuid: card.units for card in cards}
+        offered = {card.uuid: [card.uuid] * card.whole if self.whole else card.device_ids() for card in cards}
+        self._units = {uuid: len(ids) for uuid, ids in offered.items()}
         # An ID that is listed already is not swapped for another, since the kubelet may be granting it.
-        candidates = _by_card({*self.health, *(held or ())})
+        candidates = _by_card({*self.health, *(each for each in held or () if is_whole(each) == self.whole)})
         health: dict[str, bool] = {}
         for card in cards:
-            ids = candidates[card.uuid]
-            missing = [each for each in card.device_ids() if each not in ids]
-            ids.update(missing[: max(card.units - len(ids), 0)])
+            ids, units = candidates[card.uuid], self._units[card.uuid]
+            missing = [each for each in offered[card.uuid] if each not in ids]
+            ids.update(missing[: max(units - len(ids), 0)])
             if held is not None:
-                ids -= _surplus(ids, ids - held, card.units)
+                ids -= _surplus(ids, ids - held, units)
             health |= dict.fromkeys(_in_order(ids), card.healthy or card.withheld)
         if health != self.health:
             self.health = health

@@ -13,7 +13,8 @@ from gpuwright.services.device_plugin.admission import Admission
 from gpuwright.services.device_plugin.devices import Devices
 from gpuwright.shared import names
 from gpuwright.shared.errors import GpuwrightError
-from gpuwright.shared.gpu.requests import CARD_UNITS, CONTAINER_UNITS, POD_UNITS
+from gpuwright.shared.gpu.cards import SharedCard
+from gpuwright.shared.gpu.shares import CONTAINER_UNITS, share_variables
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class Endpoint:
         self, discovery: Discovery, devices: Devices, admission: Admission, on_grant: Callable[[], None]
     ) -> None:
         self._discovery, self._devices = discovery, devices
+        self.resource = devices.resource
         self._admission, self._on_grant = admission, on_grant
         self._streams = 0
         # Set while the kubelet follows the list of devices.
@@ -70,7 +72,7 @@ class Endpoint:
 
     async def _choose(self, offer: Any) -> list[str]:
         free = self._devices.grantable(set(offer.available) - set(offer.must_include))
-        return await self._admission.prefer(free, offer.must_include, offer.size)
+        return await self._admission.prefer(free, offer.must_include, offer.size, self._devices.whole)
 
     async def _allocate(self, request: Any, context: _Context) -> dict[str, Any]:
         try:
@@ -79,27 +81,29 @@ class Endpoint:
             await _refuse(context, error)
 
     def _allocation(self, ids: Sequence[str]) -> dict[str, Any]:
-        uuid, share = self._admission.grant(ids)
+        turn = self._admission.grant(ids)
+        # Each container with a share sees all of the pod's cards.
+        cards = sorted(
+            map(self._healthy, ids if turn.size.whole else turn.cards), key=lambda card: card.index
+        )
+        self._on_grant()
+        variables = {"NVIDIA_VISIBLE_DEVICES": ",".join(card.uuid for card in cards)}
+        if not turn.size.whole:
+            units = len(ids) // len(cards)
+            variables |= share_variables(cards, turn.size.total)
+            variables |= {CONTAINER_UNITS: str(units), names.CONTAINER_MIB: str(units * cards[0].unit_mib)}
+        paths = dict.fromkeys(path for card in cards for path in self._discovery.device_nodes(card.uuid))
+        return {
+            "envs": [{"key": name, "value": value} for name, value in variables.items()],
+            # The runtime tells systemd about these. A reload revokes what only NVIDIA's hook has granted.
+            "devices": [{"container_path": path, "host_path": path, "permissions": "rw"} for path in paths],
+        }
+
+    def _healthy(self, uuid: str) -> SharedCard:
         card = self._discovery.cards.get(uuid) or self._discovery.withheld.get(uuid)
         if card is None or not card.healthy:
             raise GpuwrightError(f"GPU {uuid} {card.problem if card else 'does not answer'}")
-        self._on_grant()
-        variables = {
-            "NVIDIA_VISIBLE_DEVICES": card.uuid,
-            names.CARD_INDEX: card.index,
-            CARD_UNITS: card.units,
-            POD_UNITS: share.units if share else len(ids),
-            CONTAINER_UNITS: len(ids),
-            names.CONTAINER_MIB: len(ids) * card.unit_mib,
-        }
-        return {
-            "envs": [{"key": name, "value": str(value)} for name, value in variables.items()],
-            # The runtime tells systemd about these. A reload revokes what only NVIDIA's hook has granted.
-            "devices": [
-                {"container_path": path, "host_path": path, "permissions": "rw"}
-                for path in self._discovery.device_nodes(uuid)
-            ],
-        }
+        return card
 
 
 async def _refuse(context: _Context, error: GpuwrightError) -> NoReturn:

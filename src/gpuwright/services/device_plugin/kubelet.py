@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 import grpc
@@ -13,21 +14,32 @@ from gpuwright.shared.errors import GpuwrightError
 
 log = logging.getLogger(__name__)
 
-SOCKET_NAME = "gpuwright.sock"
+SOCKET_NAMES = {names.GPU_MEM: "gpuwright.sock", names.WHOLE_GPU: "gpuwright-whole.sock"}
 POLL_SECONDS = 0.5
 _ATTACH_SECONDS = 10
+# Stands for the pod of IDs that are held by one of two pods with the same name.
+NOBODY = ("", "")
 
 
 class Registration:
-    """Serves the endpoint in the kubelet's folder, and registers again when the kubelet disconnects."""
+    """Serves the endpoint in the kubelet's folder, and registers again when the kubelet disconnects.
 
-    def __init__(self, folder: Path, endpoint: Endpoint) -> None:
-        self._socket, self._kubelet = folder / SOCKET_NAME, folder / "kubelet.sock"
-        self._endpoint = endpoint
-        self.problem = "not registered with the kubelet yet"
+    It registers only when ``wanted`` is true.
+    """
+
+    def __init__(self, folder: Path, endpoint: Endpoint, wanted: Callable[[], bool]) -> None:
+        self._socket, self._kubelet = folder / SOCKET_NAMES[endpoint.resource], folder / "kubelet.sock"
+        self._endpoint, self._wanted = endpoint, wanted
+        self._problem = f"{endpoint.resource} is not registered with the kubelet yet"
+
+    @property
+    def problem(self) -> str:
+        return self._problem if self._wanted() else ""
 
     async def run(self) -> None:
         while True:
+            while not self._wanted():
+                await asyncio.sleep(POLL_SECONDS / 5)
             try:
                 await self._serve()
                 problem = "the kubelet has disconnected from the plugin, probably to restart"
@@ -35,9 +47,9 @@ class Registration:
                 problem = f"cannot register at {self._kubelet}: {error.details()}"
             except TimeoutError:
                 problem = "the kubelet accepted the plugin but did not ask for its devices"
-            if problem != self.problem:
+            if problem != self._problem:
                 log.warning("%s", problem)
-            self.problem = problem
+            self._problem = problem
             await asyncio.sleep(POLL_SECONDS)
 
     async def _serve(self) -> None:
@@ -51,15 +63,15 @@ class Registration:
         try:
             request = {
                 "version": wire.VERSION,
-                "endpoint": SOCKET_NAME,
-                "resource_name": names.GPU_MEM,
+                "endpoint": self._socket.name,
+                "resource_name": self._endpoint.resource,
                 "options": OPTIONS,
             }
             await wire.call(self._kubelet, "Register", request, _ATTACH_SECONDS)
             async with asyncio.timeout(_ATTACH_SECONDS):
                 await self._endpoint.attached.wait()
-            log.info("registered %s with the kubelet", names.GPU_MEM)
-            self.problem = ""
+            log.info("registered %s with the kubelet", self._endpoint.resource)
+            self._problem = ""
             # A kubelet that stops ends its stream, and one that starts deletes every socket in the folder.
             while self._endpoint.attached.is_set() and self._socket.exists():
                 await asyncio.sleep(POLL_SECONDS)
@@ -95,10 +107,13 @@ class PodResources:
                 device_id
                 for container in pod.containers
                 for devices in container.devices
-                if devices.resource_name == names.GPU_MEM
+                if devices.resource_name in SOCKET_NAMES
                 for device_id in devices.device_ids
             )
             # There are no UIDs here. While two pods have the same name, it is not known whose IDs these are.
             key = (pod.namespace, pod.name)
-            holdings[key] = frozenset() if key in holdings else ids
+            if key in holdings:
+                holdings[NOBODY] = holdings.get(NOBODY, frozenset()) | holdings[key] | ids
+                ids = frozenset()
+            holdings[key] = ids
         return holdings

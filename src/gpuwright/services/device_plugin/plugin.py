@@ -1,4 +1,4 @@
-"""The device plugin: offers this node's GPU memory to the kubelet, and records which card each pod got."""
+"""The device plugin: offers this node's cards to the kubelet, and records which of them each pod got."""
 
 import asyncio
 import logging
@@ -15,15 +15,18 @@ from gpuwright.services.common import service
 from gpuwright.services.common.discovery import Discovery
 from gpuwright.services.common.kube import NODES, PODS, ApiError, Kube, pod_path
 from gpuwright.services.common.mirror import Mirror
-from gpuwright.services.device_plugin.admission import Admission, Holdings
+from gpuwright.services.device_plugin.admission import Admission
 from gpuwright.services.device_plugin.devices import Devices
 from gpuwright.services.device_plugin.endpoint import Endpoint
+from gpuwright.services.device_plugin.holders import Holdings
 from gpuwright.services.device_plugin.kubelet import PodResources, Registration
 from gpuwright.services.device_plugin.records import node_patch, pod_patch
+from gpuwright.shared import names
 from gpuwright.shared.gpu import smi
+from gpuwright.shared.gpu.accounts import Supply, balance
 from gpuwright.shared.gpu.cards import UNIT_MIB, SharedCard, published_cards
-from gpuwright.shared.gpu.ledger import balance
-from gpuwright.shared.gpu.requests import effective_units, share_of
+from gpuwright.shared.gpu.requests import size_of
+from gpuwright.shared.gpu.shares import share_of
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +36,7 @@ RETRY_SECONDS = 2.0
 GATHER_SECONDS = 0.2
 # The kubelet restarts a container at once if it has run for ten minutes, and with a growing delay otherwise.
 PROMPT_RESTART_SECONDS = 610.0
+_READY_PATH = f"/api/v1/namespaces/kube-system/configmaps/{names.WHOLE_CARDS_READY}"
 
 
 class Plugin:
@@ -51,11 +55,21 @@ class Plugin:
         self._stale = asyncio.Event()
         self._unpublished = "the cards are not published on the Node yet"
         self._discovery = Discovery(host_dev, unit_mib, excluded, smi_timeout)
-        self._devices = Devices()
+        self._shares, self._whole = Devices(whole=False), Devices(whole=True)
+        self._offers_whole = False
         self._resources = PodResources(kubelet_dir / "pod-resources/kubelet.sock")
         self._admission = Admission(self._resources.holdings, lambda: kube.pods_on(node), unit_mib)
-        endpoint = Endpoint(self._discovery, self._devices, self._admission, self._stale.set)
-        self._registration = Registration(kubelet_dir / "device-plugins", endpoint)
+        self._has_read = asyncio.Event()
+        # An empty first list of devices would make the kubelet reject pods.
+        wanted = ((self._shares, self._has_read.is_set), (self._whole, lambda: bool(self._whole.health)))
+        self._registrations = [
+            Registration(
+                kubelet_dir / "device-plugins",
+                Endpoint(self._discovery, devices, self._admission, self._stale.set),
+                when,
+            )
+            for devices, when in wanted
+        ]
         self._pods = Mirror(
             kube,
             PODS,
@@ -64,7 +78,6 @@ class Plugin:
             forget=self._forget_pod,
             selector=f"spec.nodeName={node}",
         )
-        self._has_read = asyncio.Event()
 
     async def run(self, probe_host: str | None, probe_port: int) -> None:
         probes = web.Application()
@@ -73,28 +86,24 @@ class Plugin:
             service.serve_http(probes, probe_host, probe_port),
             self._pods.run(),
             self._follow_cards(),
-            self._register(),
+            *(registration.run() for registration in self._registrations),
             self._correct_pods(),
         )
 
     def _problem(self) -> str:
-        parts = (self._discovery, self._registration, self._resources, self._pods)
-        return next((part.problem for part in parts if part.problem), self._unpublished)
+        registering = (registration.problem for registration in self._registrations)
+        problems = (self._discovery.problem, *registering, self._resources.problem, self._pods.problem)
+        return next(filter(None, problems), self._unpublished)
 
     def _see_pod(self, pod: dict[str, Any]) -> None:
         self._admission.pods[pod["metadata"]["uid"]] = pod
-        if effective_units(pod):
+        if size_of(pod).on_gpu:
             self._stale.set()
 
     def _forget_pod(self, uid: str) -> None:
-        if uid in self._admission.pods and effective_units(self._admission.pods[uid]):
+        if uid in self._admission.pods and size_of(self._admission.pods[uid]).on_gpu:
             self._stale.set()
         self._admission.forget(uid)
-
-    async def _register(self) -> None:
-        # An empty first list of devices would make the kubelet reject pods.
-        await self._has_read.wait()
-        await self._registration.run()
 
     async def _follow_cards(self) -> None:
         while True:
@@ -107,6 +116,7 @@ class Plugin:
     async def _read_and_publish(self) -> None:
         try:
             node = await self._kube.get(self._node_path)
+            self._offers_whole = await self._may_offer_whole(node)
         except ApiError as error:
             # The kubelet has to learn of the cards even while the API server is unreachable.
             node = None
@@ -124,18 +134,35 @@ class Plugin:
         except ApiError as error:
             self._cannot_publish(error)
 
+    async def _may_offer_whole(self, node: dict[str, Any]) -> bool:
+        """Tell whether the node is mixed, and the schedulers keep whole-card pods off cards with shares."""
+        if (node["metadata"].get("labels") or {}).get(names.MODE_LABEL) != names.MIXED_MODE:
+            return False
+        try:
+            await self._kube.get(_READY_PATH)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return False
+        return True
+
+    def _cards(self) -> list[SharedCard]:
+        shared = (replace(card, whole=self._offers_whole) for card in self._discovery.cards.values())
+        return sorted([*shared, *self._discovery.withheld.values()], key=lambda card: card.index)
+
     def _list_devices(self, holdings: Holdings | None) -> None:
-        cards = [*self._discovery.cards.values(), *self._discovery.withheld.values()]
-        self._devices.update(cards, None if holdings is None else set().union(*holdings.values()))
+        cards, held = self._cards(), None if holdings is None else set().union(*holdings.values())
+        for devices in (self._shares, self._whole):
+            devices.update(cards, held)
+        self._admission.cards, self._admission.mixed = cards, bool(self._whole.health)
 
     def _cards_to_publish(self) -> list[SharedCard]:
         """List the shared cards, and each withheld one that pods still hold, so that their card is known."""
-        cards = [*self._discovery.cards.values(), *self._discovery.withheld.values()]
         shares = filter(None, map(share_of, self._admission.pods.values()))
         return [
             replace(account.card, units=account.booked) if account.card.withheld else account.card
-            for account in balance(sorted(cards, key=lambda card: card.index), shares).cards
-            if account.booked or not account.card.withheld
+            for account in balance(Supply(self._cards()), shares).cards
+            if account.shares or not account.card.withheld
         ]
 
     def _cannot_publish(self, error: ApiError) -> None:
@@ -148,7 +175,7 @@ class Plugin:
         """Tell whether a restart would take only seconds, with no pod rejected or left unrecorded."""
         shares = filter(None, map(share_of, self._admission.pods.values()))
         settled = all(
-            share.granted or not (share.card or share.uid in self._admission.grants) for share in shares
+            share.granted or not (share.cards or share.uid in self._admission.grants) for share in shares
         )
         return settled and time.monotonic() - self._started > PROMPT_RESTART_SECONDS
 
@@ -172,12 +199,12 @@ class Plugin:
         for uid, pod in pods.items():
             namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
             ids = holdings.get((namespace, name), ())
-            if patch := pod_patch(pod, ids, grants.get(uid, ""), self._discovery.cards):
+            if patch := pod_patch(pod, ids, grants.get(uid, ()), self._discovery.cards):
                 try:
                     await self._kube.patch(f"{pod_path(namespace, name)}/status", patch)
                 except ApiError as error:
                     if error.status != 404:
-                        log.warning("cannot record the card of %s/%s: %s", namespace, name, error)
+                        log.warning("cannot record the cards of %s/%s: %s", namespace, name, error)
                         done = False
         return done
 

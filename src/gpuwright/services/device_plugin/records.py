@@ -5,13 +5,7 @@ from typing import Any
 
 from gpuwright.shared import names
 from gpuwright.shared.gpu.cards import CARDS_ANNOTATION, SharedCard, card_of, to_annotation
-from gpuwright.shared.gpu.requests import (
-    ASSIGNED,
-    GRANTED_CONDITION,
-    card_annotations,
-    granted_card,
-    share_of,
-)
+from gpuwright.shared.gpu.shares import ASSIGNED, GRANTED_CONDITION, card_annotations, granted_cards, share_of
 
 
 def node_patch(node: dict[str, Any], cards: Collection[SharedCard]) -> dict[str, Any] | None:
@@ -30,18 +24,18 @@ def node_patch(node: dict[str, Any], cards: Collection[SharedCard]) -> dict[str,
 
 
 def pod_patch(
-    pod: dict[str, Any], ids: Collection[str], grant: str, cards: Mapping[str, SharedCard]
+    pod: dict[str, Any], ids: Collection[str], grant: Collection[str], cards: Mapping[str, SharedCard]
 ) -> dict[str, Any] | None:
-    """Return the patch to a Pod's status that records its real card, or None if the record is correct.
+    """Return the patch to a Pod's status that records its real cards, or None if the record is correct.
 
-    ``ids`` are those that the kubelet lists under the pod's name, and ``grant`` is the card that the plugin
+    ``ids`` are those that the kubelet lists under the pod's name, and ``grant`` are the cards that the plugin
     believes it gave the pod. The kubelet's list takes priority, but it omits ordinary init containers.
     """
     share = share_of(pod)
     if share is None:
         return None
     annotations = pod["metadata"].get("annotations") or {}
-    recorded = granted_card(pod)
+    recorded = granted_cards(pod)
     if not grant and not recorded:
         if "startTime" not in pod.get("status", {}):
             # The IDs may be those of an earlier pod of this name.
@@ -50,14 +44,15 @@ def pod_patch(
             # Alibaba's plugin admitted this pod, and gave it a card without regard to the IDs.
             return None
     held = set(map(card_of, ids))
-    card = cards.get(held.pop() if len(held) == 1 else grant or recorded)
-    if card is None:
+    if len(held) < share.size.cards and len(ids) < (share.size.total or share.size.cards):
+        sources = (grant, recorded, share.cards if held else ())
+        held = next((set(uuids) for uuids in sources if uuids and held <= set(uuids)), set())
+    if not held or not held <= cards.keys():
         return None
-    wanted = card_annotations(card, share.units, assigned=True)
-    if recorded == card.uuid and wanted.items() <= annotations.items():
+    own = sorted((cards[uuid] for uuid in held), key=lambda card: card.index)
+    wanted = card_annotations(own, share.size, assigned=True)
+    if set(recorded) == held and wanted.items() <= annotations.items():
         return None
-    return {
-        # With the UID, the patch fails if another pod has taken the name.
-        "metadata": {"uid": share.uid, "annotations": wanted},
-        "status": {"conditions": [{"type": GRANTED_CONDITION, "status": "True", "message": card.uuid}]},
-    }
+    condition = {"type": GRANTED_CONDITION, "status": "True", "message": wanted[names.CARD_UUID]}
+    # With the UID, the patch fails if another pod has taken the name.
+    return {"metadata": {"uid": share.uid, "annotations": wanted}, "status": {"conditions": [condition]}}

@@ -1,10 +1,10 @@
 """The arguments of the scheduler's calls to the extender. Anything malformed or too long is an InputError."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuwright.shared.errors import InputError
-from gpuwright.shared.gpu.requests import priority_of, size_of
+from gpuwright.shared.gpu.requests import priority_of, request_fault, size_of
 from gpuwright.shared.gpu.sizes import Size
 
 # Several times what Kubernetes supports: 5,000 nodes, and 110 pods on each.
@@ -16,23 +16,29 @@ _MALFORMED = (KeyError, TypeError, AttributeError, ValueError, OverflowError)
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 
 
+class Asking(NamedTuple):
+    """The pod that the scheduler asks about. ``fault`` says why no node could grant its request."""
+
+    uid: str
+    size: Size
+    priority: int
+    fault: str
+
+
 def _within(most: int, entries: Any, field: str) -> Any:
     if isinstance(entries, list | dict) and len(entries) > most:
         raise InputError(f"{field} has {len(entries):,} entries, and the limit is {most:,}")
     return entries
 
 
-def of_filter(body: dict[str, Any]) -> tuple[str, Size, list[str]]:
+def of_filter(body: dict[str, Any]) -> tuple[Asking, list[str]]:
     nodes = _within(MAX_NODES, body.get("NodeNames"), "NodeNames")
     if not isinstance(nodes, list) or not set(map(type, nodes)) <= {str}:
         raise InputError("NodeNames is not a list of names: set nodeCacheCapable for this extender")
-    uid, size, _ = _pod_argument(body)
-    return uid, size, list(dict.fromkeys(nodes))
+    return _pod_argument(body), list(dict.fromkeys(nodes))
 
 
-def of_preempt(
-    body: dict[str, Any],
-) -> tuple[tuple[str, Size, int], dict[str, tuple[list[str], int]]]:
+def of_preempt(body: dict[str, Any]) -> tuple[Asking, dict[str, tuple[list[str], int]]]:
     try:
         proposals = {
             node: (
@@ -46,10 +52,10 @@ def of_preempt(
     return _pod_argument(body), proposals
 
 
-def _pod_argument(body: dict[str, Any]) -> tuple[str, Size, int]:
+def _pod_argument(body: dict[str, Any]) -> Asking:
     try:
         pod = body["Pod"]
-        return str(pod["metadata"].get("uid", "")), size_of(pod), priority_of(pod)
+        return Asking(str(pod["metadata"].get("uid", "")), size_of(pod), priority_of(pod), request_fault(pod))
     except _MALFORMED as error:
         raise InputError(f"Pod is not a valid pod: {error}") from None
 

@@ -1,4 +1,4 @@
-"""Book a card and bind the pod in one call.
+"""Book cards and bind the pod in one call.
 
 Safe with concurrent binds, and after another extender's binds.
 """
@@ -8,6 +8,7 @@ import logging
 import math
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +17,9 @@ from gpuwright.shared import names
 from gpuwright.shared.errors import GpuwrightError
 from gpuwright.shared.gpu.cards import SharedCard
 from gpuwright.shared.gpu.ledger import Ledger
-from gpuwright.shared.gpu.policy import Policy, Refusal
-from gpuwright.shared.gpu.requests import ASSUME_TIME, Share, card_annotations, share_of
+from gpuwright.shared.gpu.policy import Policy
+from gpuwright.shared.gpu.refusals import Refusal
+from gpuwright.shared.gpu.shares import ASSUME_TIME, Share, card_annotations, share_of
 
 log = logging.getLogger(__name__)
 
@@ -40,14 +42,14 @@ class Binder:
         self._listing = asyncio.Lock()
 
     async def bind(self, namespace: str, name: str, uid: str, node: str) -> None:
-        """Bind a pod to a node and to one of its cards, or raise a GpuwrightError that says why not."""
+        """Bind a pod to a node and to its cards, or raise a GpuwrightError that says why not."""
         now = time.monotonic()
         if now - self._last_asked > TRUST_SECONDS:
             self._run_began = now
         self._last_asked = now
         share = self._ledger.share(uid) or await self._fetch(namespace, name, uid)
-        if share is None:
-            # The scheduler also sends pods that ask for 0.
+        if share is None or (share.size.whole and not self._ledger.is_ours(node)):
+            # The scheduler also sends pods that ask for 0, and those for another device plugin's cards.
             await self._send(namespace, name, uid, node, {})
             return
         if (share.namespace, share.name) != (namespace, name):
@@ -60,15 +62,15 @@ class Binder:
             if share.node != node:
                 raise GpuwrightError(f"{namespace}/{name} is already bound to {share.node}")
             return
-        card = self._policy.place(self._ledger.account_for(uid, node, unseen), share.size)
-        if isinstance(card, Refusal):
-            raise GpuwrightError(f"{node}: {card.reason}")
-        booking = self._reserve(share, node, card)
+        cards = self._policy.place(self._ledger.account_for(uid, node, unseen), share.size)
+        if isinstance(cards, Refusal):
+            raise GpuwrightError(f"{node}: {cards.reason}")
+        booking = self._reserve(share, node, cards)
         self._sent.append((time.monotonic(), booking))
 
         annotations = {
-            **card_annotations(card, share.units, assigned=False),
-            names.BOOKED_CARD: card.uuid,
+            **card_annotations(cards, share.size, assigned=False),
+            names.BOOKED_CARD: ",".join(booking.cards),
             ASSUME_TIME: str(time.time_ns()),
         }
         try:
@@ -77,7 +79,7 @@ class Binder:
             if error.status in _REJECTED or (error.status == 409 and await self._is_gone(booking)):
                 self._ledger.release(booking)
             raise
-        log.info("bound %s/%s to %s, %d of card %d", namespace, name, node, share.units, card.index)
+        log.info("bound %s/%s to %s, cards %s", namespace, name, node, [card.index for card in cards])
 
     async def run(self) -> None:
         """Release the reservations of binds that never took effect, since no watch event will do that."""
@@ -107,12 +109,12 @@ class Binder:
             if sent_at < horizon:
                 break
             seen = self._ledger.share(booking.uid)
-            if seen and (seen.node, seen.card) == (booking.node, booking.card):
+            if seen and (seen.node, seen.cards) == (booking.node, booking.cards):
                 return True
         return False
 
-    def _reserve(self, share: Share, node: str, card: SharedCard) -> Share:
-        booking = replace(share, node=node, card=card.uuid, index="", granted=False)
+    def _reserve(self, share: Share, node: str, cards: Sequence[SharedCard]) -> Share:
+        booking = replace(share, node=node, cards=tuple(card.uuid for card in cards), index="", granted=False)
         self._ledger.reserve(booking)
         return booking
 
@@ -121,8 +123,8 @@ class Binder:
 
         Meanwhile the room for ``waiting`` is reserved, so that no other pod is offered it.
         """
-        card = self._policy.place(self._ledger.account_for(waiting.uid, node), waiting.size)
-        held = None if waiting.node or isinstance(card, Refusal) else self._reserve(waiting, node, card)
+        cards = self._policy.place(self._ledger.account_for(waiting.uid, node), waiting.size)
+        held = None if waiting.node or isinstance(cards, Refusal) else self._reserve(waiting, node, cards)
         try:
             # A list may make the API server read every pod from etcd, and many at once overload it. So
             # they run one at a time, and the rest are skipped once the watch delivers one of our binds.

@@ -1,7 +1,8 @@
-"""The scheduler extender: keeps the nodes where one card holds the whole pod, scores them, and binds."""
+"""The scheduler extender: chooses the nodes whose cards suit a pod best, and binds it."""
 
 import json
 import logging
+from itertools import filterfalse
 from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any, get_args
 
@@ -12,10 +13,13 @@ from gpuwright.services.common.kube import NODES, PODS, Kube
 from gpuwright.services.common.mirror import Mirror
 from gpuwright.services.extender import arguments
 from gpuwright.services.extender.binder import Binder
+from gpuwright.services.extender.impossible import Impossible
+from gpuwright.services.extender.preemptor import Preemptor
 from gpuwright.shared import names
 from gpuwright.shared.errors import GpuwrightError, InputError
 from gpuwright.shared.gpu import policy, preemption
 from gpuwright.shared.gpu.ledger import Ledger
+from gpuwright.shared.gpu.refusals import Refusal, refusal
 from gpuwright.shared.gpu.usage import NodeUsage, node_usage
 
 log = logging.getLogger(__name__)
@@ -35,6 +39,8 @@ class Extender:
         self._ledger = ledger = Ledger()
         self._policy = policy.Policy(placement)
         self._binder = Binder(kube, ledger, self._policy)
+        self._preemptor = Preemptor(kube, ledger, self._policy)
+        self._impossible = Impossible(kube, ledger)
         live = "status.phase!=Succeeded,status.phase!=Failed"
         self._mirrors = (
             Mirror(kube, NODES, key="name", see=ledger.see_node, forget=ledger.forget_node),
@@ -57,6 +63,8 @@ class Extender:
         await service.together(
             service.serve_http(app, "127.0.0.1", port),
             self._binder.run(),
+            self._preemptor.run(),
+            self._impossible.run(),
             *(mirror.run() for mirror in self._mirrors),
         )
 
@@ -64,58 +72,71 @@ class Extender:
         uid = pod["metadata"]["uid"]
         known = self._ledger.share(uid)
         self._ledger.see_pod(pod)
-        if not known and (share := self._ledger.share(uid)):
-            self._policy.learn(share.size)
+        if share := self._ledger.share(uid):
+            self._impossible.see(pod, share)
+            if not known:
+                self._policy.learn(share.size)
 
     def _problem(self) -> str:
         reason = next((mirror.problem for mirror in self._mirrors if mirror.problem), "")
         return reason and f"the GPU extender is not in sync with the cluster: {reason}"
 
     async def _filter(self, request: web.Request) -> web.Response:
+        """Keep the nodes where the pod fits. With ``?best``, only the best, which saves ``prioritize``."""
         try:
-            uid, size, nodes = arguments.of_filter(await _body(request))
+            pod, nodes = arguments.of_filter(await _body(request))
         except InputError as error:
             return _failure(str(error), status=400)
         if problem := self._problem():
             return _failure(problem)
-        passed: list[str] = []
-        failed: dict[str, str] = {}
-        unresolvable: dict[str, str] = {}
-        for node in nodes:
-            if size.units and (verdict := policy.refusal(self._ledger.account_for(uid, node), size.units)):
-                (failed if verdict.resolvable else unresolvable)[node] = verdict.reason
-            else:
-                passed.append(node)
-        return web.json_response(
-            {
-                "NodeNames": passed,
-                "FailedNodes": failed,
-                "FailedAndUnresolvableNodes": unresolvable,
-                "Error": "",
-            }
-        )
+        ours, others = self._divide(pod, nodes)
+        if "best" in request.query and not pod.fault:
+            best = self._policy.best_nodes(self._ledger, pod.uid, ours, pod.size) if ours else []
+            if best or others:
+                return _filtered([*best, *others], {})
+        refused = {node: why for node in ours if (why := self._refusal(pod, node))}
+        if len(refused) == len(nodes):
+            await self._preemptor.make_room(
+                pod.uid, [node for node, why in refused.items() if why.resolvable]
+            )
+        return _filtered([node for node in nodes if node not in refused], refused)
+
+    def _divide(self, pod: arguments.Asking, nodes: list[str]) -> tuple[list[str], list[str]]:
+        """Return the nodes where we would book the pod's cards, and those that are left to the scheduler."""
+        if not pod.size.whole:
+            return (nodes, []) if pod.size.units else ([], nodes)
+        is_ours = self._ledger.is_ours
+        return list(filter(is_ours, nodes)), list(filterfalse(is_ours, nodes))
+
+    def _refusal(self, pod: arguments.Asking, node: str) -> Refusal | None:
+        if pod.fault:
+            return Refusal(pod.fault, resolvable=False)
+        return refusal(self._ledger.account_for(pod.uid, node), pod.size)
 
     async def _prioritize(self, request: web.Request) -> web.Response:
         try:
-            uid, size, nodes = arguments.of_filter(await _body(request))
+            pod, nodes = arguments.of_filter(await _body(request))
         except InputError as error:
             return _failure(str(error), status=400)
         # This answer has no field for an error. Without our scores, the scheduler uses only its own.
-        if self._problem() or not size.units:
+        if self._problem() or not pod.size.on_gpu:
             return web.json_response([])
-        scores = self._policy.scores([self._ledger.account_for(uid, node).room for node in nodes], size)
+        self._policy.follow(self._ledger, pod.uid)
+        scores = self._policy.scores(nodes, pod.size)
         # Encoding a dict for each node would take nearly as long as the scores do.
         entries = [f'{{"Host":{_quoted(node)},"Score":{n}}}' for node, n in zip(nodes, scores, strict=True)]
         return web.json_response(text=f"[{','.join(entries)}]")
 
     async def _preempt(self, request: web.Request) -> web.Response:
         try:
-            (uid, size, priority), proposals = arguments.of_preempt(await _body(request))
+            (uid, size, priority, _), proposals = arguments.of_preempt(await _body(request))
         except InputError as error:
             return _failure(str(error), status=400)
         # This answer has no field for an error either, and only a failed call makes the scheduler retry soon.
         if problem := self._problem():
             return _failure(problem, status=503)
+        if self._preemptor.is_waiting(uid):
+            proposals = {}
         # A node with no victims would fail the whole attempt, so it is left out.
         candidates = {
             node: {"Pods": [{"UID": victim} for victim in chosen], "NumPDBViolations": violations}
@@ -141,12 +162,25 @@ class Extender:
     async def _inspect(self, request: web.Request) -> web.Response:
         if problem := self._problem():
             return web.json_response({"nodes": [], "error": problem}, status=503)
-        nodes = self._ledger.nodes()
+        nodes = list(filter(self._ledger.is_ours, self._ledger.nodes()))
         if wanted := request.match_info.get("node"):
             if wanted not in nodes:
                 return web.json_response({"nodes": [], "error": f"{wanted} shares no GPU"}, status=404)
             nodes = [wanted]
         return web.json_response({"nodes": [_as_gpushare(node_usage(self._ledger, node)) for node in nodes]})
+
+
+def _filtered(passed: list[str], refused: dict[str, Refusal]) -> web.Response:
+    return web.json_response(
+        {
+            "NodeNames": passed,
+            "FailedNodes": {node: why.reason for node, why in refused.items() if why.resolvable},
+            "FailedAndUnresolvableNodes": {
+                node: why.reason for node, why in refused.items() if not why.resolvable
+            },
+            "Error": "",
+        }
+    )
 
 
 def _failure(message: str, status: int = 200) -> web.Response:

@@ -1,12 +1,11 @@
 """Respond to a pod that uses more than it booked: record an Event and, if enabled, evict the pod."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
-from gpuwright.services.common.kube import ApiError, Kube, pod_path
+from gpuwright.services.common import events
+from gpuwright.services.common.kube import ApiError, Kube
 from gpuwright.services.node_agent.owners import is_static
 from gpuwright.services.node_agent.report import Pod, PodUse
 from gpuwright.shared import names
@@ -58,66 +57,31 @@ class Overuse:
 
     async def _evict(self, use: PodUse) -> bool:
         try:
-            await self._post_eviction(use.pod)
+            if not await events.evict(self._kube, events.PodId.of(use.pod)):
+                return False
         except ApiError as error:
-            # 404 and 409 mean that the pod is gone, or that another pod has taken its name.
-            if error.status not in (404, 409):
-                await self._record_event(
-                    use, NOT_EVICTED, f"{_describe_use(use)} Its eviction failed: {error}"
-                )
+            await self._record_event(use, NOT_EVICTED, f"{_describe_use(use)} Its eviction failed: {error}")
             return False
         del self._since[_key(use)]
         await self._record_event(use, EVICTED, f"{_describe_use(use)} It was evicted.")
         return True
 
-    async def _post_eviction(self, pod: Pod) -> None:
-        namespace, name, uid = (pod["metadata"][key] for key in ("namespace", "name", "uid"))
-        path = f"{pod_path(namespace, name)}/eviction"
-        eviction = {
-            "kind": "Eviction",
-            "metadata": {"namespace": namespace, "name": name},
-            "deleteOptions": {"preconditions": {"uid": uid}},
-        }
-        try:
-            await self._kube.create(path, {"apiVersion": "policy/v1", **eviction})
-        except ApiError as error:
-            if error.status != 400:
-                raise
-            # Kubernetes 1.21 has only this version.
-            await self._kube.create(path, {"apiVersion": "policy/v1beta1", **eviction})
-
     async def _record_event(self, use: PodUse, reason: str, message: str) -> None:
-        """Create an Event, at most once in each clock hour.
-
-        Its name is derived from its subject, so a restart does not repeat it.
-        """
+        """Create an Event, at most once in each clock hour."""
         if (hour := int(time.time() // REMIND_SECONDS)) != self._hour:
             self._hour, self._raised = hour, set()
-        subject = {key: use.pod["metadata"][key] for key in ("namespace", "name", "uid")}
+        pod = events.PodId.of(use.pod)
         # The grace period is included, so that a pod is warned again once eviction is turned on.
-        about = (*_key(use), reason, hour, self._grace(use))
-        name = f"{subject['name'][:200].rstrip('.-')}.{hashlib.sha256(repr(about).encode()).hexdigest()[:16]}"
+        name = events.event_name(pod, (*_key(use), reason, hour, self._grace(use)))
         if name in self._raised:
             return
-        moment = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        event = {
-            "metadata": {"namespace": subject["namespace"], "name": name},
-            "involvedObject": {"apiVersion": "v1", "kind": "Pod", **subject},
-            "type": "Warning",
-            "reason": reason,
-            "message": message,
-            "source": {"component": names.NODE_AGENT, "host": self._node},
-            "firstTimestamp": moment,
-            "lastTimestamp": moment,
-            "count": 1,
-        }
+        source = {"component": names.NODE_AGENT, "host": self._node}
         try:
-            await self._kube.create(f"/api/v1/namespaces/{subject['namespace']}/events", event)
+            await events.warn(self._kube, pod, name, reason, message, source)
         except ApiError as error:
-            if error.status != 409:
-                log.warning("cannot raise %s for %s: %s", reason, subject["name"], error)
-                return
-        log.info("%s/%s: %s", subject["namespace"], subject["name"], message)
+            log.warning("cannot raise %s for %s: %s", reason, pod.name, error)
+            return
+        log.info("%s/%s: %s", pod.namespace, pod.name, message)
         self._raised.add(name)
 
 

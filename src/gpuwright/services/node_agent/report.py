@@ -7,9 +7,10 @@ from typing import Any
 
 from gpuwright.services.node_agent.owners import uid_on_node
 from gpuwright.services.node_agent.readings import CardReading, Process
+from gpuwright.shared.gpu.accounts import Supply, balance
 from gpuwright.shared.gpu.cards import SharedCard, unit_of
-from gpuwright.shared.gpu.ledger import balance
-from gpuwright.shared.gpu.requests import Share, has_ended, share_of
+from gpuwright.shared.gpu.requests import has_ended
+from gpuwright.shared.gpu.shares import Share, share_of
 
 Pod = dict[str, Any]
 # A card's processes by their pod's UID, and under "" those of no pod. None where they are not known.
@@ -25,6 +26,8 @@ class PodUse:
     booked_mib: int
     processes: tuple[Process, ...] | None
     tolerance_mib: int
+    # Whether it holds all of the card, and so cannot use too much of it.
+    whole: bool = False
 
     @property
     def used_mib(self) -> int | None:
@@ -36,11 +39,13 @@ class PodUse:
 
     @property
     def unbooked(self) -> bool:
-        return not self.booked_mib
+        return not (self.booked_mib or self.whole)
 
     @property
     def over(self) -> bool | None:
         """Whether the pod is over its share. None if that depends on figures that the driver omits."""
+        if self.whole:
+            return False
         if self.at_least_mib > self.booked_mib + self.tolerance_mib:
             return True
         return None if self.used_mib is None else False
@@ -81,15 +86,19 @@ def compare(
     cards |= {card.uuid: card for card in readings}
     live = {uid_on_node(pod): pod for pod in pods if not has_ended(pod)}
     users = {uuid: _by_pod(card.processes, live, owner_of) for uuid, card in cards.items()}
-    units = balance(shared, filter(None, map(share_of, live.values()))).free()
+    units = balance(Supply(shared), filter(None, map(share_of, live.values()))).free()
     free = {card.uuid: 0 if closed else n * card.unit_mib for card, n in zip(shared, units, strict=True)}
     bookings: dict[str, dict[str, int]] = defaultdict(dict)
-    for uid, pod in live.items():
-        if share := share_of(pod):
-            bookings[_card_of(uid, share, shared, users)][uid] = share.units * unit_of(shared)
+    sizes = {card.uuid: card.units * card.unit_mib for card in shared}
+    shares = {uid: share for uid, pod in live.items() if (share := share_of(pod))}
+    for uid, share in shares.items():
+        for uuid in _cards_of(uid, share, shared, users):
+            bookings[uuid][uid] = (
+                sizes.get(uuid, 0) if share.size.whole else share.size.units * unit_of(shared)
+            )
 
     def offer(card: SharedCard) -> int:
-        size = card.units * card.unit_mib
+        size = sizes[card.uuid]
         return size if card.healthy and not closed else min(size, sum(bookings[card.uuid].values()))
 
     offered = {card.uuid: offer(card) for card in shared}
@@ -101,7 +110,14 @@ def compare(
             return None if found is None else tuple(found.get(uid, ()))
 
         uses = (
-            PodUse(live[uid], card, booked.get(uid, 0), own, tolerance_mib * _contexts(live[uid], own))
+            PodUse(
+                live[uid],
+                card,
+                booked.get(uid, 0),
+                own,
+                tolerance_mib * _contexts(live[uid], own),
+                whole=uid in booked and shares[uid].size.whole,
+            )
             for uid in sorted({*booked, *(found or ())} - {""})
             for own in [processes(uid)]
         )
@@ -129,16 +145,18 @@ def _by_pod(
     return found
 
 
-def _card_of(uid: str, share: Share, shared: Sequence[SharedCard], users: Mapping[str, _Users]) -> str:
-    """Return the UUID of a pod's card.
+def _cards_of(
+    uid: str, share: Share, shared: Sequence[SharedCard], users: Mapping[str, _Users]
+) -> Sequence[str]:
+    """Return the UUIDs of a pod's cards.
 
-    Until the plugin confirms one, it is the card that the pod uses most.
+    Until the plugin confirms them, the cards that the pod uses most come before those that it booked.
     """
-    if not share.granted:
-        used = {uuid: total_mib(found[uid]) or 0 for uuid, found in users.items() if found and uid in found}
-        if used:
-            return max(used, key=used.__getitem__)
-    return share.card or next((card.uuid for card in shared if str(card.index) == share.index), "")
+    if share.granted:
+        return share.cards
+    used = {uuid: total_mib(found[uid]) or 0 for uuid, found in users.items() if found and uid in found}
+    booked = share.cards or [card.uuid for card in shared if str(card.index) == share.index]
+    return list(dict.fromkeys([*sorted(used, key=lambda uuid: -used[uuid]), *booked]))[: share.size.cards]
 
 
 def _contexts(pod: Pod, processes: Sequence[Process] | None) -> int:

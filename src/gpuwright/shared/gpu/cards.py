@@ -1,6 +1,7 @@
 """A node's shared cards, as the device plugin publishes them on the Node and names them to the kubelet."""
 
 import json
+import sys
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -23,6 +24,10 @@ class SharedCard:
     problem: str = ""
     # A card that is no longer shared stays published while pods hold it, with their units, as not healthy.
     withheld: bool = False
+    # Whether a pod can also get it whole, as nvidia.com/gpu.
+    whole: bool = False
+    # Its path to each card, by index, as `nvidia-smi topo -m` names them.
+    links: str = ""
 
     def device_ids(self) -> list[str]:
         """Return one ID for each unit. The kubelet grants an ID once, so it cannot overbook the card."""
@@ -30,8 +35,13 @@ class SharedCard:
 
 
 def card_of(device_id: str) -> str:
-    """Return the UUID of the card that a device ID is part of."""
+    """Return the UUID of the card that a device ID is part or all of."""
     return device_id.partition(_ID_SEPARATOR)[0]
+
+
+def is_whole(device_id: str) -> bool:
+    """Tell whether a device ID stands for a whole card. Such an ID is the card's UUID."""
+    return _ID_SEPARATOR not in device_id
 
 
 def gib(units: int, unit_mib: int) -> str:
@@ -46,7 +56,7 @@ def unit_of(cards: Iterable[SharedCard]) -> int:
 
 def to_annotation(cards: Iterable[SharedCard]) -> str:
     def fields(card: SharedCard) -> dict[str, Any]:
-        optional = ("problem", "withheld")
+        optional = ("problem", "withheld", "whole", "links")
         return {key: value for key, value in asdict(card).items() if value or key not in optional}
 
     return json.dumps(list(map(fields, cards)), separators=(",", ":"))
@@ -60,12 +70,14 @@ def published_cards(node: dict[str, Any]) -> tuple[SharedCard, ...]:
             SharedCard(
                 int(c["index"]),
                 str(c["uuid"]),
-                str(c["model"]),
+                sys.intern(str(c["model"])),
                 int(c["units"]),
                 c["healthy"] is True,
                 int(c.get("unit_mib", UNIT_MIB)),
                 str(c.get("problem", "")),
                 c.get("withheld") is True,
+                c.get("whole") is True,
+                sys.intern(str(c.get("links", ""))),
             )
             for c in json.loads(text)
         ]

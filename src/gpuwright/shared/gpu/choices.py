@@ -1,87 +1,113 @@
-"""A pod's best card on each node, worked out for all the nodes at once. Nothing is kept between pods."""
+"""What it costs to put a pod on each node's cards, worked out for all the nodes at once."""
 
-from collections.abc import Sequence
-from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuwright.shared.gpu.mix import Amounts, Mix
-from gpuwright.shared.gpu.sizes import Room, Size
+from gpuwright.shared.gpu.mix import Mix
+from gpuwright.shared.gpu.sizes import Gap, Size
+from gpuwright.shared.gpu.table import Amounts, Flags, Indexes, Rooms
+
+# Arrays for this many nodes stay in the processor's cache.
+_BATCH = 512
 
 
 class Choices(NamedTuple):
-    """``fits`` has an entry for each node, and the others one for each node that fits. Lower is better."""
+    """The ways to place a pod. A node has one for each distinct gap that fits, or one for several cards."""
 
-    fits: NDArray[np.bool_]
-    cost: Amounts
-    # Between equal costs the tighter card wins, and then the fuller node, which keeps large gaps whole.
-    card_free: Amounts
-    node_cost: Amounts
+    # Each choice's place in the list of nodes.
+    node: Indexes
+    # A column for each choice, and a row for each thing that counts, the most important first. Lower is
+    # better. The rows are the cost, then the card's gap, then the node's free units.
+    keys: NDArray[np.float64]
 
-    def scores(self, top: int) -> list[int]:
+    def best(self) -> list[int]:
+        """Return the nodes that have the best choice."""
+        places: list[int] = self.node[self._winners()].tolist()
+        return places
+
+    def gap(self) -> Gap:
+        """Return the gap of the best choice."""
+        units, idle = divmod(int(self.keys[1, self._winners()[0]]), 2)
+        return Gap(units, bool(idle))
+
+    def scores(self, nodes: int, top: int) -> list[int]:
         """Score the nodes: ``top`` for the best, one less for the next, down to 1, and 0 if no card fits."""
-        keys = np.array((self.node_cost, self.card_free, self.cost))
-        order = np.lexsort(keys)
-        ordered = keys[:, order]
+        order = np.lexsort(self.keys[::-1])
+        order = order[np.sort(np.unique(self.node[order], return_index=True)[1])]
+        ordered = self.keys[:, order]
         ranks = np.zeros(len(order), int)
-        ranks[order[1:]] = (ordered[:, 1:] != ordered[:, :-1]).any(axis=0).cumsum()
-        scores = np.zeros(len(self.fits), int)
-        scores[self.fits] = np.maximum(top - ranks, 1)
+        ranks[1:] = (ordered[:, 1:] != ordered[:, :-1]).any(axis=0).cumsum()
+        scores = np.zeros(nodes, int)
+        scores[self.node[order]] = np.maximum(top - ranks, 1)
         listed: list[int] = scores.tolist()
         return listed
 
+    def _winners(self) -> Indexes:
+        left = np.arange(len(self.node))
+        for row in self.keys:
+            if len(left) > 1:
+                values = row[left]
+                left = left[values == values.min()]
+        return left
 
-class _Nodes:
-    """The nodes with a card that fits the pod, as arrays.
 
-    All cards are in one array, node after node, and each node's are sorted by free units.
+def spread(rooms: Rooms, size: Size) -> Choices:
+    """Choose the cards with the most room. In a tie, prefer the emptiest node."""
+    fitting = rooms.fitting(size)[::-1]
+    taken = (fitting & (fitting.cumsum(axis=0) <= size.cards))[::-1]
+    nodes = np.flatnonzero(taken.sum(axis=0) == size.cards)
+    free = (rooms.free * taken).sum(axis=0)[nodes]
+    return Choices(nodes, np.array((-free, free, -rooms.free.sum(axis=0)[nodes]), np.float64))
+
+
+def pack(rooms: Rooms, size: Size, mix: Mix) -> Choices:
+    """Choose the cards where the pod least reduces what the usual mix of pods could use of the node.
+
+    Between equal costs the tighter card wins, and then the fuller node, which keeps large gaps whole.
     """
+    gaps = rooms.free * 2 + rooms.idle
+    taken = rooms.fitting(size).copy()
+    if size.cards == 1:
+        taken[1:] &= gaps[1:] != gaps[:-1]
+    else:
+        # The tightest cards that fit.
+        counts = taken.cumsum(axis=0)
+        taken &= (counts <= size.cards) & (counts[-1] >= size.cards)
+    if not taken.any():
+        return Choices(np.zeros(0, np.intp), np.zeros((3, 0)))
+    nodes, cards = (array.reshape(-1, size.cards).T for array in taken.T.nonzero())
+    keys = np.empty((3, nodes.shape[1]))
+    keys[1], keys[2] = gaps[cards, nodes].sum(axis=0), rooms.free.sum(axis=0)[nodes[0]]
+    costing = _Costing(rooms, size, mix, gaps)
+    for start in range(0, nodes.shape[1], _BATCH):
+        batch = slice(start, start + _BATCH)
+        keys[0, batch] = costing.costs(nodes[0, batch], cards[:, batch])
+    return Choices(nodes[0], keys)
 
-    def __init__(self, rooms: Sequence[Room], units: int) -> None:
-        fitting = [room.cards[-1] >= units if room.cards else False for room in rooms]
-        self.fits = np.array(fitting, bool)
-        kept = list(compress(rooms, fitting))
-        cards = [room.cards for room in kept]
-        self.counts = np.fromiter(map(len, cards), int)
-        self.starts = self.counts.cumsum() - self.counts
-        self.free = np.fromiter(chain.from_iterable(cards), np.float64, self.counts.sum())
-        self.totals = np.add.reduceat(self.free, self.starts)
-        self.cpu = np.array([room.cpu for room in kept], np.float64)
-        self.memory = np.array([room.memory for room in kept], np.float64)
 
+class _Costing:
+    def __init__(self, rooms: Rooms, size: Size, mix: Mix, gaps: Amounts) -> None:
+        self._rooms, self._size, self._mix = rooms, size, mix
+        # Many cards have the same gap, so each gap is rated once.
+        codes = gaps.astype(np.intp)
+        present: Flags = np.bincount(codes.ravel()) > 0
+        self._gap_of = (present.cumsum() - 1)[codes]
+        free, idle = np.divmod(np.flatnonzero(present), 2)
+        left = np.maximum(free - (free if size.whole else size.units), 0)
+        both = mix.on_cards(np.concatenate((free, left)).astype(np.float32), np.concatenate((idle, 0 * idle)))
+        self._before = both[:, : len(free)]
+        self._change = both[:, len(free) :] - self._before
 
-def spread(rooms: Sequence[Room], size: Size) -> Choices:
-    """Choose the card with the most room. In a tie, prefer the emptiest node."""
-    nodes = _Nodes(rooms, size.units)
-    most = nodes.free[nodes.starts + nodes.counts - 1]
-    return Choices(nodes.fits, -most, most, -nodes.totals)
-
-
-def pack(rooms: Sequence[Room], size: Size, mix: Mix) -> Choices:
-    """Choose the card where the pod least reduces what the usual mix of pods could use of the node."""
-    nodes = _Nodes(rooms, size.units)
-    units, cpu, memory = map(float, size)
-    # Of a node's cards with the same free amount, only one is a candidate.
-    distinct = np.ones(len(nodes.free), bool)
-    distinct[1:] = nodes.free[1:] != nodes.free[:-1]
-    distinct[nodes.starts] = True
-    candidates = distinct & (nodes.free >= units)
-    free = nodes.free[candidates]
-    owners = np.arange(len(nodes.counts)).repeat(nodes.counts)[candidates]
-
-    # Many cards have the same free amount, so each amount is rated once.
-    amounts, amount_of = np.unique(nodes.free, return_inverse=True)
-    by_card = mix.card_bounds(amounts)
-    by_cards = np.add.reduceat(by_card.take(amount_of, axis=1), nodes.starts, axis=1)
-    before = np.minimum(by_cards, mix.host_bounds(nodes.cpu, nodes.memory)).sum(axis=0)
-    after = (mix.card_bounds(amounts - units) - by_card).take(amount_of[candidates], axis=1)
-    after += by_cards.take(owners, axis=1)
-    by_host = mix.host_bounds(np.maximum(nodes.cpu - cpu, 0), np.maximum(nodes.memory - memory, 0))
-    costs = before[owners] - np.minimum(after, by_host.take(owners, axis=1), out=after).sum(axis=0)
-
-    firsts = owners.searchsorted(np.arange(len(nodes.counts)))
-    least = np.minimum.reduceat(costs, firsts)
-    tightest = np.minimum.reduceat(np.where(costs == least[owners], free, np.inf), firsts)
-    return Choices(nodes.fits, least, tightest, nodes.totals)
+    def costs(self, nodes: Indexes, cards: Indexes) -> NDArray[np.float64]:
+        """Return the cost of each choice. ``cards`` has a column of the cards that it takes of its node."""
+        rooms, size, mix = self._rooms, self._size, self._mix
+        cpu, memory = rooms.cpu[nodes], rooms.memory[nodes]
+        on_cards = self._before.take(self._gap_of[:, nodes], axis=1).sum(axis=1)
+        lost = mix.on_nodes(on_cards, cpu, memory)
+        on_cards += self._change.take(self._gap_of[cards, nodes], axis=1).sum(axis=1)
+        lost -= mix.on_nodes(on_cards, np.maximum(cpu - size.cpu, 0), np.maximum(memory - size.memory, 0))
+        lost *= mix.weights.take(rooms.model[nodes], axis=1)
+        costs: NDArray[np.float64] = lost.sum(axis=0, dtype=np.float64)
+        return costs

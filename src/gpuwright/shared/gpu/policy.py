@@ -1,82 +1,97 @@
-"""Where a pod goes: whether a node can take it, how good that node is, and which of its cards."""
+"""Where a pod goes: how good each node is for it, and which of that node's cards it gets."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 from typing import Literal
 
-from gpuwright.shared.gpu import choices
-from gpuwright.shared.gpu.cards import SharedCard, gib
-from gpuwright.shared.gpu.ledger import NodeAccount
+from gpuwright.shared.gpu import choices, topology
+from gpuwright.shared.gpu.accounts import NodeAccount
+from gpuwright.shared.gpu.cards import SharedCard
+from gpuwright.shared.gpu.ledger import Ledger
 from gpuwright.shared.gpu.mix import Census
-from gpuwright.shared.gpu.sizes import Room, Size
+from gpuwright.shared.gpu.refusals import Refusal, refusal
+from gpuwright.shared.gpu.sizes import Gap, Room, Size
+from gpuwright.shared.gpu.table import Table
 
 Placement = Literal["pack", "spread"]
 # The highest score that the scheduler takes from an extender.
 TOP_SCORE = 10
-
-
-@dataclass(frozen=True, slots=True)
-class Refusal:
-    """Why a node cannot take a pod. The scheduler counts nodes by reason, so a reason names no node."""
-
-    reason: str
-    # Whether evicting pods could help.
-    resolvable: bool
+# Comparing connections takes time for each node, so no more of the equally good nodes are looked at.
+_MOST_COMPARED = 100
 
 
 class Policy:
-    """``pack`` puts a pod where later pods lose least, and ``spread`` on the card with the most room."""
+    """``pack`` puts a pod where later pods lose least, and ``spread`` on the cards with the most room.
+
+    It rates the nodes in ``table``. Fill that with :meth:`follow`, or directly.
+    """
 
     def __init__(self, placement: Placement = "pack") -> None:
         self._placement = placement
         self._census = Census()
+        self.table = Table()
+        # The nodes that the table holds as one pod sees them.
+        self._adjusted: set[str] = set()
 
     def learn(self, size: Size) -> None:
-        """Count a pod that asks for a share. Call this once for each pod."""
+        """Count a pod that asks for a GPU. Call this once for each pod."""
         self._census.count(size)
 
-    def scores(self, rooms: Sequence[Room], size: Size) -> list[int]:
+    def follow(self, ledger: Ledger, uid: str = "") -> None:
+        """Bring the table up to date, for placing the pod ``uid``. Its own reservations count as free."""
+        own = {booking.node for booking in ledger.reservations(uid)}
+        for node in {*ledger.take_changes(), *self._adjusted, *own}:
+            if ledger.supply(node).cards:
+                self.table.put(node, ledger.account_for(uid, node).room)
+            else:
+                self.table.drop(node)
+        self._adjusted = own
+
+    def scores(self, nodes: Sequence[Hashable], size: Size) -> list[int]:
         """Return a score for each node.
 
         Only the best nodes get the top score, so the coarse scale does not hide them.
         """
-        return self._choose(rooms, size).scores(TOP_SCORE)
+        return self._rate(nodes, size).scores(len(nodes), TOP_SCORE)
 
-    def card_free(self, room: Room, size: Size) -> int | None:
-        """Return the free units of the card that the pod should take, or None if it fits on no card."""
-        fitting = {free for free in room.cards if free >= size.units}
-        if len(fitting) < 2:
-            return min(fitting, default=None)
-        return int(self._choose([room], size).card_free[0])
+    def best(self, nodes: Sequence[Hashable], size: Size) -> list[int]:
+        """Return the places in ``nodes`` of those with the top score. There are none if no node fits."""
+        return self._rate(nodes, size).best()
 
-    def place(self, node: NodeAccount, size: Size) -> SharedCard | Refusal:
-        """Return the card that the node's score was based on, or a Refusal if the pod fits on none."""
-        if refused := refusal(node, size.units):
-            return refused
-        free = self.card_free(node.room, size)
-        return next(account.card for account in node.cards if account.room == free)
+    def best_nodes(self, ledger: Ledger, uid: str, nodes: Sequence[str], size: Size) -> list[str]:
+        """Return the best of the ledger's nodes. Among equals, those with the best connected cards win."""
+        self.follow(ledger, uid)
+        best = [nodes[place] for place in self.best(nodes, size)]
+        if size.cards == 1 or len(best) < 2:
+            return best
+        links = {node: self._pick(ledger.account_for(uid, node), size)[1] for node in best[:_MOST_COMPARED]}
+        top = max(links.values())
+        return [node for node, quality in links.items() if quality == top]
 
-    def _choose(self, rooms: Sequence[Room], size: Size) -> choices.Choices:
+    def gaps(self, room: Room, size: Size) -> list[Gap]:
+        """Return the gaps that the pod should take on a node where it fits."""
+        fitting = [gap for gap in room.gaps if gap.fits(size)]
+        if self._placement == "spread":
+            return fitting[::-1][: size.cards]
+        if size.cards > 1 or fitting[0] == fitting[-1]:
+            return fitting[: size.cards]
+        self.table.put(None, room)
+        rated = self.table.rooms([None])
+        self.table.drop(None)
+        return [choices.pack(rated, size, self._census.mix(self.table)).gap()]
+
+    def place(self, node: NodeAccount, size: Size) -> list[SharedCard] | Refusal:
+        """Return the cards that the node's score was based on, or a Refusal if the pod does not fit."""
+        return refusal(node, size) or self._pick(node, size)[0]
+
+    def _pick(self, node: NodeAccount, size: Size) -> tuple[list[SharedCard], tuple[int, int]]:
+        # Every card with a better gap than the last is taken. Only those with the last one are a choice.
+        *others, last = self.gaps(node.room, size)
+        required = [each.card for each in node.cards if each.gap != last and each.gap in others]
+        optional = [each.card for each in node.cards if each.gap == last]
+        return topology.best_connected(required, optional, size.cards)
+
+    def _rate(self, nodes: Sequence[Hashable], size: Size) -> choices.Choices:
+        rooms = self.table.rooms(nodes)
         if self._placement == "spread":
             return choices.spread(rooms, size)
-        return choices.pack(rooms, size, self._census.mix())
-
-
-def refusal(node: NodeAccount, units: int) -> Refusal | None:
-    """Return why the pod fits on no card of the node, or None if it fits on one."""
-    for account in node.cards:
-        if account.room >= units:
-            return None
-    cards = [account.card for account in node.cards if not account.card.withheld]
-    if not cards:
-        return Refusal("the node shares no GPU (its device plugin has published no card)", resolvable=False)
-    unit = cards[0].unit_mib
-    wanted = f"the pod needs {gib(units, unit)} GiB on one GPU"
-    large_enough = [card for card in cards if card.units >= units or not card.units]
-    if not large_enough:
-        largest = max(card.units for card in cards)
-        return Refusal(f"{wanted} but the largest has {gib(largest, unit)} GiB in all", resolvable=False)
-    if not any(card.healthy for card in large_enough):
-        return Refusal(f"{wanted} but every GPU that large is unhealthy", resolvable=False)
-    room = max(account.room for account in node.cards)
-    return Refusal(f"{wanted} but at most {gib(room, unit)} GiB is free on any one", resolvable=True)
+        return choices.pack(rooms, size, self._census.mix(self.table))

@@ -1,21 +1,26 @@
 """Who holds each card, for ``gpuwright inspect``: the extender's ledger, built from Nodes and Pods."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gpuwright.shared import names
-from gpuwright.shared.gpu.cards import UNIT_MIB, unit_of
+from gpuwright.shared.gpu.accounts import CardAccount
+from gpuwright.shared.gpu.cards import UNIT_MIB, SharedCard, unit_of
 from gpuwright.shared.gpu.closed import why_closed
-from gpuwright.shared.gpu.ledger import CardAccount, Ledger
-from gpuwright.shared.gpu.requests import Share
+from gpuwright.shared.gpu.ledger import Ledger
+from gpuwright.shared.gpu.shares import Share
 
 
 @dataclass(frozen=True)
 class PodUsage:
     namespace: str
     name: str
+    # What it holds of the card. If its cards are not known, its share in all.
     units: int
+    # The number of its cards, and whether it holds them whole, as nvidia.com/gpu.
+    cards: int = 1
+    whole: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,14 @@ class NodeUsage:
     unit_mib: int = UNIT_MIB
     # Why the node takes no new pod, if it does not.
     closed: str = ""
+    # The Node's label gpuwright.io/mode, if it has one.
+    mode: str = ""
+    # Its nvidia.com/gpu: whole cards, or time slices. On a mixed node, a card with a share is not free.
+    gpus: int = 0
+    gpus_booked: int = 0
+    gpus_free: int = 0
+    # The pods of another device plugin, which does not say what cards they hold.
+    other_pods: list[PodUsage] = field(default_factory=list)
 
     @property
     def total(self) -> int:
@@ -64,7 +77,7 @@ class NodeUsage:
 def cluster_usage(
     nodes: list[dict[str, Any]], pods: list[dict[str, Any]], tolerated: Collection[str] = ()
 ) -> list[NodeUsage]:
-    """Return the usage of every node that shares cards, sorted by name, from Node and Pod objects.
+    """Return the usage of every node that offers GPUs, sorted by name, from Node and Pod objects.
 
     ``tolerated`` holds the taints that do not close a node, as in gpuwright_tolerations.
     """
@@ -81,13 +94,26 @@ def node_usage(ledger: Ledger, name: str, address: str = "", closed: str = "") -
     account = ledger.account(name)
     free = [0 if closed else units for units in account.free()]
     cards, unit = list(map(_card_usage, account.cards, free)), unit_of(one.card for one in account.cards)
-    return NodeUsage(name, address, cards, _pods(account.unplaced), unit, closed)
+    others = [share for share in account.unplaced if share.size.whole and not ledger.is_ours(name)]
+    return NodeUsage(
+        name,
+        address,
+        cards,
+        _pods(share for share in account.unplaced if share not in others),
+        unit,
+        closed,
+        mode=ledger.supply(name).mode,
+        gpus=account.gpus,
+        gpus_booked=account.booked_gpus,
+        gpus_free=0 if closed else account.free_gpus(),
+        other_pods=_pods(others),
+    )
 
 
 def usage_json(usages: Sequence[NodeUsage]) -> dict[str, Any]:
     """Return the usage as plain data. Every amount is in units of ``unit_mib``."""
     return {
-        "unit_mib": usages[0].unit_mib if usages else UNIT_MIB,
+        "unit_mib": next((node.unit_mib for node in usages if node.cards), UNIT_MIB),
         "total": sum(node.total for node in usages),
         "booked": sum(node.booked for node in usages),
         "free": sum(node.free for node in usages),
@@ -95,6 +121,11 @@ def usage_json(usages: Sequence[NodeUsage]) -> dict[str, Any]:
             {**asdict(node), "total": node.total, "booked": node.booked, "free": node.free} for node in usages
         ],
     }
+
+
+def other_plugin_summary(node: NodeUsage) -> str:
+    """Say how much is booked on a node that another device plugin serves."""
+    return f"{node.gpus_booked}/{node.gpus} {names.WHOLE_GPU}" + f" ({node.mode})" * bool(node.mode)
 
 
 def restrictions(usages: Iterable[NodeUsage]) -> Iterator[str]:
@@ -112,7 +143,7 @@ def restrictions(usages: Iterable[NodeUsage]) -> Iterator[str]:
 
 def _card_usage(account: CardAccount, free: int) -> CardUsage:
     card, booked = account.card, account.booked
-    pods = _pods(account.shares)
+    pods = _pods(account.shares, card)
     return CardUsage(
         card.index,
         card.uuid,
@@ -122,15 +153,19 @@ def _card_usage(account: CardAccount, free: int) -> CardUsage:
         free,
         card.healthy,
         pods,
-        account.room,
+        account.gap.units,
         card.problem,
         card.withheld,
     )
 
 
-def _pods(shares: Iterable[Share]) -> list[PodUsage]:
+def _pods(shares: Iterable[Share], card: SharedCard | None = None) -> list[PodUsage]:
     ordered = sorted(shares, key=lambda share: (share.namespace, share.name))
-    return [PodUsage(share.namespace, share.name, share.units) for share in ordered]
+    return [
+        PodUsage(one.namespace, one.name, one.units_of(card) if card else size.total, size.cards, size.whole)
+        for one in ordered
+        for size in [one.size]
+    ]
 
 
 def _address(node: dict[str, Any]) -> str:

@@ -1,15 +1,16 @@
 """Why a pod waits, for ``gpuwright why``: the extender's ledger and filter, run on Nodes and Pods."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from gpuwright.shared import names
-from gpuwright.shared.gpu import policy
+from gpuwright.shared.gpu.accounts import NodeAccount
 from gpuwright.shared.gpu.cards import gib, published_cards, unit_of
 from gpuwright.shared.gpu.closed import why_out_of_service
-from gpuwright.shared.gpu.ledger import Ledger, NodeAccount
-from gpuwright.shared.gpu.requests import size_of
+from gpuwright.shared.gpu.ledger import Ledger
+from gpuwright.shared.gpu.refusals import in_words, refusal, too_many_cards
+from gpuwright.shared.gpu.requests import request_fault, size_of
 from gpuwright.shared.gpu.sizes import Size
 
 
@@ -21,6 +22,8 @@ class NodeVerdict:
     free: int
     free_on_one_card: int
     reason: str
+    # The nvidia.com/gpu that a new pod can get there.
+    gpus_free: int = 0
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,32 @@ class Explanation:
     # The scheduler's latest message, which also covers rules between pods.
     scheduler: str
     nodes: list[NodeVerdict]
+    # The number of cards that it asks for, and whether it wants them whole. ``units`` is then 0.
+    cards: int = 0
+    whole: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        meta: dict[str, Any],
+        size: Size,
+        summary: str,
+        node: str | None = None,
+        scheduler: str = "",
+        nodes: Sequence[NodeVerdict] = (),
+    ) -> Self:
+        cards = size.cards if size.on_gpu else 0
+        return cls(
+            meta["namespace"],
+            meta["name"],
+            size.total,
+            node,
+            summary,
+            scheduler,
+            list(nodes),
+            cards,
+            size.whole,
+        )
 
 
 def explain(
@@ -44,29 +73,33 @@ def explain(
     ruled_out: Mapping[str, str | None] | None = None,
     tainted: Mapping[str, str | None] | None = None,
 ) -> Explanation:
-    """Judge the pod against each node that shares cards, or against those of them in ``only``.
+    """Judge the pod against each node that offers GPUs, or against those of them in ``only``.
 
     By node, ``ruled_out`` says why the pod's affinity or volumes keep it away, and ``tainted`` why taints do.
     """
     ledger = Ledger.of(nodes, pods)
     meta, size, bound = pod["metadata"], size_of(pod), pod["spec"].get("nodeName")
+    fault = "" if bound else request_fault(pod)
     by_name = {node["metadata"]["name"]: node for node in nodes}
     unit = unit_of(card for node in nodes for card in published_cards(node))
     away = {name: _unmet_selector(pod, node) or (ruled_out or {}).get(name) for name, node in by_name.items()}
     shut = {name: _why_shut(node) or (tainted or {}).get(name) for name, node in by_name.items()}
     verdicts = [
-        _verdict(name, size, unit, ledger.account(name), away[name], shut[name])
+        _verdict(name, size, unit, ledger, away[name], shut[name])
         for name in ledger.nodes()
-        if size.units and not bound and (only is None or name in only)
+        if size.on_gpu and not (bound or fault) and (only is None or name in only)
     ]
     conditions = pod.get("status", {}).get("conditions") or ()
     said = next((c.get("message", "") for c in conditions if c["type"] == "PodScheduled"), "")
     allowed = [name for name in by_name if not away[name]]
     # On a cluster of one node, no pod is tied to it.
     pinned = allowed[0] if len(allowed) == 1 < len(by_name) else None
-    pin = _describe_only_node(pinned, unit, verdicts, shut[pinned]) if pinned else ""
-    summary = f"{meta['namespace']}/{meta['name']} {_summary(pod, size, unit, verdicts, pin)}"
-    return Explanation(meta["namespace"], meta["name"], size.units, bound, summary, said, verdicts)
+    pin = _describe_only_node(pinned, size, unit, verdicts, shut[pinned]) if pinned else ""
+    if not bound and (cause := fault or too_many_cards(size, list(map(ledger.account, ledger.nodes())))):
+        summary = f"cannot be placed: {cause}."
+    else:
+        summary = _summary(pod, size, unit, verdicts, pin)
+    return Explanation.of(meta, size, f"{meta['namespace']}/{meta['name']} {summary}", bound, said, verdicts)
 
 
 def _summary(pod: dict[str, Any], size: Size, unit: int, verdicts: list[NodeVerdict], pin: str) -> str:
@@ -78,21 +111,25 @@ def _summary(pod: dict[str, Any], size: Size, unit: int, verdicts: list[NodeVerd
         return f"has its place on {node}" + (f", where a container waits: {held_up}." if held_up else ".")
     if gates := spec.get("schedulingGates"):
         return f"is held back by scheduling gates: {', '.join(gate['name'] for gate in gates)}."
-    if not size.units:
-        return f"asks for no {names.GPU_MEM}, so it does not wait for a share. {pin}".strip()
-    needs = f"needs {gib(size.units, unit)} GiB on one card"
+    if not size.on_gpu:
+        return (
+            f"asks for no {names.GPU_MEM} or {names.WHOLE_GPU}, so it does not wait for a GPU. {pin}".strip()
+        )
+    needs = f"needs {in_words(size, unit, 'card')}"
     if nominated := status.get("nominatedNodeName"):
         return f"{needs}, and is next in line on {nominated}, once the pods that it preempts have ended."
     if pin and not any(verdict.fits for verdict in verdicts):
         return f"{needs}. {pin}"
     if not verdicts:
-        return f"{needs}, but no selected node shares its cards. `gpuwright apply` sets that up."
+        return f"{needs}, but no selected node offers its cards. `gpuwright apply` sets that up."
     if any(verdict.fits for verdict in verdicts):
         return f"{needs}, and there is room. Another rule holds it back, or the scheduler has yet to retry."
     return f"{needs}, and no node can take it."
 
 
-def _describe_only_node(node: str, unit: int, verdicts: list[NodeVerdict], shut: str | None) -> str:
+def _describe_only_node(
+    node: str, size: Size, unit: int, verdicts: list[NodeVerdict], shut: str | None
+) -> str:
     """Describe the state of the only node that the pod may use."""
     start = f"It must run on {node}"
     if shut:
@@ -100,6 +137,8 @@ def _describe_only_node(node: str, unit: int, verdicts: list[NodeVerdict], shut:
     verdict = next((one for one in verdicts if one.name == node), None)
     if verdict is None:
         return f"{start}."
+    if size.whole:
+        return f"{start}, which has {verdict.gpus_free} {names.WHOLE_GPU} free."
     split = verdict.free_on_one_card < verdict.free
     on_one = f", and at most {gib(verdict.free_on_one_card, unit)} on one card" if split else ""
     return f"{start}, which has {gib(verdict.free, unit)} GiB free{on_one}."
@@ -118,30 +157,42 @@ def _why_shut(node: dict[str, Any]) -> str:
 
 
 def _verdict(
-    name: str, size: Size, unit: int, account: NodeAccount, away: str | None, shut: str | None
+    name: str, size: Size, unit: int, ledger: Ledger, away: str | None, shut: str | None
 ) -> NodeVerdict:
     if shut:
         also = f", and {away}" if away else ""
         return NodeVerdict(name, False, 0, 0, f"Nothing is free on {name}: {shut}{also}")
-    room = account.room
-    free, largest = sum(account.free()), max(account.free(), default=0)
-    refusal = policy.refusal(account, size.units)
-    opening, obstacle = f"{gib(free, unit)} GiB free on {name}", ""
-    if away:
-        obstacle = away
-    elif refusal and not refusal.resolvable:
-        return NodeVerdict(name, False, free, largest, f"{opening}; {refusal.reason}")
-    elif refusal:
-        obstacle = (
-            f"at most {gib(largest, unit)} on one card"
-            if largest < free
-            else f"the pod needs {gib(size.units, unit)}"
-        )
-    elif size.units > largest:
-        obstacle = "the scheduler counts the pods of an unhealthy card against the other cards"
-    elif size.cpu > room.cpu:
-        obstacle = f"only {room.cpu}m of the {size.cpu}m of CPU that the pod requests"
-    elif size.memory > room.memory:
-        obstacle = f"only {room.memory} of the {size.memory} MiB of main memory that the pod requests"
-    ending = f"but {obstacle}" if obstacle else "with room for the pod on one card"
-    return NodeVerdict(name, not obstacle, free, largest, f"{opening}, {ending}")
+    account, ours = ledger.account(name), ledger.is_ours(name)
+    free, largest, gpus = sum(account.free()), max(account.free(), default=0), account.free_gpus()
+    amount = f"{gpus} {names.WHOLE_GPU}" if size.whole else f"{gib(free, unit)} GiB"
+    refused = refusal(account, size) if ours else None
+    if refused and not refused.resolvable and not away:
+        return NodeVerdict(name, False, free, largest, f"{amount} free on {name}; {refused.reason}", gpus)
+    if not (ours or size.whole):
+        away = away or f"the node offers only {names.WHOLE_GPU}, and no shares"
+    obstacle = away or _shortage(size, unit, account, refused is not None)
+    ending = f"but {obstacle}" if obstacle else "with room for the pod"
+    ending += " on one card" * (not (obstacle or size.whole) and size.cards == 1)
+    return NodeVerdict(name, not obstacle, free, largest, f"{amount} free on {name}, {ending}", gpus)
+
+
+def _shortage(size: Size, unit: int, account: NodeAccount, cards_lack_room: bool) -> str:
+    """Say what the node has too little of, or return "" if the pod fits."""
+    room, free = account.room, account.free()
+    if cards_lack_room or not (account.cards or account.totals_allow(size)):
+        if size.whole:
+            shared = sum(any(not one.size.whole for one in card.shares) for card in account.cards)
+            return f"the pod needs {size.cards}" + f", and pods with shares are on {shared}" * bool(shared)
+        if size.cards > 1:
+            fitting = sum(gap.fits(size) for gap in room.gaps)
+            return f"{gib(size.units, unit)} on only {fitting} of the {size.cards} cards that the pod needs"
+        if max(free) < sum(free):
+            return f"at most {gib(max(free), unit)} on one card"
+        return f"the pod needs {gib(size.units, unit)}"
+    if not account.totals_allow(size):
+        return "the scheduler counts the pods of an unhealthy card against the other cards"
+    if size.cpu > room.cpu:
+        return f"only {room.cpu}m of the {size.cpu}m of CPU that the pod requests"
+    if size.memory > room.memory:
+        return f"only {room.memory} of the {size.memory} MiB of main memory that the pod requests"
+    return ""

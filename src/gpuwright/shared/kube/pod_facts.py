@@ -1,7 +1,6 @@
 """What kind of pod this is, and what it asks for."""
 
 from gpuwright.shared import names
-from gpuwright.shared.gpu.requests import effective_units
 from gpuwright.shared.kube.objects import COMPONENT_LABEL, KubeObject
 
 
@@ -60,17 +59,3 @@ def devices_of(pod: KubeObject) -> set[str]:
 
 def wants_gpu(pod: KubeObject) -> bool:
     return any(name == names.GPU_MEM or name.startswith("nvidia.com/") for name in devices_of(pod))
-
-
-def whole_gpus(pod: KubeObject) -> int:
-    """Return the pod's nvidia.com/gpu count, added up over its containers in the same way as shares."""
-
-    def as_share(container: KubeObject) -> KubeObject:
-        return container | {
-            "resources": {"limits": {names.GPU_MEM: _asked(container).get(names.WHOLE_GPU, 0)}}
-        }
-
-    parts = ("initContainers", "containers")
-    return effective_units(
-        {"spec": {part: list(map(as_share, pod["spec"].get(part) or ())) for part in parts}}
-    )

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 
 from gpuwright.shared import names
+from gpuwright.shared.errors import InputError
+from gpuwright.shared.gpu.cards import gib
 from gpuwright.shared.kube.objects import KubeObject, label_value, pull_secrets
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 
@@ -28,10 +30,24 @@ class GpuRequest:
     gib: float = 0
     cards: int = 0
     model: str | None = None
+    # The number of cards that the share is divided over.
+    divided_over: int = 1
 
     def units(self, settings: WorkspaceDefaults) -> int:
-        """Return the share, rounded up to the cluster's unit."""
-        return math.ceil(self.gib * 1024 / settings.share_unit_mib)
+        """Return the share, rounded up to the cluster's unit. Raise InputError if it cannot be divided."""
+        units = math.ceil(self.gib * 1024 / settings.share_unit_mib)
+        if spare := units % self.divided_over:
+            nearest = (units - spare, units - spare + self.divided_over)
+            sizes = " or ".join(gib(one, settings.share_unit_mib) for one in nearest if one)
+            raise InputError(
+                f"{self.gib:g} GiB cannot be divided evenly over {self.divided_over} cards, in units of "
+                f"{settings.share_unit_mib} MiB. Ask for {sizes} GiB."
+            )
+        return units
+
+    def labels(self) -> dict[str, str]:
+        """Return the labels that the pod needs."""
+        return {names.GPU_COUNT: str(self.divided_over)} if self.divided_over > 1 else {}
 
     def limits(self, settings: WorkspaceDefaults) -> dict[str, str]:
         """Return the entries for the container's ``resources.limits``."""
@@ -43,10 +59,11 @@ class GpuRequest:
         selector = {names.MODEL_LABEL: label_value(self.model)} if self.model else {}
         if self.cards:
             # A time slice has the same resource name.
-            selector[names.MODE_LABEL] = "exclusive"
+            selector[names.SLICES_LABEL] = "1"
+        second = settings.second_scheduler and (self.gib or self.cards)
         return {
             "tolerations": tolerations(settings),
             **pull_secrets(settings.image_pull_secrets),
             **({"nodeSelector": selector} if selector else {}),
-            **({"schedulerName": names.SECOND_SCHEDULER} if self.gib and settings.second_scheduler else {}),
+            **({"schedulerName": names.SECOND_SCHEDULER} if second else {}),
         }

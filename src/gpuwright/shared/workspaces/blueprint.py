@@ -139,7 +139,7 @@ class Blueprint:
         }
         given |= {key.removesuffix("_limit") for key in given}
         if spec.names_a_gpu:
-            given |= {"gpu_mem", "gpus", "orion"}
+            given |= {"gpu_mem", "gpu_count", "gpus", "orion"}
         own = {key: getattr(spec, key) for key in given}
         if spec.names_a_gpu:
             own["display_name"] = None  # The site's name may mention another GPU.

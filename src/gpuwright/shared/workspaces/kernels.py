@@ -57,7 +57,7 @@ def kernel_spec(name: str, kernel: Kernel, home: Home, settings: WorkspaceDefaul
             "KERNEL_LANGUAGE": kernel.language,
         },
         "entrypoint": kernel.entrypoint is not False,
-        "labels": home.labels,
+        "labels": home.labels | users.wish(kernel).labels(),
         "own_home": bool(home.claim),
         "same_node": bool(home.claim) and not settings.home_shared,
         "asks": users.gpu_in_words(kernel) if users.gpu_limits(kernel, settings) else "a place",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpuwright.shared import names
 from gpuwright.shared.errors import InputError
-from gpuwright.shared.gpu.usage import cluster_usage
+from gpuwright.shared.gpu.usage import CardUsage, cluster_usage
 from gpuwright.shared.kube import pods
 from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.workspaces import asking, users
@@ -36,7 +36,8 @@ class _Fit:
         self._settings, self._residents, self._neighbours = settings, residents, neighbours
         self._resource, wanted = next(iter(users.gpu_limits(user, settings).items()), ("", "0"))
         self.wanted = int(wanted)
-        self._cards = {usage.name: usage.cards for usage in cluster_usage(list(nodes), list(residents))}
+        self._card_count = user.gpu_count
+        self._usages = {usage.name: usage for usage in cluster_usage(list(nodes), list(residents))}
         # The nodes that it may use, whatever the size of their cards.
         self.allowed = [
             node
@@ -50,18 +51,29 @@ class _Fit:
             and blueprint.node_selector().items() <= node["metadata"]["labels"].items()
         ]
 
+    def _cards(self, node: KubeObject) -> list[CardUsage]:
+        return usage.cards if (usage := self._usages.get(_name(node))) else []
+
     def _sizes(self, node: KubeObject) -> list[int]:
         if self._resource == names.GPU_MEM:
-            return [card.total for card in self._cards.get(_name(node), ())]
+            return [card.total for card in self._cards(node)]
+        if self._resource == names.WHOLE_GPU and self._cards(node):
+            # A mixed node publishes its cards some seconds before the kubelet counts them.
+            return [sum(not card.withheld for card in self._cards(node))]
         # Not allocatable, which falls to 0 while a node is off.
         return [_count(node["status"].get("capacity", {}).get(self._resource, "0"))]
 
     def most(self, node: KubeObject) -> int:
         """Return the most that one pod could ever get there. 0 may also mean that it is not known yet."""
-        return max(self._sizes(node), default=0)
+        return self._one_pod_gets(self._sizes(node))
+
+    def _one_pod_gets(self, amounts: Sequence[int]) -> int:
+        """Return the largest request that the amounts can serve, in equal parts from its cards."""
+        largest = sorted(amounts)[-self._card_count :]
+        return largest[0] * self._card_count if len(largest) == self._card_count else 0
 
     def is_too_small(self, node: KubeObject) -> bool:
-        return 0 < self.most(node) < self.wanted
+        return any(self._sizes(node)) and self.most(node) < self.wanted
 
     def _free(self, node: KubeObject) -> int:
         """Return what one pod could get there, once the neighbours have started."""
@@ -69,14 +81,16 @@ class _Fit:
         if not self._resource:
             return -len(here)
         if self._resource == names.GPU_MEM:
-            rooms = [card.room for card in self._cards.get(_name(node), ())] or [0]
+            rooms = [card.room for card in self._cards(node)] or [0]
+        elif self._resource == names.WHOLE_GPU and self._cards(node):
+            rooms = [sum(card.healthy and not card.pods for card in self._cards(node))]
         else:
             rooms = [self.most(node) - _held(here, self._resource)]
         for neighbour in (one for one in self._neighbours if one.node == _name(node)):
             amount = _count(neighbour.coming.get(self._resource, "0"))
             card = min((room for room in rooms if room >= amount), default=max(rooms))
             rooms[rooms.index(card)] -= amount
-        return max(rooms)
+        return self._one_pod_gets(rooms)
 
     def rank(self, node: KubeObject) -> tuple[bool, bool, bool, float, int]:
         """Return a sort key: an open node with room now, then few homes for its size, then most room."""
@@ -98,7 +112,8 @@ def best_node(
     candidates = [
         node
         for node in fit.allowed
-        if fit.most(node) >= fit.wanted or (home_on and not pods.is_ready(node) and not fit.most(node))
+        if fit.most(node) >= fit.wanted
+        or (home_on and not pods.is_ready(node) and not fit.is_too_small(node))
     ]
     if not candidates:
         raise InputError(_why_no_node(blueprint, nodes, home_on))
@@ -182,6 +197,10 @@ def _why_no_node(blueprint: Blueprint, nodes: Sequence[KubeObject], home_on: str
     where = f"{blueprint.spec.node} does not offer" if blueprint.spec.node else "no node offers"
     if user.gpu_model and blueprint.node_selector()[names.MODEL_LABEL] not in models:
         return f"{start}, but no node has that model. There are: {', '.join(models)}."
+    offering = [own for own in labels if blueprint.node_selector().items() <= own.items()]
+    most = max((int(n) for own in offering if (n := own.get(names.COUNT_LABEL, "")).isdecimal()), default=0)
+    if 0 < most < max(user.gpus, user.gpu_count):
+        return f"{start}, but no node that could run it has more than {most} card{'s' * (most > 1)}."
     if user.gpus:
-        return f"{start}, but {where} that. Whole cards come from nodes with gpuwright_mode: exclusive."
+        return f"{start}, but {where} that. Whole cards come from nodes in the mode mixed or exclusive."
     return f"{start}, but {where} that. `gpuwright inspect` shows the cards."

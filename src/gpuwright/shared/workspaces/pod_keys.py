@@ -129,6 +129,7 @@ class PodKeys(Keys):
     gpu_mem: Annotated[float, BeforeValidator(_gibibytes), Field(le=1024)] | None = Field(
         None, description="The share to book, in GiB. 0 means no GPU."
     )
+    gpu_count: Number = Field(1, ge=1, le=64, description="Divide `gpu_mem` evenly over this many cards.")
     gpus: Number = Field(0, ge=0, le=64, description="Whole cards, instead of a share.")
     gpu_model: Line | None = Field(None, description="Only this card model, as nvidia-smi names it.")
     orion: Orion | None = Field(None, description="A GPU from OrionX, instead of a share.")
@@ -143,7 +144,11 @@ class PodKeys(Keys):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if sum(map(bool, (self.gpu_mem, self.gpus, self.orion))) > 1:
-            raise ValueError("ask for only one of a share, whole cards and OrionX")
+            raise ValueError(
+                "ask for only one of a share, whole cards and OrionX. gpu_count divides a share over cards"
+            )
+        if self.gpu_count > 1 and not self.gpu_mem:
+            raise ValueError("gpu_count divides a share, so give gpu_mem too. For whole cards, give gpus")
         for name, measure in (("cpu", millicores), ("memory", mebibytes)):
             request, limit = getattr(self, name), getattr(self, f"{name}_limit")
             if limit and measure(limit) < measure(request):

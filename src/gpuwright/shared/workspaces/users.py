@@ -22,7 +22,7 @@ SHARED_MEMORY = {"name": "shm", "emptyDir": {"medium": "Memory"}}
 
 
 def wish(keys: PodKeys) -> GpuRequest:
-    return GpuRequest(keys.gpu_mem or 0, keys.gpus, keys.gpu_model)
+    return GpuRequest(keys.gpu_mem or 0, keys.gpus, keys.gpu_model, keys.gpu_count)
 
 
 def gpu_in_words(keys: PodKeys) -> str:
@@ -30,6 +30,8 @@ def gpu_in_words(keys: PodKeys) -> str:
         return f"{keys.orion.memory_mb} MB and {keys.orion.ratio}% of a GPU from OrionX"
     if keys.gpus:
         return f"{keys.gpus} whole {keys.gpu_model or 'GPU'}{'s' * (keys.gpus > 1)}"
+    if keys.gpu_mem and keys.gpu_count > 1:
+        return f"{keys.gpu_mem / keys.gpu_count:g} GiB of each of {keys.gpu_count} {keys.gpu_model or 'GPU'}s"
     return f"{keys.gpu_mem:g} GiB of a {keys.gpu_model or 'GPU'}" if keys.gpu_mem else "no GPU"
 
 

@@ -98,6 +98,7 @@ def _deployment(plan: Blueprint) -> KubeObject:
         "volumes": [volume for volume in _volumes(plan) if volume["name"] in used],
     }
     about = {"labels": {NAME_LABEL: name, names.WORKSPACE_LABEL: plan.name}}
+    about["labels"] |= users.wish(_server_keys(plan)).labels()
     about |= {"annotations": own_gateway.annotations()} if own_gateway else {}
     # No replicas: `start`, `stop` and the idle limit own those. Recreate, as the old pod holds the GPU.
     keeping = {"strategy": {"type": "Recreate"}, "revisionHistoryLimit": 1}

@@ -75,12 +75,31 @@ def test_sizes_go_through_the_clusters_unit():
     assert "15 GiB on one GPU but the largest has 14.75" in Decided(fine, [], [pod("p", 60)]).reason("refuse")
 
 
-@pytest.mark.parametrize(("mode", "started"), [("share", 0), ("exclusive", 3), ("time_slicing", 1)])
+@pytest.mark.parametrize(
+    ("mode", "started"), [("share", 0), ("mixed", 3), ("exclusive", 3), ("time_slicing", 1)]
+)
 def test_other_modes_offer_whole_gpus(mode, started):
     some = pools("a", "b", "c", "d", mode=mode, time_slices=3, pool_cards="2x14GiB")
     whole = replicas(6, None, requests={names.WHOLE_GPU: "1"})
     assert len(Decided(some, [], whole).started) == started
-    assert bool(Decided(some, [], [pod("p", 1)]).started) == (mode == "share")
+    assert bool(Decided(some, [], [pod("p", 1)]).started) == (mode in ("share", "mixed"))
+
+
+def test_a_mixed_machine_counts_shares_and_whole_cards_against_the_same_cards():
+    some = pools("a", "b", "c", mode="mixed", pool_cards="2x14GiB")
+    card, wide = pod("card", None, requests={names.WHOLE_GPU: "1"}), pod("wide", 4)
+    assert Decided(some, [], [card, pod("p", 2), pod("q", 2)]).started == ["a"]
+    wide["metadata"]["labels"] = {names.GPU_COUNT: "2"}
+    assert Decided(some, [], [card, wide]).started == ["a", "b"]
+
+
+@pytest.mark.parametrize(("count", "reason"), [(3, "cannot be divided evenly"), (4, "the node has 2")])
+def test_no_machine_starts_for_a_share_that_it_cannot_divide(count, reason):
+    wide = pod("wide", 4)
+    wide["metadata"]["labels"] = {names.GPU_COUNT: str(count)}
+    decided = Decided(pools("a", pool_cards="2x14GiB"), [], [wide])
+    assert decided.started == []
+    assert reason in decided.reason("refuse")
 
 
 @pytest.mark.parametrize(

@@ -194,3 +194,14 @@ def test_a_namespace_is_kept_only_if_all_share_it(translated):
     settings, warnings = translated(first, resource("JupyterKernelSpec", "b", "speech"))
     assert "namespace" not in settings
     assert "JupyterKernelSpec/a: metadata.namespace: dropped" in warnings
+
+
+def test_the_label_that_divides_a_share_is_carried_over(migrate):
+    container = {"name": "kernel", "resources": {"limits": {"aliyun.com/gpu-mem": 8}}}
+    template = {"metadata": {"labels": {"aliyun.com/gpu-count": "2"}}, "spec": {"containers": [container]}}
+    documents = list(yaml.safe_load_all(TEXT))
+    next(one for one in documents if one["kind"] == "JupyterKernelTemplate")["spec"]["template"] = template
+    kernel = json.loads(migrate(yaml.safe_dump_all(documents), "--json").stdout)["settings"][
+        "gpuwright_kernels"
+    ]
+    assert (kernel["train"]["gpu_mem"], kernel["train"]["gpu_count"]) == (8, 2)

@@ -4,7 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpuwright.controller.config.inventory import model
 from gpuwright.controller.config.settings import Settings
+from gpuwright.controller.distributions.kubeadm import scheduler
 from gpuwright.controller.execute import actions
 from gpuwright.controller.planning import history, modes
 from gpuwright.controller.planning.model import AwaitPods, DropCapacity, RequireIdle
@@ -15,10 +17,11 @@ from gpuwright.controller.steps.device_plugin import nvidia_plugin
 from gpuwright.controller.steps.device_plugin.step import DEVICE_PLUGIN
 from gpuwright.controller.steps.labels import plan as labels
 from gpuwright.shared import names
+from gpuwright.shared.changes import Change
 from gpuwright.shared.errors import GpuwrightError, InputError
-from gpuwright.shared.kube.actions import AwaitNoPods, DeleteObjects
+from gpuwright.shared.kube.actions import ApplyObjects, AwaitNoPods, DeleteObjects
 from gpuwright.shared.workspaces.asking import GpuRequest
-from tests.unit.builders import actions_of, changes_of, machine, node, objects_of, world
+from tests.unit.builders import actions_of, changes_of, control_plane, machine, node, objects_of, world
 
 MODES = [
     {"mode": "share"},
@@ -86,6 +89,46 @@ def test_the_old_plugin_is_gone_before_the_new_one_is_selected(before, after):
     assert (kinds[:2], kinds[-1]) == ([AwaitNoPods, RequireIdle], DropCapacity)
     assert resource_of(before) in rest[-1].resources
     assert opening.objects[0]["metadata"]["labels"].items() >= modes.labels_for(Settings(**after)).items()
+
+
+MIXED = {"mode": "mixed"}
+
+
+def test_share_becomes_mixed_by_its_labels_alone_while_pods_run():
+    (change,) = changes_of(labels.plan(site(MODES[0], MIXED, [holder(names.GPU_MEM)])))
+    assert [type(action) for action in change.actions] == [ApplyObjects]
+    assert [*DEVICE_PLUGIN.plan_cluster(site(MODES[0], MIXED))] == []
+
+
+def test_mixed_becomes_share_only_once_no_pod_holds_a_whole_card():
+    with pytest.raises(InputError, match="team/train"):
+        list(labels.plan(site(MIXED, MODES[0], [holder(names.WHOLE_GPU)])))
+    dropped = actions_of(labels.plan(site(MIXED, MODES[0], [holder(names.GPU_MEM)])), DropCapacity)
+    assert names.WHOLE_GPU in dropped[-1].resources
+
+
+@pytest.mark.parametrize(("before", "after"), [(MODES[1], MIXED), (MIXED, MODES[1])])
+def test_whole_cards_do_not_pass_between_our_plugin_and_nvidias(before, after):
+    with pytest.raises(InputError, match="team/train"):
+        list(labels.plan(site(before, after, [holder(names.WHOLE_GPU)])))
+
+
+@pytest.mark.parametrize("mode", ["share", "exclusive", "mixed"])
+def test_only_a_mixed_cluster_sends_whole_card_pods_to_the_extender(mode):
+    groups = {"all": ["cp1", "gpu1"], "control_plane": ["cp1"], "gpu": ["gpu1"]}
+    inventory = model.build(groups, {"cp1": {}, "gpu1": {"gpuwright_mode": mode}})
+    config = scheduler.edit_for(replace(control_plane(), target=inventory.targets["cp1"])).config
+    rights = objects_of("extender", inventory.settings, inventory)[1]
+    opened = objects_of("whole_cards", inventory.settings, inventory)
+    facts = {names.WHOLE_GPU.encode() in config, "pods/eviction" in str(rights), bool(opened)}
+    assert facts == {mode == "mixed"}
+
+
+@pytest.mark.parametrize("selected", [["cp1", "cp2"], ["cp1", "gpu1"], ["gpu1"]])
+def test_whole_cards_are_opened_only_by_a_run_on_every_control_plane(selected):
+    now = world(control_plane(), control_plane("cp2"), machine(settings=MIXED), selected=selected)
+    (planned,) = catalog.named("whole_cards").plan_cluster(now)
+    assert isinstance(planned, Change) == ("cp2" in selected)
 
 
 def test_a_pod_that_slips_in_reopens_the_node_as_it_was():

@@ -25,6 +25,7 @@ def generated(seed, count=30):
     rng = random.Random(seed)
     nodes = [Node(f"n{i}", rng.choice([32, 64]), 256, rng.choice([2, 4])) for i in range(count)]
     kinds = [Size(units, rng.randint(1, 8), rng.randint(4, 32)) for units in (0, 150, 250, 400, 600, 750)]
+    kinds = [*kinds * 4, Size(0, 4, 16, whole=True), Size(0, 8, 32, 2, whole=True), Size(300, 4, 16, 2)]
     return nodes, [Pod(f"p{i}", rng.choice(kinds)) for i in range(count * 11)]
 
 
@@ -48,8 +49,10 @@ def test_nothing_is_overbooked_and_no_later_pod_moves_an_earlier_one(sample):
     assert early == placed[:200]
     taken = Counter()
     for one in placed:
-        units, cpu, memory = one.pod.size
-        taken.update({(one.node, one.card): units, (one.node, "cpu"): cpu, (one.node, "memory"): memory})
+        size = one.pod.size
+        assert len(set(one.cards)) == size.cards * size.on_gpu
+        taken.update({(one.node, card): size.units or 1000 for card in one.cards})
+        taken.update({(one.node, "cpu"): size.cpu, (one.node, "memory"): size.memory})
     for node in nodes:
         assert all(taken[node.name, card] <= (1000 if card < node.cards else 0) for card in range(5))
         assert taken[node.name, "cpu"] <= node.cpu
@@ -59,8 +62,7 @@ def test_nothing_is_overbooked_and_no_later_pod_moves_an_earlier_one(sample):
 @pytest.mark.parametrize("seed", range(3))
 def test_pack_allocates_more_than_spread(seed):
     pack, spread = (
-        sum(one.pod.size.units for one in replay(*generated(seed), Policy(name)))
-        for name in ("pack", "spread")
+        sum(one.units for one in replay(*generated(seed), Policy(name))) for name in ("pack", "spread")
     )
     assert pack > spread
 
@@ -117,8 +119,14 @@ def test_a_bad_file_is_refused_by_line_and_cause(tmp_path, read, text, message):
 
 def test_the_command_reports_and_writes_the_placements(run, tmp_path):
     result = json.loads(run("-m", "gpuwright", "simulate", "--json", "--placements=out.csv").stdout)
-    assert [result[key] for key in ("pods", "placed", "multi_card", "allocated_percent")] == [5, 3, 1, 33.33]
-    assert (tmp_path / "out.csv").read_text() == "pod,node,card\np,b,0\nq,b,0\nplain,a,\n"
+    assert [result[key] for key in ("pods", "placed", "multi_card", "allocated_percent")] == [5, 4, 1, 100.0]
+    assert (tmp_path / "out.csv").read_text() == "pod,node,card\np,b,0\nq,b,0\nplain,a,\nwide,a,0\nwide,a,1\n"
+
+
+def test_the_benchmark_takes_real_card_sizes(run):
+    sizes = ("--card=T4=14", "--card=V100=31")
+    assert "allocated" in run(ROOT / "benchmarks/packing.py", "--seeds=1", *sizes).stdout
+    assert "missing for the model 'V100'" in run(ROOT / "benchmarks/packing.py", sizes[0]).stderr
 
 
 def test_the_command_never_overwrites_an_input(run, tmp_path):

@@ -90,7 +90,10 @@ class Cluster:
 
 def run_checks(cluster, host=None, wanted=("cuda", "user_pods", "tensorflow"), **survey):
     host = host or machine()
-    objects = [workload("DaemonSet", service_objects.DEVICE_PLUGIN)]
+    objects = [
+        workload("DaemonSet", service_objects.DEVICE_PLUGIN),
+        workload("ConfigMap", names.WHOLE_CARDS_READY),
+    ]
     seen = world(machine(), nodes=cluster.nodes, objects=objects, **survey).cluster
     trials = Trials(cluster, 60, True, None, host.target.settings.pull_secrets())
     checks, report = NodeChecks(host, seen, trials), Report(wanted)
@@ -155,6 +158,25 @@ def test_a_host_that_can_share_no_card_says_why(state, status, words):
     check = run_checks(Cluster(gpu_node()), machine(smi={"code": 0, "output": f"{SMI}, {state}"}))["cuda"]
     assert check.status == status
     assert words in check.detail
+
+
+def test_a_divided_pod_fails_where_the_extender_books_one_card():
+    two = gpu_node()
+    two["metadata"]["annotations"] = shared.node("gpu1", 7, 7)["metadata"]["annotations"]
+    cluster = Cluster(two)
+    check = run_checks(cluster, wanted=("divided_pod",))["divided_pod"]
+    assert (check.status, check.layer) == ("failed", "extender")
+    assert cluster.created[0]["metadata"]["labels"][names.GPU_COUNT] == "2"
+
+
+@pytest.mark.parametrize(("seen", "status"), [(UUID, "passed"), ("GPU-other", "failed")])
+def test_a_mixed_node_must_give_the_whole_card_that_was_booked(monkeypatch, seen, status):
+    mixed = gpu_node()
+    mixed["metadata"]["annotations"] = shared.node("gpu1", 14, mixed=True)["metadata"]["annotations"]
+    mixed["status"]["allocatable"][names.WHOLE_GPU] = "1"
+    monkeypatch.setattr(Cluster, "must", lambda *_: SMI.replace(UUID, seen))
+    checks = run_checks(Cluster(mixed), machine(settings={"mode": "mixed"}), wanted=("gpu_pod",))
+    assert checks["gpu_pod"].status == status
 
 
 def test_only_a_new_node_has_its_pod_network_tried(monkeypatch):

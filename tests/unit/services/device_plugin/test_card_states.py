@@ -22,10 +22,7 @@ from tests.unit import builders
 from tests.unit.builders import objects_of
 from tests.unit.controller.doctor.support import FakeFleet, examination
 from tests.unit.services.builders import eventually, node, pod
-from tests.unit.services.device_plugin.test_plugin import (
-    cards_seen,
-    host,  # noqa: F401
-)
+from tests.unit.services.device_plugin.support import cards_seen
 
 RESET = "[GPU requires reset]"
 A100 = {
@@ -79,7 +76,7 @@ def driver(monkeypatch, tmp_path):
     async def run(*command, timeout):
         if driver.slow:
             return smi.TIMED_OUT, ""
-        return (0, "") if "-x" in command else answer(command, driver.cards, driver.unknown)
+        return (0, "") if {"-x", "topo"} & set(command) else answer(command, driver.cards, driver.unknown)
 
     monkeypatch.setattr(discovery, "run_program", run)
     monkeypatch.setattr(discovery, "_DRIVER_CARDS", tmp_path / "gpus")
@@ -243,7 +240,7 @@ def may_be_admitted_again(kubelet):
     return all(healthy(kubelet).issuperset(ids) for held in kubelet.held.values() for _, ids in held)
 
 
-def test_a_fully_booked_card_that_shrinks_keeps_its_pod_and_is_not_overbooked_later(host, api, driver):  # noqa: F811
+def test_a_fully_booked_card_that_shrinks_keeps_its_pod_and_is_not_overbooked_later(host, api, driver):
     api.put(node("n", 15, 15))
     holding(host.kubelet, api, "old", "GPU-n-0", range(15))
 
@@ -258,7 +255,7 @@ def test_a_fully_booked_card_that_shrinks_keeps_its_pod_and_is_not_overbooked_la
 
         # The pod ends, and the next one arrives before the plugin has shortened its list.
         stale = [each for each in kubelet.health if card_of(each) == "GPU-n-0"]
-        with pytest.raises(grpc.aio.AioRpcError, match="no GPU of this node has 15 GiB"):
+        with pytest.raises(grpc.aio.AioRpcError, match="needs 15 GiB on one GPU"):
             await kubelet.call("GetPreferredAllocation", {"containers": [{"available": stale, "size": 15}]})
         del kubelet.held["old"]
         api.delete("pods", "old")
@@ -267,7 +264,7 @@ def test_a_fully_booked_card_that_shrinks_keeps_its_pod_and_is_not_overbooked_la
     host.run(scenario)
 
 
-def test_a_pod_that_holds_the_last_id_leaves_just_the_rest_of_the_card(host, api, driver):  # noqa: F811
+def test_a_pod_that_holds_the_last_id_leaves_just_the_rest_of_the_card(host, api, driver):
     driver.cards = [{}]
     holding(host.kubelet, api, "old", "GPU-n-0", [0, 1, 10, 11, 12, 13, 14])
 
@@ -280,7 +277,7 @@ def test_a_pod_that_holds_the_last_id_leaves_just_the_rest_of_the_card(host, api
     host.run(scenario)
 
 
-def test_a_card_that_is_left_out_stays_known_until_its_last_pod_ends(host, api, driver):  # noqa: F811
+def test_a_card_that_is_left_out_stays_known_until_its_last_pod_ends(host, api, driver):
     driver.cards = [DISPLAY, {}]
     holding(host.kubelet, api, "old", "GPU-n-0", [0, 1])
 

@@ -1,65 +1,19 @@
 import asyncio
 import logging
 import random
-import tempfile
 from collections import Counter
-from contextlib import suppress
-from pathlib import Path
-from types import SimpleNamespace
 
 import grpc
 import pytest
 
-from gpuwright.services.common import discovery
 from gpuwright.services.device_plugin import plugin
 from gpuwright.shared import names
-from gpuwright.shared.gpu.cards import card_of, published_cards
-from gpuwright.shared.gpu.requests import effective_units, granted_card
-from tests.unit.services.builders import eventually, free_port, node, pod
-from tests.unit.services.fake_kubelet import FakeKubelet, FakeSmi
+from gpuwright.shared.gpu.cards import card_of
+from gpuwright.shared.gpu.requests import size_of
+from gpuwright.shared.gpu.shares import granted_cards
+from tests.unit.services.builders import eventually, node, pod
+from tests.unit.services.device_plugin.support import T4, cards_seen, variables
 from tests.unit.services.fake_scheduler import extender
-
-T4 = 15109
-
-
-@pytest.fixture
-def host(api, tmp_path, monkeypatch):
-    """Node ``n`` with two cards of 14 GiB. ``host.run`` starts its kubelet and the plugin."""
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(discovery, "_DRIVER_CARDS", tmp_path / "gpus")
-    for name in ("nvidia0", "nvidia1", "nvidiactl", "nvidia-uvm"):
-        (tmp_path / name).symlink_to("/dev/null")
-    api.put(node("n"))
-
-    async def main(scenario):
-        async with api.running() as host.kube:
-            await host.kubelet.start()
-            service = plugin.Plugin(host.kube, "n", host.kubelet.root, tmp_path)
-            host.task = asyncio.create_task(service.run("127.0.0.1", free_port()))
-            try:
-                await eventually(lambda: host.kubelet.health and not service._problem())
-                await scenario(host.kubelet)
-            finally:
-                host.task.cancel()
-                with suppress(asyncio.CancelledError):
-                    await host.task
-                await host.kubelet.stop()
-
-    # The path of a unix socket has to be short.
-    with tempfile.TemporaryDirectory() as root:
-        host = SimpleNamespace(smi=FakeSmi(tmp_path), kubelet=FakeKubelet(Path(root), api))
-        host.run = lambda scenario: asyncio.run(main(scenario))
-        host.cards = lambda: published_cards(api.objects["nodes"]["n"])
-        host.smi.answer(T4, T4)
-        yield host
-
-
-def variables(answer):
-    return {entry.key: entry.value for entry in answer.envs}
-
-
-def cards_seen(answers):
-    return {variables(answer)["NVIDIA_VISIBLE_DEVICES"] for answer in answers}
 
 
 def test_each_card_is_offered_at_its_own_size_and_unknown_memory_is_not(host, api, caplog):
@@ -122,7 +76,9 @@ def test_pods_of_one_shape_get_their_booked_cards_in_any_order(host, api, sizes,
         for i in (3, 0, 2, 1):
             assert cards_seen(await kubelet.admit(f"p{i}")) == {f"GPU-n-{i % 2}"}
         api.lagging = False
-        await eventually(lambda: all(granted_card(api.pod(f"p{i}")) == f"GPU-n-{i % 2}" for i in range(4)))
+        await eventually(
+            lambda: all(granted_cards(api.pod(f"p{i}")) == (f"GPU-n-{i % 2}",) for i in range(4))
+        )
 
     host.run(scenario)
 
@@ -132,7 +88,7 @@ def test_a_pod_that_bypassed_the_extender_gets_only_room_that_nobody_booked(host
         for item in (pod("booked", 10, on="n", card="GPU-n-0"), pod("a", 10, on="n"), pod("b", 10, on="n")):
             api.put(item)
         assert cards_seen(await kubelet.admit("a")) == {"GPU-n-1"}
-        with pytest.raises(grpc.aio.AioRpcError, match="no GPU of this node has 10 GiB"):
+        with pytest.raises(grpc.aio.AioRpcError, match="needs 10 GiB on one GPU, but too much"):
             await kubelet.admit("b")
         assert cards_seen(await kubelet.admit("booked")) == {"GPU-n-0"}
         await eventually(lambda: api.annotations("a").get(names.CARD_UUID) == "GPU-n-1")
@@ -166,12 +122,10 @@ def test_the_record_follows_the_kubelet_and_undoes_edits(host, api):
     host.run(scenario)
 
 
-@pytest.mark.parametrize(
-    ("ids", "reason"), [(["GPU-n-0-_-0", "GPU-n-1-_-0"], "gets one GPU"), (["GPU-x-_-0"], "does not answer")]
-)
-def test_ids_that_are_not_of_one_known_card_are_refused(host, ids, reason):
+@pytest.mark.parametrize("ids", [["GPU-n-0-_-0", "GPU-n-1-_-0"], ["GPU-x-_-0"], ["GPU-n-0-_-0"]])
+def test_ids_that_the_plugin_did_not_choose_are_refused(host, ids):
     async def scenario(kubelet):
-        with pytest.raises(grpc.aio.AioRpcError, match=reason):
+        with pytest.raises(grpc.aio.AioRpcError, match="did not choose"):
             await kubelet.call("Allocate", {"containers": [{"ids": ids}]})
 
     host.run(scenario)
@@ -244,7 +198,7 @@ def test_churn_through_both_services_overbooks_no_card(host, api, seed):
                     admitted += 1
                 for card in host.cards():
                     held = [name for name, uuid in running.items() if uuid == card.uuid]
-                    assert sum(effective_units(api.pod(name)) for name in held) <= card.units
+                    assert sum(size_of(api.pod(name)).total for name in held) <= card.units
                 api.lagging = False
                 for name in rng.sample(sorted(running), len(running) // 4):
                     del running[name], kubelet.held[name]

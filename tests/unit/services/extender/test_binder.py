@@ -50,7 +50,7 @@ def test_a_burst_does_not_list_once_for_each_pod(site):
         await asyncio.gather(*map(bind_and_deliver, range(30)))
 
     asyncio.run(burst())
-    assert (site.lists, site.ledger.account("n").room.cards) == (1, (34,))
+    assert (site.lists, site.ledger.account("n").cards[0].gap.units) == (1, 34)
 
 
 @pytest.mark.parametrize(("gap", "lists"), [(1.0, 6), (binder.TRUST_SECONDS + 1, 30)])

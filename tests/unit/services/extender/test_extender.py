@@ -13,22 +13,6 @@ from tests.unit.services.builders import eventually, node, pod
 from tests.unit.services.fake_scheduler import extender
 
 
-@pytest.fixture
-def run(api):
-    """Run a scenario against an extender that has synced with the given objects."""
-
-    def runner(scenario, *objects):
-        async def main():
-            for item in objects:
-                api.put(item)
-            async with api.running() as kube, extender(kube) as scheduler:
-                await scenario(scheduler)
-
-        asyncio.run(main())
-
-    return runner
-
-
 def test_filter_says_why_each_node_is_refused(run):
     async def scenario(scheduler):
         result = await scheduler.filter(pod("new", 10), "roomy", "split", "small", "sick", "plain")

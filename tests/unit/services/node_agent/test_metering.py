@@ -12,8 +12,8 @@ from gpuwright.services.node_agent.metrics import Metrics
 from gpuwright.services.node_agent.readings import CardReading, Process, take_sample
 from gpuwright.services.node_agent.report import compare
 from gpuwright.shared.gpu.cards import SharedCard
-from gpuwright.shared.gpu.requests import GRANTED_CONDITION
-from tests.unit.services.builders import pod
+from gpuwright.shared.gpu.shares import GRANTED_CONDITION
+from tests.unit.services.builders import divided, pod, whole
 
 UID = "0f8c1a52-7d3e-4b19-9a60-5c2e8d41b7aa"
 SLICE = UID.replace("-", "_")
@@ -135,8 +135,19 @@ def test_a_share_covers_its_own_card_alone():
     assert rows(cards) == [("a", 0, 4096, 0, False), ("a", 1, 0, 900, True), ("b", 1, 0, 100, False)]
 
 
+def test_a_divided_share_is_judged_on_each_of_its_cards():
+    cards = report([divided(pod("a", 4, on="n", card="GPU-0,GPU-1"), 2)], ("a", 0, 2000), ("a", 1, 3000))
+    assert rows(cards) == [("a", 0, 2048, 2000, False), ("a", 1, 2048, 3000, True)]
+
+
+def test_a_whole_card_is_booked_in_full_and_cannot_be_overused():
+    cards = report([whole("a", 1, on="n", card="GPU-1")], ("a", 1, 15109))
+    assert rows(cards) == [("a", 1, 14336, 15109, False)]
+    assert [card.free_mib for card in cards] == [14336, 0]
+
+
 def test_a_card_that_is_not_confirmed_yet_is_the_one_in_use():
-    pods = [pod("a", 4, card="GPU-0"), pod("b", 1), pod("idle", 1, card="GPU-0")]
+    pods = [pod("a", 4, on="n", card="GPU-0"), pod("b", 1, on="n"), pod("idle", 1, on="n", card="GPU-0")]
     assert rows(report(pods, ("a", 1, 900), ("b", 1, 100))) == [
         ("idle", 0, 1024, 0, False),
         ("a", 1, 4096, 900, False),

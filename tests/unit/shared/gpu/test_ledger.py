@@ -9,7 +9,8 @@ from gpuwright.shared import names
 from gpuwright.shared.gpu import policy
 from gpuwright.shared.gpu.cards import CARDS_ANNOTATION, SharedCard, published_cards
 from gpuwright.shared.gpu.ledger import Ledger
-from gpuwright.shared.gpu.requests import GRANTED_CONDITION, effective_units, share_of
+from gpuwright.shared.gpu.requests import size_of
+from gpuwright.shared.gpu.shares import GRANTED_CONDITION, share_of
 from tests.unit.services.builders import node, offering, pod, requesting
 
 
@@ -18,7 +19,7 @@ def rooms(*pods):
     ledger.see_node(node("n", 16, 8))
     for each in pods:
         ledger.see_pod(each)
-    return [account.room for account in ledger.account("n").cards]
+    return [account.gap.units for account in ledger.account("n").cards]
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,7 @@ def rooms(*pods):
     ],
 )
 def test_a_pod_books_its_effective_request(sizes, init, units):
-    assert effective_units(pod("p", *sizes, init=init)) == units
+    assert size_of(pod("p", *sizes, init=init)).total == units
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_a_pod_of_the_original_gpushare_stays_on_the_card_of_its_index():
     old = pod("p", 1, on="n", annotations={names.CARD_INDEX: "1", "ALIYUN_COM_GPU_MEM_ASSIGNED": "true"})
     old["status"]["startTime"] = "2026-01-01T00:00:00Z"
     assert rooms(old) == [16, 7]
-    assert pod_patch(old, ["GPU-n-0-_-3"], "", {"GPU-n-0": SharedCard(0, "GPU-n-0", "T4", 16)}) is None
+    assert pod_patch(old, ["GPU-n-0-_-3"], (), {"GPU-n-0": SharedCard(0, "GPU-n-0", "T4", 16)}) is None
 
 
 @pytest.mark.parametrize("text", ["", "null", "7", "[7]", '[{"index": 0}]', '[{"index": 1e999}]'])
@@ -91,7 +92,7 @@ def test_no_order_of_late_binds_and_late_events_overbooks_a_card(seed):
     def land(booking):
         current = share_of(stored[booking.name])
         if current and not current.node:
-            store(pod(booking.name, booking.units, on=booking.node, card=booking.card))
+            store(pod(booking.name, booking.size.units, on=booking.node, card=booking.cards[0]))
 
     landed = set()
     for step in range(600):
@@ -104,9 +105,9 @@ def test_no_order_of_late_binds_and_late_events_overbooks_a_card(seed):
             seen := [s for n in stored if (s := ledger.share(f"uid-{n}")) and not s.node]
         ):
             share, target = rng.choice(seen), rng.choice("ab")
-            card = policy.Policy().place(ledger.account_for(share.uid, target), share.size)
-            if isinstance(card, SharedCard):
-                in_flight.append(replace(share, node=target, card=card.uuid))
+            cards = policy.Policy().place(ledger.account_for(share.uid, target), share.size)
+            if isinstance(cards, list):
+                in_flight.append(replace(share, node=target, cards=(cards[0].uuid,)))
                 ledger.reserve(in_flight[-1])
         elif action in ("land", "reject") and in_flight:
             booking = in_flight.pop(rng.randrange(len(in_flight)))
@@ -120,7 +121,7 @@ def test_no_order_of_late_binds_and_late_events_overbooks_a_card(seed):
         booked = Counter()
         for share in filter(None, map(share_of, stored.values())):
             if share.node:
-                booked[share.card] += share.units
+                booked[share.cards[0]] += share.size.units
                 landed.add(share.name)
         assert all(booked[card] <= sizes[card] for card in booked)
     assert len(landed) > 10

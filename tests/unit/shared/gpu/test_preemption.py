@@ -9,13 +9,8 @@ from gpuwright.shared import names
 from gpuwright.shared.gpu.ledger import Ledger
 from gpuwright.shared.gpu.preemption import victims
 from gpuwright.shared.gpu.sizes import Size
-from tests.unit.services.builders import node, offering, pod, requesting
+from tests.unit.services.builders import divided, node, offering, other_node, pod, ranked, requesting, whole
 from tests.unit.services.fake_scheduler import extender
-
-
-def ranked(item, priority):
-    item["spec"]["priority"] = priority
-    return item
 
 
 def held(name, units, card, priority=0):
@@ -55,7 +50,7 @@ def test_victims_for_other_resources_stay_victims():
 
 def test_a_pod_whose_bind_is_on_its_way_is_no_victim():
     ledger = Ledger.of([node("n", 14)], [held("a", 6, 0), pod("b", 8)])
-    ledger.reserve(replace(ledger.share("uid-b"), node="n", card="GPU-n-0"))
+    ledger.reserve(replace(ledger.share("uid-b"), node="n", cards=("GPU-n-0",)))
     assert victims(ledger, "n", ["uid-a"], "uid-new", Size(10), 10) == []
 
 
@@ -75,6 +70,36 @@ def test_the_victims_share_a_card_and_each_is_needed(seed):
         assert len(set(cards)) == 1
         assert sum(sizes) - min(sizes) < wanted <= sum(sizes)
         assert 10 > priorities[0] == max(priorities)
+
+
+def test_a_pod_on_several_cards_evicts_the_least_from_that_many():
+    pods = [
+        held("a", 14, 0, 5),
+        held("b", 14, 1, 1),
+        held("c", 8, 2, 2),
+        held("d", 6, 2, 3),
+        held("e", 14, 3, 20),
+    ]
+    ledger = Ledger.of([node("n", 14, 14, 14, 14, mixed=True)], pods)
+
+    def names_for(size):
+        return "".join(uid[-1] for uid in victims(ledger, "n", ["uid-b"], "uid-new", size, 10))
+
+    assert names_for(Size(8, cards=2)) == "cb"
+    assert names_for(Size(0, cards=2, whole=True)) == "dcb"
+    assert names_for(Size(0, cards=3, whole=True)) == "adcb"
+    assert names_for(Size(0, cards=4, whole=True)) == ""
+
+
+def test_one_victim_that_frees_two_cards_is_better_than_two_victims():
+    wide = divided(pod("w", 4, on="n", card="GPU-n-0,GPU-n-2"), 2)
+    ledger = Ledger.of([node("n", 14, 14, 14, 14, mixed=True)], [wide, held("a", 2, 1), held("z", 2, 3, 5)])
+    assert victims(ledger, "n", [], "uid-new", Size(0, cards=2, whole=True), 10) == ["uid-w"]
+
+
+def test_victims_on_a_node_of_another_plugin_are_the_schedulers_own():
+    ledger = Ledger.of([other_node("n", 2)], [whole("a", 1, on="n"), whole("b", 1, on="n")])
+    assert victims(ledger, "n", ["uid-b"], "uid-new", Size(0, whole=True), 10) == ["uid-b"]
 
 
 def test_the_verb_answers_with_the_nodes_where_a_card_can_be_freed(api):

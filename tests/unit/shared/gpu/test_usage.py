@@ -39,7 +39,9 @@ def test_usage_lists_live_pods_by_node_and_card():
 def test_json_carries_the_totals_and_the_pods():
     data = json.loads(json.dumps(usage_json(USAGES)))
     assert (data["booked"], data["total"], data["unit_mib"]) == (28, 42, 1024)
-    assert data["nodes"][1]["cards"][0]["pods"] == [{"namespace": "default", "name": "c", "units": 11}]
+    assert data["nodes"][1]["cards"][0]["pods"] == [
+        {"namespace": "default", "name": "c", "units": 11, "cards": 1, "whole": False}
+    ]
 
 
 def test_the_table_shows_cards_pods_and_the_total():
@@ -59,4 +61,4 @@ def test_names_are_neither_markup_nor_cut_short():
 
 
 def test_a_cluster_without_shared_cards_says_so():
-    assert "No node shares a GPU" in printed([])
+    assert "No node offers a GPU" in printed([])

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from gpuwright.controller.config.settings import Settings, for_hosts
 from gpuwright.shared.errors import InputError
+from gpuwright.shared.names import MIXED_MODE
 
 GPU_GROUP = "gpu"
 # Ours, then kubespray's new and old names.
@@ -28,6 +29,8 @@ class Target:
     gpu: bool | None
     settings: Settings
     python: str = "python3"
+    # Whether any GPU host of the inventory is mixed. A control plane's scheduler has to know that.
+    cluster_is_mixed: bool = False
 
     @property
     def roles(self) -> list[str]:
@@ -83,6 +86,10 @@ class Inventory:
         return sorted(self.control_planes, key=lambda name: name not in self.selected)
 
     @property
+    def has_mixed_nodes(self) -> bool:
+        return any(_is_mixed(target.gpu, target.settings) for target in self.entries.values())
+
+    @property
     def builds_cluster(self) -> bool:
         return any(target.settings.cluster for target in self.targets.values())
 
@@ -132,8 +139,9 @@ def build(
     if not by_host:
         raise InputError(NO_HOSTS)
     settings = for_hosts({name: variables[name] for name in by_host}, role_defaults)
+    mixed = any(_is_mixed(gpu, settings[name]) for name, (_, gpu) in by_host.items())
     targets = {
-        name: Target(name, control_plane, gpu, settings[name], python_of(variables[name]))
+        name: Target(name, control_plane, gpu, settings[name], python_of(variables[name]), mixed)
         for name, (control_plane, gpu) in by_host.items()
     }
     selected = tuple(name for name in targets if limit is None or name in limit)
@@ -157,6 +165,10 @@ def build(
             "That needs gpuwright_image_registry, and gpuwright_kubeconfig or a control plane."
         )
     return inventory
+
+
+def _is_mixed(gpu: bool | None, settings: Settings) -> bool:
+    return gpu is not False and settings.mode == MIXED_MODE
 
 
 def python_of(variables: Mapping[str, Any]) -> str:

@@ -45,7 +45,7 @@ def plan(machine: Machine) -> Planned:
             "".join(one.diff for one in edits),
             [GuardedEdit(edits, daemon(machine, edits, edit.config_path, f"http://127.0.0.1:{port}/readyz"))],
             Disruption.RESTART,
-            [*edit.notes, *_kubespray_warning(edit, port)],
+            [*edit.notes, *_kubespray_warning(edit, machine)],
         )
 
 
@@ -58,17 +58,21 @@ def _plan_unpatch(machine: Machine) -> Planned:
         yield replace(item, warnings=[*item.warnings, *warnings]) if isinstance(item, Change) else item
 
 
-def _kubespray_warning(edit: SchedulerEdit, port: int) -> list[str]:
+def _kubespray_warning(edit: SchedulerEdit, machine: Machine) -> list[str]:
     if not edit.config_path.endswith(_KUBESPRAY_CONFIG):
         return []
     return [
         f"kubespray writes {edit.config_path} anew on each run. To keep the extender, add this to "
-        f"kube_scheduler_extenders in its inventory: {json.dumps(extender_entry(port))}"
+        f"kube_scheduler_extenders in its inventory: {json.dumps(_entry(machine))}"
     ]
 
 
+def _entry(machine: Machine) -> dict[str, Any]:
+    return extender_entry(machine.settings.extender_port, machine.target.cluster_is_mixed)
+
+
 def edit_for(machine: Machine) -> SchedulerEdit:
-    path, entry = manifest_path(machine), extender_entry(machine.settings.extender_port)
+    path, entry = manifest_path(machine), _entry(machine)
     edit = edit_scheduler(path, machine.file(path) or b"", machine.files, entry)
     if edit.version < OLDEST:
         raise InputError(

@@ -57,12 +57,16 @@ def other_extenders(document: Document) -> list[dict[str, Any]]:
 
 
 def merge_extender(document: Document, entry: Mapping[str, Any]) -> list[str]:
-    """Replace an earlier gpushare entry with ours, or add ours at the end."""
+    """Put our entry last, in place of any earlier gpushare entry.
+
+    Ours keeps only the best nodes, so a filter after it could leave none where others would do.
+    """
     extenders = other_extenders(document)
     present = document.get(["extenders"], list)
     earlier = [index for index in range(len(present)) if _is_gpushare(document, index)]
-    extenders.insert(earlier[0] if earlier else len(extenders), copy.deepcopy(dict(entry)))
+    extenders.append(copy.deepcopy(dict(entry)))
     document.set(["extenders"], extenders)
-    if earlier and extenders != present:
+    # Only an entry of Alibaba's has no preemptVerb.
+    if any("preemptVerb" not in present[index] for index in earlier):
         return [f"The earlier gpushare extender in {document.source.path} is replaced."]
     return []

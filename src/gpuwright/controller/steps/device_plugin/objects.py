@@ -31,6 +31,7 @@ def device_plugin_objects(
     rules = [
         rule(["nodes"], ["get"]),
         rule(["pods"], ["list", "watch"]),
+        {**rule(["configmaps"], ["get"]), "resourceNames": [names.WHOLE_CARDS_READY]},
         # Annotations can be written through the status, which gives no way to change an image or a taint.
         rule(["nodes/status", "pods/status"], ["patch"]),
     ]

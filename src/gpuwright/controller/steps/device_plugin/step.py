@@ -40,8 +40,12 @@ class DevicePlugin(Component):
         )
         wanted = [trial_objects.priority_class(), *node_agent_objects(settings, image, policy), *plugin]
         entries = given.inventory.entries.values() if given.inventory else ()
-        counts = {modes.pods_per_card(one.settings) for one in entries if one.gpu is not False}
-        for count in sorted(counts - {0}):
+        counts = {
+            modes.pods_per_card(one.settings)
+            for one in entries
+            if one.gpu is not False and not one.settings.shares
+        }
+        for count in sorted(counts):
             wanted += nvidia_plugin.nvidia_plugin_objects(settings.nvidia_plugin_image, count)
         return wanted
 

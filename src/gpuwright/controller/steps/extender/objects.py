@@ -10,15 +10,25 @@ from gpuwright.controller.planning.service_objects import (
 )
 from gpuwright.shared.kube.objects import KubeObject, on_any_of, rule
 
+# On mixed nodes the extender preempts pods itself.
+EVICTIONS = rule(["pods/eviction"], ["create"])
+
 
 def extender_objects(
-    *, namespace: str = "kube-system", image: str, pull_policy: str, port: int, placement: str = "pack"
+    *,
+    namespace: str = "kube-system",
+    image: str,
+    pull_policy: str,
+    port: int,
+    placement: str = "pack",
+    mixed: bool = False,
 ) -> list[KubeObject]:
     """Return the objects that run the extender on the loopback interface of every control plane."""
     rules = [
         rule(["nodes"], ["list", "watch"]),
         rule(["pods"], ["get", "list", "watch"]),
-        rule(["pods/binding"], ["create"]),
+        rule(["pods/binding", "events"], ["create"]),
+        *([EVICTIONS] if mixed else []),
     ]
     container = extender_container(image, pull_policy, port, placement)
     container |= probes({"host": "127.0.0.1", "port": port})

@@ -17,13 +17,13 @@ from gpuwright.shared.kube.objects import KubeObject
 _VERSION = re.compile(r"v?(\d+)\.(\d+)(\.\d+)?")
 
 
-def objects(settings: Settings, cluster_version: str | None) -> list[KubeObject]:
+def objects(settings: Settings, cluster_version: str | None, mixed: bool = False) -> list[KubeObject]:
     image, version = image_for(settings.scheduler_image, cluster_version)
     port = settings.extender_port
     extender = extender_container(
         own_image.reference(settings), own_image.pull_policy(settings), port, settings.placement
     )
-    return second_scheduler_objects(image, version, extender, port, anywhere=bool(settings.image_registry))
+    return second_scheduler_objects(image, version, extender, port, bool(settings.image_registry), mixed)
 
 
 def image_for(image: str, cluster_version: str | None) -> tuple[str, tuple[int, int]]:

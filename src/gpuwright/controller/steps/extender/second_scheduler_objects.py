@@ -5,6 +5,7 @@ import json
 
 from gpuwright.controller.formats.edits.scheduler_config import KIND, newest_version
 from gpuwright.controller.planning import service_objects
+from gpuwright.controller.steps.extender.objects import EVICTIONS
 from gpuwright.shared import names
 from gpuwright.shared.kube.objects import (
     NAME_LABEL,
@@ -23,7 +24,7 @@ _STEP = "extender"
 _NAMESPACE = "kube-system"
 _FOLDER, _FILE = "/etc/gpuwright", "scheduler.json"
 _SECURE_PORT = 10259
-# Kubernetes' own roles for a scheduler, by the suffix of our binding's name. They cover the extender too.
+# Kubernetes' own roles for a scheduler, by the suffix of our binding's name. The extender uses them too.
 _STOCK_ROLES = {
     "core": ("system:kube-scheduler", None),
     "volumes": ("system:volume-scheduler", None),
@@ -31,7 +32,7 @@ _STOCK_ROLES = {
 }
 
 
-def configuration(version: tuple[int, int], port: int) -> KubeObject:
+def configuration(version: tuple[int, int], port: int, mixed: bool = False) -> KubeObject:
     return {
         "apiVersion": newest_version(version),
         "kind": KIND,
@@ -39,12 +40,12 @@ def configuration(version: tuple[int, int], port: int) -> KubeObject:
         # Needed even with one replica: a pod on an unreachable node may keep running beside its replacement.
         "leaderElection": {"leaderElect": True, "resourceName": NAME, "resourceNamespace": _NAMESPACE},
         "profiles": [{"schedulerName": NAME}],
-        "extenders": [service_objects.extender_entry(port)],
+        "extenders": [service_objects.extender_entry(port, mixed)],
     }
 
 
 def second_scheduler_objects(
-    image: str, version: tuple[int, int], extender: KubeObject, port: int, anywhere: bool
+    image: str, version: tuple[int, int], extender: KubeObject, port: int, anywhere: bool, mixed: bool
 ) -> list[KubeObject]:
     """Return the second scheduler's objects, in apply order.
 
@@ -55,10 +56,13 @@ def second_scheduler_objects(
     own_lease = {**rule(["leases"], ["get", "update"], group="coordination.k8s.io"), "resourceNames": [NAME]}
     leader = role(NAME, [own_lease], _NAMESPACE, component=_STEP)
     bindings = [role_binding(leader, account)]
+    if mixed:
+        evicting = role(f"{NAME}-evictions", [EVICTIONS], component=_STEP)
+        bindings += [evicting, role_binding(evicting, account)]
     for ending, (stock, namespace) in _STOCK_ROLES.items():
         bindings.append(role_binding(role(stock, [], namespace, component=_STEP), account))
         bindings[-1]["metadata"]["name"] = f"{NAME}-{ending}"
-    text = json.dumps(configuration(version, port), indent=1) + "\n"
+    text = json.dumps(configuration(version, port, mixed), indent=1) + "\n"
     config_map = {
         "apiVersion": "v1",
         "kind": "ConfigMap",

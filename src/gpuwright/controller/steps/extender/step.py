@@ -19,12 +19,13 @@ class Extender(Component):
     def build(self, given: RenderInput) -> list[KubeObject]:
         settings = given.settings
         if settings.second_scheduler:
-            return second_scheduler.objects(settings, given.version)
+            return second_scheduler.objects(settings, given.version, given.has_mixed_nodes)
         return extender_objects(
             image=own_image.reference(settings),
             pull_policy=own_image.pull_policy(settings),
             port=settings.extender_port,
             placement=settings.placement,
+            mixed=given.has_mixed_nodes,
         )
 
     def plan(self, world: World) -> Planned:
@@ -74,7 +75,7 @@ EXTENDER = Extender().step(
             "The DaemonSet `gpuwright-extender` in `kube-system`, with its account and role",
             "With `gpuwright_second_scheduler`, a Deployment with a second scheduler instead",
         ],
-        disruption="An update restarts the extender. New pods with a share wait meanwhile, and no others do.",
+        disruption="An update restarts the extender. Only the new pods that it places wait meanwhile.",
         undo="The objects are restored or deleted, after the schedulers have stopped calling the extender.",
     )
 )

@@ -30,7 +30,7 @@ def wanted(machine: Machine) -> dict[str, str]:
         # The smallest, so that the label is true of every card that a pod may get.
         labels[names.MEMORY_LABEL] = f"{min(sizes)}MiB"
     # The plugin also runs where no card is shared at the moment, since pods may still hold one.
-    if sizes or any(card.needs_reset for card in cards) or machine.settings.mode != "share":
+    if sizes or any(card.needs_reset for card in cards) or not machine.settings.shares:
         labels |= modes.labels_for(machine.settings)
     return labels | parking.pool_labels(machine.target)
 
@@ -114,7 +114,7 @@ def as_lines(labels: dict[str, str], also: Iterable[str] = ()) -> str:
 
 def _refuse_other_plugin(one: nodes.GpuNode, world: World) -> None:
     """Raise InputError if another device plugin already offers the Node's cards."""
-    # Ignore our own copy of NVIDIA's plugin, and the capacity that it has just left behind.
+    # Ignore our own plugins, and the capacity that one has just left behind.
     ours = names.WHOLE_GPU if one.labels.get(names.MODE_LABEL, "share") != "share" else None
     for resource, amount in one.node["status"].get("allocatable", {}).items():
         if resource.startswith("nvidia.com/") and amount != "0" and resource != ours:

@@ -55,8 +55,10 @@ def _node(world: World, node: KubeObject, before: dict[str, str | None], host: s
         ours = present.get(names.SLICES_LABEL)
         unpublish = modes.withdrawal(node, present if ours else {names.SHARE_LABEL: "true"})
         # Alibaba's plugin is about to be switched on again, and uses the same resources.
-        returns = not ours and takeover.find(world, GPUSHARE_PLUGIN) is not None
-        actions += [one for one in unpublish if not (returns and isinstance(one, DropCapacity))]
+        kept = {names.GPU_MEM} if takeover.find(world, GPUSHARE_PLUGIN) else set()
+        actions += [
+            one for one in unpublish if not (isinstance(one, DropCapacity) and kept & {*one.resources})
+        ]
     if changed.get(names.POOL_LABEL, "") is None:
         actions.append(PatchObject(reference, {"metadata": {"annotations": {parking.LABEL_KEYS: None}}}))
     if reopening := cordon.uncordon_patch(node):

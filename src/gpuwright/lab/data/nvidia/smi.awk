@@ -18,6 +18,7 @@ END {
   choose()
   if (mode == "table") table()
   if (mode == "xml") xml()
+  if (mode == "topo") topology()
   if ((mode == "gpu" || mode == "apps") && format !~ /noheader/) print header
   for (i = 0; i < count; i++) {
     if (!(i in shown)) continue
@@ -151,6 +152,25 @@ function xml(   i) {
     printf "\t\t<minor_number>%d</minor_number>\n\t</gpu>\n\n", minor[i]
   }
   print "</nvidia_smi_log>"
+}
+
+# Cards 0 and 2 share a PCIe switch, as do 1 and 3, so neighbours by index are not the best pair.
+# Each group of four has a NUMA node of its own.
+function path(i, j) {
+  if (i == j) return " X "
+  return int(minor[i] / 4) != int(minor[j] / 4) ? "SYS" : minor[i] % 2 == minor[j] % 2 ? "PIX" : "NODE"
+}
+
+# The real one underlines the header even when it does not write to a terminal.
+function topology(   i, j, line) {
+  for (i = 0; i < count; i++) line = line "GPU" i "\t"
+  print "\t\033[4m" line "CPU Affinity\tNUMA Affinity\tGPU NUMA ID\033[0m"
+  for (i = 0; i < count; i++) {
+    line = "GPU" i
+    for (j = 0; j < count; j++) line = line "\t" path(i, j)
+    print line "\t0-1\t" int(minor[i] / 4) "\t\tN/A"
+  }
+  print "\nLegend:\n\n  X    = Self"
 }
 
 function repeat(text, times,   all) {

@@ -79,7 +79,7 @@ def test_the_extender_that_ours_replaced_returns():
     before, current = files[result.config_path], result.config.replace(b"30s", b"5s") + b"parallelism: 4\n"
     left = reverted(result.config_path, before, result.config, current)
     assert left.startswith(b"# The site's own\n")
-    assert yaml.safe_load(left) == yaml.safe_load(before) | {"parallelism": 4}
+    assert yaml.safe_load(left) == yaml.safe_load(before) | {"parallelism": 4, "extenders": [OTHER, GPUSHARE]}
 
 
 def test_a_policy_keeps_a_later_extender():

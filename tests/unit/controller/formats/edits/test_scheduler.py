@@ -160,7 +160,7 @@ def test_merges_into_the_configuration_that_the_mounts_lead_to():
     assert len(changed_lines(original, result.manifest)) == 2
     assert result.config.startswith(b"# The site's own\n")
     assert yaml.safe_load(result.config) == yaml.safe_load(files[result.config_path]) | {
-        "extenders": [ENTRY, OTHER],
+        "extenders": [OTHER, ENTRY],
         "clientConnection": {"kubeconfig": "/etc/kubernetes/scheduler.conf"},
     }
 

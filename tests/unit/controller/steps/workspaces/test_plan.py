@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpuwright.controller.config.settings import Settings
-from gpuwright.controller.planning import history
+from gpuwright.controller.planning import history, modes
 from gpuwright.controller.planning.undo_scope import Scope
 from gpuwright.controller.planning.workspace_defaults import defaults_of
 from gpuwright.controller.steps import catalog
@@ -194,7 +194,7 @@ def test_orionx_is_asked_only_where_it_runs():
 
 
 def exclusive(name, cards, model="A10", **spec):
-    made = node(name, labels={names.MODE_LABEL: "exclusive", names.MODEL_LABEL: model})
+    made = node(name, labels=modes.labels_for(Settings(mode="exclusive")) | {names.MODEL_LABEL: model})
     made["status"]["capacity"] = {names.WHOLE_GPU: str(cards)}
     return made | {"spec": spec}
 

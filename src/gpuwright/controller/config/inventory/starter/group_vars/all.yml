@@ -1,6 +1,9 @@
 ---
 # No setting is required. These are the ones most often changed; docs/settings.md has them all.
 
+# Every GPU node serves both shares of a card (aliyun.com/gpu-mem) and whole cards (nvidia.com/gpu).
+gpuwright_mode: mixed
+
 # The share that each notebook kernel books, in GiB, and the idle seconds after which it is stopped.
 # gpuwright_kernel_gpu_mem: 2
 # gpuwright_kernel_idle_timeout: 3600

@@ -1,0 +1,1 @@
+"""The `whole_cards` step."""
