@@ -31,7 +31,10 @@ def life_of(site, name):
 
 
 def registrations(site):
-    return site.lab.kubectl("logs", *PLUGIN, "--tail=-1").stdout.count(f"registered {names.GPU_MEM}")
+    """A kubelet that has just been restarted does not serve logs yet."""
+    return site.lab.kubectl("logs", *PLUGIN, "--tail=-1", check=False).stdout.count(
+        f"registered {names.GPU_MEM}"
+    )
 
 
 def findings(site, code):

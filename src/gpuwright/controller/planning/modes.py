@@ -41,7 +41,7 @@ def offer(labels: Labels) -> str | None:
 
     None means neither.
     """
-    return _SHARE if labels.get(names.SHARE_LABEL) == "true" else labels.get(names.SLICES_LABEL)
+    return {"true": _SHARE, "false": labels.get(names.SLICES_LABEL)}.get(labels.get(names.SHARE_LABEL) or "")
 
 
 def selects(workload: KubeObject, labels: Labels) -> bool:

@@ -15,7 +15,7 @@ _KINDS = 32
 # Past this many pods all counts are halved, so that the mix follows a changing workload.
 _MAX_COUNTED = 8192
 # The part of its worth that a slot keeps when CPU or memory is short for it. A leaner pod may still use it.
-KEPT_WHEN_SHORT = 0.3
+KEPT_WHEN_SHORT = 0.2
 # A node's slots are counted in whole steps of this many to a slot, so that equal costs compare equal.
 _STEPS = 256
 

@@ -100,6 +100,15 @@ def test_share_becomes_mixed_by_its_labels_alone_while_pods_run():
     assert [*DEVICE_PLUGIN.plan_cluster(site(MODES[0], MIXED))] == []
 
 
+def test_a_mixed_node_that_has_lost_labels_gets_them_back_and_is_no_rival_to_itself():
+    now = site(MIXED, MIXED)
+    present = now.cluster.nodes[0]["metadata"]["labels"]
+    del present[names.SHARE_LABEL], present[names.MODE_LABEL]
+    assert modes.offer(present) is None
+    (change,) = changes_of(labels.plan(now))
+    assert [type(action) for action in change.actions] == [ApplyObjects]
+
+
 def test_mixed_becomes_share_only_once_no_pod_holds_a_whole_card():
     with pytest.raises(InputError, match="team/train"):
         list(labels.plan(site(MIXED, MODES[0], [holder(names.WHOLE_GPU)])))

@@ -115,7 +115,8 @@ def as_lines(labels: dict[str, str], also: Iterable[str] = ()) -> str:
 def _refuse_other_plugin(one: nodes.GpuNode, world: World) -> None:
     """Raise InputError if another device plugin already offers the Node's cards."""
     # Ignore our own plugins, and the capacity that one has just left behind.
-    ours = names.WHOLE_GPU if one.labels.get(names.MODE_LABEL, "share") != "share" else None
+    was_ours = names.SLICES_LABEL in one.labels or one.labels.get(names.MODE_LABEL, "share") != "share"
+    ours = names.WHOLE_GPU if was_ours else None
     for resource, amount in one.node["status"].get("allocatable", {}).items():
         if resource.startswith("nvidia.com/") and amount != "0" and resource != ours:
             advice = f" {gpu_operator.ADVICE}" if gpu_operator.is_installed(world.cluster) else ""
