@@ -30,6 +30,7 @@ class FakeApi:
         self.config_maps = set()
         # The Events by name, the names of evicted pods, and of those that a disruption budget protects.
         self.warnings, self.evicted, self.protected = {}, [], set()
+        self.one_at_a_time = False
         self._generation = 0
         self.rotate_token("first")
 
@@ -167,7 +168,10 @@ class FakeApi:
 
     async def _evict(self, request):
         eviction, pod = await request.json(), self._find(request)
-        if pod["metadata"]["name"] in self.protected:
+        ending = [one for one in self.objects["pods"].values() if "deletionTimestamp" in one["metadata"]]
+        if pod in ending:
+            return web.json_response({}, status=201)
+        if pod["metadata"]["name"] in self.protected or (self.one_at_a_time and ending):
             raise web.HTTPTooManyRequests
         if not eviction["deleteOptions"].get("dryRun"):
             self.evicted.append(pod["metadata"]["name"])

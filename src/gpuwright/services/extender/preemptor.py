@@ -52,7 +52,10 @@ class Preemptor:
     async def make_room(self, uid: str, nodes: Sequence[str]) -> None:
         """Evict pods of lower priority from one of these nodes, which lack nothing but free cards."""
         share = self._ledger.share(uid)
-        if share is None or share.node or share.terminating or self.is_waiting(uid):
+        if share is None or share.node or share.terminating:
+            return
+        if self.is_waiting(uid):
+            await self._evict(self._pending[uid])
             return
         self._give_up(uid)
         candidates = islice((node for node in nodes if self._may_help(node, share)), _MOST_WEIGHED)
@@ -63,11 +66,10 @@ class Preemptor:
         for node in ranked[:_MOST_TRIED]:
             try:
                 if await self._may_preempt(share):
-                    await self._evict(share, node, plans[node])
+                    await self._preempt(share, node, plans[node])
                 return
             except ApiError as error:
                 log.warning("cannot make room for %s/%s on %s: %s", share.namespace, share.name, node, error)
-                self._give_up(uid)
 
     async def run(self) -> None:
         """Release the cards of pods that do not come back for them."""
@@ -95,29 +97,37 @@ class Preemptor:
             and not pod.get("status", {}).get("nominatedNodeName")
         )
 
-    async def _evict(self, share: Share, node: str, victims: list[str]) -> None:
-        cards = self._policy.place(self._ledger.account_without({share.uid, *victims}, node), share.size)
-        if isinstance(cards, Refusal):
-            return
-        booking = replace(share, node=node, cards=tuple(card.uuid for card in cards))
-        self._ledger.reserve(booking)
-        self._pending[share.uid] = _Pending(booking, victims, time.monotonic())
-        running = [one for one in map(self._ledger.share, victims) if one and not one.terminating]
-        pods = [events.PodId(one.namespace, one.name, one.uid) for one in running]
+    async def _preempt(self, share: Share, node: str, victims: list[str]) -> None:
         # Nobody is evicted if a disruption budget protects one of them.
-        for dry_run in (True, False):
-            for pod in pods:
-                await events.evict(self._kube, pod, dry_run=dry_run)
-        message = (
-            f"Preempted by the pod {share.uid} on {node}, which has a higher priority and needs the GPU."
-        )
-        for pod in pods:
-            log.info("evicted %s/%s for %s/%s", pod.namespace, pod.name, share.namespace, share.name)
-            name, source = events.event_name(pod, (pod.uid, share.uid)), {"component": names.EXTENDER}
+        for pod in self._running(victims):
+            await events.evict(self._kube, pod, dry_run=True)
+        cards = self._policy.place(self._ledger.account_without({share.uid, *victims}, node), share.size)
+        if not isinstance(cards, Refusal):
+            booking = replace(share, node=node, cards=tuple(card.uuid for card in cards))
+            self._ledger.reserve(booking)
+            self._pending[share.uid] = pending = _Pending(booking, victims, time.monotonic())
+            await self._evict(pending)
+
+    async def _evict(self, pending: _Pending) -> None:
+        """Evict the victims that still run. A budget may let them go only one at a time."""
+        uid, node = pending.booking.uid, pending.booking.node
+        message = f"Preempted by the pod {uid} on {node}, which has a higher priority and needs the GPU."
+        for pod in self._running(pending.victims):
             try:
-                await events.warn(self._kube, pod, name, PREEMPTED, message, source)
+                if await events.evict(self._kube, pod):
+                    log.info("evicted %s/%s for the pod %s", pod.namespace, pod.name, uid)
+                    name = events.event_name(pod, (pod.uid, uid))
+                    await events.warn(
+                        self._kube, pod, name, PREEMPTED, message, {"component": names.EXTENDER}
+                    )
             except ApiError as error:
-                log.warning("cannot raise %s for %s: %s", PREEMPTED, pod.name, error)
+                log.warning("cannot preempt %s/%s: %s", pod.namespace, pod.name, error)
+
+    def _running(self, victims: Sequence[str]) -> list[events.PodId]:
+        shares = map(self._ledger.share, victims)
+        return [
+            events.PodId(one.namespace, one.name, one.uid) for one in shares if one and not one.terminating
+        ]
 
     def _give_up(self, uid: str) -> None:
         if pending := self._pending.pop(uid, None):

@@ -156,3 +156,17 @@ def test_the_next_node_is_tried_when_a_budget_protects_the_best_victim(run, api)
 
     held = [on("a", 0, 1), on("b", 0, 3, "m"), on("c", 0, 2, "k")]
     run(scenario, *(node(name, 14, mixed=True) for name in "nmk"), *held, ranked(whole("p", 1), 9))
+
+
+def test_under_a_budget_the_victims_go_one_at_a_time_and_nobody_takes_their_place(run, api):
+    api.one_at_a_time = True
+
+    async def scenario(scheduler):
+        await scheduler.best(api.pod("p"), "n")
+        assert api.evicted == ["a"]
+        api.delete("pods", "a")
+        assert await scheduler.best(pod("replacement", 2), "n") == []
+        await scheduler.best(api.pod("p"), "n")
+        assert api.evicted == ["a", "b"]
+
+    run(scenario, node("n", 14, mixed=True), on("a", 0), on("b", 0), ranked(whole("p", 1), 9))
