@@ -31,6 +31,7 @@ def test_tags_and_a_limit_to_one_worker(drifted):
     assert pending(site) == []
 
 
+@pytest.mark.full
 def test_a_role_alone_in_somebody_elses_playbook(drifted, tmp_path):
     playbook = tmp_path / "theirs.yml"
     playbook.write_text("""

@@ -58,6 +58,7 @@ def pulls(site):
     return {one["message"] for one in site.get("events", "-A", "--field-selector=reason=Pulling")}
 
 
+@pytest.mark.full
 def test_a_docker_host_is_set_up_from_a_bundle_alone(fresh):
     site = fresh(BOXES)
     folder, items = collect(site)

@@ -102,6 +102,7 @@ def test_a_native_pyinfra_inventory_on_pyinfras_own_connector(box):
     site.gpuwright("plan", "--exit-code")
 
 
+@pytest.mark.full
 def test_a_restart_that_would_stop_containers_needs_consent(box):
     site = box
     site.sh(

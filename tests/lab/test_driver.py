@@ -25,6 +25,7 @@ def cordoned(site):
     return [node["metadata"]["name"] for node in site.get("nodes") if node["spec"].get("unschedulable")]
 
 
+@pytest.mark.full
 def test_a_first_driver_needs_no_reboot_and_remove_leaves_it(box):
     before, boot = box.files("box"), box.sh("box", BOOT_ID)
     plan = box.json("plan")

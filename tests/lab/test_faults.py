@@ -117,7 +117,7 @@ def test_a_change_finishes_without_its_controller(pending, engine, stage, fault)
     assert_recovers(site, engine)
 
 
-@one_engine_unless_full
+@pytest.mark.full
 def test_a_second_run_is_refused_while_the_first_lives(pending, engine):
     site = pending
     controller, change = frozen_run(site, "pyinfra", "validating")
@@ -131,7 +131,7 @@ def test_a_second_run_is_refused_while_the_first_lives(pending, engine):
     site.apply(engine, "labels")
 
 
-@one_engine_unless_full
+@pytest.mark.full
 def test_a_change_that_is_itself_killed_is_restored_by_the_next_run(pending, engine):
     site = pending
     controller, change = frozen_run(site, engine, "probing")
@@ -206,9 +206,8 @@ def test_a_scheduler_that_does_not_come_back(provisioned, engine):
     site.gpuwright("plan", "--exit-code")
 
 
-@pytest.mark.parametrize(
-    "folder", ["/etc/docker", pytest.param("/var/lib/gpuwright/journal", marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("folder", ["/etc/docker", "/var/lib/gpuwright/journal"])
 def test_a_full_disk(pending, folder):
     site = pending
     site.sh(

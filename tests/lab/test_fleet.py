@@ -43,6 +43,7 @@ def command_line(pid):
         return ""
 
 
+@pytest.mark.full
 def test_a_killed_benchmark_leaves_nothing_behind():
     with subprocess.Popen(COMMAND) as benchmark:
         try:

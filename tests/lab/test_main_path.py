@@ -93,6 +93,7 @@ def test_a_kubeconfig_reaches_the_cluster_without_a_control_plane(provisioned):
     assert changed(site.playbook("labels", env=path)) == []
 
 
+@pytest.mark.full
 def test_the_image_can_go_through_a_registry(provisioned):
     site = provisioned
     # The controller and the nodes know the lab's registry by different names, so only the push is tried.

@@ -8,6 +8,7 @@ from tests.lab.site import ROOT, run
 
 
 @pytest.mark.usefixtures("labs")
+@pytest.mark.full
 def test_the_docker_scenario():
     assert (
         "It sees that card alone"

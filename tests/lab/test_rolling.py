@@ -39,7 +39,7 @@ def cordoned(site):
     return site.get("node", "gpu1")["spec"].get("unschedulable", False)
 
 
-@one_engine_unless_full
+@pytest.mark.full
 def test_a_drain_needs_consent_and_respects_disruption_budgets(busy, engine):
     site, first = busy, training(busy)
     changes = site.json("plan")["changes"]

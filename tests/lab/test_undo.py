@@ -5,10 +5,10 @@ import json
 import pytest
 
 from gpuwright.lab import LabSpec
-from tests.lab.site import Site, changed, eventually, one_engine_unless_full
+from tests.lab.site import Site, changed, eventually
 
 
-@one_engine_unless_full
+@pytest.mark.full
 def test_rollback_undoes_the_last_run_and_no_more(provisioned, engine):
     site = provisioned
     before = site.all_files()
