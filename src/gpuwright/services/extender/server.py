@@ -1,5 +1,6 @@
 """The scheduler extender: chooses the nodes whose cards suit a pod best, and binds it."""
 
+import gc
 import json
 import logging
 from itertools import filterfalse
@@ -218,6 +219,8 @@ def main() -> None:
     parser.add_argument("--port", type=int, required=True, help="the port to listen on, at 127.0.0.1")
     parser.add_argument("--placement", choices=get_args(policy.Placement), default="pack")
     flags = parser.parse_args()
+    # The ledger has hundreds of thousands of objects and no cycles, so frequent collections only add pauses.
+    gc.set_threshold(50_000)
     service.run(flags, lambda kube: Extender(kube, flags.placement).run(flags.port))
 
 

@@ -66,7 +66,7 @@ class Mix:
         return slots
 
     def _weigh(self, table: Table) -> Amounts:
-        """Weigh each kind by its number of pods, and by how scarce its slots and its models are."""
+        """Weigh each kind's slots by its number of pods, and by how scarce its slots and its models are."""
         rooms, models = table.everything, table.models
         on_cards = reduce(np.add, map(self.on_cards, rooms.free, rooms.idle))
         free = np.bincount(rooms.model, rooms.free.sum(axis=0), len(models))
@@ -83,6 +83,12 @@ class Mix:
                 scarce_slots = (unbroken[row, accepted].sum() + 1) / (left[accepted].sum() + 1)
                 scarce_models = (free.sum() + 1) / (free[accepted].sum() + 1)
                 weights[row, accepted] += count * scarce_slots * scarce_models
+        # A large card has more slots for shares, but is worth no more than a small one. Otherwise it would be
+        # spared until pods without a GPU, which prefer empty nodes, had taken its node's CPU.
+        sizes = np.ones(len(models), np.float32)
+        np.maximum.at(sizes, rooms.model, rooms.card_size)
+        usual = rooms.card_size.sum() / max(np.count_nonzero(rooms.card_size), 1)
+        weights[np.isfinite(self._units[:, 0])] *= usual / sizes
         return weights
 
 

@@ -67,6 +67,12 @@ def test_a_pod_that_takes_any_model_spares_the_one_that_others_name():
     assert best(rooms, size, size, size._replace(models=frozenset(["rare"]))) == [1]
 
 
+def test_a_large_card_is_not_spared_at_the_cost_of_cpu_that_small_cards_need():
+    rooms = [room([-14] * 2, 8, model="small"), room([-56] * 2, 64, model="large")]
+    hungry = Size(0, cpu=8, whole=True)
+    assert best(rooms, hungry, hungry, Size(7, cpu=1)) == [1]
+
+
 def random_size(rng):
     cards, whole = rng.choice([1, 1, 1, 2, 3]), rng.random() < 0.3
     models = frozenset(rng.sample("abc", rng.choice([0, 0, 1, 2])))

@@ -49,6 +49,7 @@ def extender_container(image: str, pull_policy: str, port: int, placement: str) 
         "imagePullPolicy": pull_policy,
         "command": ["python3", "-m", "gpuwright.services.extender.server"],
         "args": [f"--port={port}", f"--placement={placement}"],
-        "resources": {"requests": {"cpu": "50m", "memory": "96Mi"}},
+        # Enough for 5,000 nodes. docs/performance.md has the measurement.
+        "resources": {"requests": {"cpu": "50m", "memory": "160Mi"}},
         **confinement(),
     }
