@@ -29,6 +29,8 @@ SETTLE_SECONDS = 90.0
 TRUST_SECONDS = 2.0
 # With the bind's other calls, about as long as the scheduler waits.
 _LIST_SECONDS = 20.0
+# In a burst, Bindings go out together this often. The API server and etcd then need less time for each.
+_BATCH_SECONDS = 0.25
 # Answers that prove that nothing was written. 409 is not one: a Binding reports storage errors as conflicts.
 _REJECTED = frozenset({400, 401, 403, 404, 422, 429})
 
@@ -46,7 +48,7 @@ class Binder:
         now = time.monotonic()
         if now - self._last_asked > TRUST_SECONDS:
             self._run_began = now
-        self._last_asked = now
+        in_burst, self._last_asked = now - self._last_asked < _BATCH_SECONDS, now
         share = self._ledger.share(uid) or await self._fetch(namespace, name, uid)
         if share is None or (share.size.whole and not self._ledger.is_ours(node)):
             # The scheduler also sends pods that ask for 0, and those for another device plugin's cards.
@@ -73,6 +75,8 @@ class Binder:
             names.BOOKED_CARD: ",".join(booking.cards),
             ASSUME_TIME: str(time.time_ns()),
         }
+        if in_burst:
+            await asyncio.sleep(-time.monotonic() % _BATCH_SECONDS)
         try:
             await self._send(namespace, name, uid, node, annotations)
         except ApiError as error:

@@ -31,6 +31,8 @@ class Policy:
         self.table = Table()
         # The nodes that the table holds as one pod sees them.
         self._adjusted: set[str] = set()
+        # A pod's bind follows its filter, so the gap that the filter chose need not be worked out again.
+        self._last_choice: dict[tuple[Room, Size], Gap] = {}
 
     def learn(self, size: Size) -> None:
         """Count a pod that asks for a GPU. Call this once for each pod."""
@@ -60,7 +62,10 @@ class Policy:
     def best_nodes(self, ledger: Ledger, uid: str, nodes: Sequence[str], size: Size) -> list[str]:
         """Return the best of the ledger's nodes. Among equals, those with the best connected cards win."""
         self.follow(ledger, uid)
-        best = [nodes[place] for place in self.best(nodes, size)]
+        rated = self._rate(nodes, size)
+        best = [nodes[place] for place in rated.best()]
+        if best and size.cards == 1 and self._placement == "pack":
+            self._last_choice = {(ledger.account_for(uid, best[0]).room, size): rated.gap()}
         if size.cards == 1 or len(best) < 2:
             return best
         links = {node: self._pick(ledger.account_for(uid, node), size)[1] for node in best[:_MOST_COMPARED]}
@@ -74,6 +79,8 @@ class Policy:
             return fitting[::-1][: size.cards]
         if size.cards > 1 or fitting[0] == fitting[-1]:
             return fitting[: size.cards]
+        if gap := self._last_choice.get((room, size)):
+            return [gap]
         self.table.put(None, room)
         rated = self.table.rooms([None])
         self.table.drop(None)

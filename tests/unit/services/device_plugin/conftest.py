@@ -30,6 +30,7 @@ def host(api, tmp_path, monkeypatch):
             host.task = asyncio.create_task(service.run("127.0.0.1", free_port()))
             try:
                 await eventually(lambda: host.kubelet.health and not service._problem())
+                await eventually(lambda: len(host.kubelet.whole) == sum(card.whole for card in host.cards()))
                 await scenario(host.kubelet)
             finally:
                 host.task.cancel()
