@@ -73,6 +73,7 @@ def test_then_no_engine_finds_anything_to_change_or_restart(demo):
     assert site.json("doctor")["findings"] == []
 
 
+@pytest.mark.full
 def test_remove_leaves_the_hosts_byte_for_byte_and_nothing_in_the_cluster(demo):
     site = demo.site
     assert len(site.leftovers()) > 20
@@ -85,6 +86,7 @@ def test_remove_leaves_the_hosts_byte_for_byte_and_nothing_in_the_cluster(demo):
     assert changed(site.playbook("remove")) == []
 
 
+@pytest.mark.full
 def test_then_ansible_provisions_it_again_and_pyinfra_finds_nothing_to_change(demo):
     site = demo.site
     played = demo.wheel.run("ansible-playbook", "-i", site.inventory, "gpuwright.platform.site")
