@@ -69,6 +69,7 @@ def scheduler(
     kubernetes_version: Annotated[
         str | None, typer.Option(metavar="X.Y", help="By default the version in the image's tag.")
     ] = None,
+    mixed: Annotated[bool, typer.Option("--mixed", help="For a cluster that has mixed nodes.")] = False,
 ) -> None:
     """Print the manifest of the kube-scheduler static pod, configured to use the extender."""
     from gpuwright.controller.formats.edits.scheduler import configuration_paths, edit_scheduler
@@ -81,7 +82,8 @@ def scheduler(
         raise InputError(f"{file} does not refer to a configuration file. Run again without --config.")
     files = {paths[0]: _read(config)} if config else {}
     files |= {path: _read(path) for path in paths if path not in files and os.path.isfile(path)}
-    edit = edit_scheduler(file, manifest, files, extender_entry(EXTENDER_PORT), _version(kubernetes_version))
+    entry = extender_entry(EXTENDER_PORT, mixed)
+    edit = edit_scheduler(file, manifest, files, entry, _version(kubernetes_version))
     if config_out:
         try:
             if config_out.exists() and config_out.samefile(file):
