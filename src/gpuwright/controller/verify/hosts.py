@@ -96,16 +96,19 @@ def _docker(fleet: Fleet, machine: Machine, docker: Docker) -> str:
     return f"a container under the nvidia runtime sees card {card.index} alone"
 
 
-def expect_only(uuid: str, seen: smi.Reading, chooser: str) -> None:
-    """Fail unless a container saw that card and no other. ``chooser`` is the layer that picks the card."""
+def expect_only(uuids: str, seen: smi.Reading, chooser: str) -> None:
+    """Fail unless a container saw the cards in this list with commas, and no other.
+
+    ``chooser`` is the layer that picks the cards.
+    """
     if seen.fault in (smi.Fault.NOT_INSTALLED, smi.Fault.NO_LIBRARY):
         raise Failed("runtime", "the container has no nvidia-smi, so the nvidia runtime did not set it up")
     if seen.fault:
         raise Failed(
             "driver" if seen.fault != smi.Fault.NO_CARD else chooser, f"in the container, {seen.problem}"
         )
-    if [card.uuid for card in seen.cards] != [uuid]:
+    if sorted(card.uuid for card in seen.cards) != sorted(uuids.split(",")):
         raise Failed(
             chooser,
-            f"the container should see {uuid} alone, and sees {', '.join(c.uuid for c in seen.cards)}",
+            f"the container should see {uuids} alone, and sees {', '.join(c.uuid for c in seen.cards)}",
         )

@@ -5,12 +5,12 @@ from functools import cached_property, partial
 
 from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.distributions.kubeadm.bootstrap.nodes import is_unverified
-from gpuwright.controller.planning import offers, own_image, service_objects, trial_objects
+from gpuwright.controller.planning import offers, own_image, service_objects
 from gpuwright.controller.planning.nodes import GpuNode, name_of
 from gpuwright.controller.planning.survey import ClusterSurvey, Machine
 from gpuwright.controller.planning.workspace_defaults import defaults_of
-from gpuwright.controller.verify import cuda, network, scripts, taints, tensorflow, whole_cards
-from gpuwright.controller.verify.hosts import ANY_DRIVER, SMI_COMMAND, expect_only
+from gpuwright.controller.verify import cuda, network, scripts, shared_cards, taints, tensorflow, whole_cards
+from gpuwright.controller.verify.hosts import ANY_DRIVER, SMI_COMMAND
 from gpuwright.controller.verify.model import Failed, Report, Skipped
 from gpuwright.controller.verify.trials import (
     SCHEDULING_SECONDS,
@@ -23,16 +23,13 @@ from gpuwright.host.system import tail
 from gpuwright.shared import names
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.gpu import smi
-from gpuwright.shared.gpu.amounts import allocatable
 from gpuwright.shared.gpu.cards import gib, published_cards
 from gpuwright.shared.gpu.offer import Cause
-from gpuwright.shared.gpu.usage import NodeUsage, cluster_usage
+from gpuwright.shared.gpu.usage import NodeUsage
 from gpuwright.shared.kube import pods
-from gpuwright.shared.kube.objects import NAME_LABEL, KubeObject
+from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.polling import poll
 from gpuwright.shared.workspaces.asking import GpuRequest
-
-_PLUGIN_SECONDS = 90
 
 
 @dataclass
@@ -102,8 +99,7 @@ class NodeChecks:
     def shared_pod(self) -> str:
         self._require_room()
         done = self._run_smi()
-        booked = done.pod["metadata"]["annotations"][names.BOOKED_CARD]
-        expect_only(booked, smi.parse(done.code, done.log), "device_plugin")
+        shared_cards.expect_booked(done, 1)
         index = done.pod["metadata"]["annotations"][names.CARD_INDEX]
         return f"a pod that the extender booked on card {index} sees that card alone"
 
@@ -111,40 +107,22 @@ class NodeChecks:
         self._require_room()
         if sum(card.room >= self._one_gib for card in self._usage().cards) < 2:
             raise Skipped("fewer than two cards have room")
-        fields = {"env": [ANY_DRIVER]}
-        done = self.trials.run(
-            self.node,
-            self.settings.cuda_image,
-            SMI_COMMAND,
-            2 * self._one_gib,
-            names.GPU_MEM,
-            fields,
-            cards=2,
-        )
-        _expect_booked(done, 2)
+        self._expect_booked(2 * self._one_gib, names.GPU_MEM, cards=2)
         return "a pod whose share is divided over two cards sees those two alone"
 
     def booked_gpu_pod(self) -> str:
         """Check a whole card on a mixed node, where the extender and our own plugin grant it."""
         if not any(item["metadata"]["name"] == names.WHOLE_CARDS_READY for item in self.cluster.objects):
             raise Skipped("whole cards are offered once apply has run its step whole_cards")
-        self._usage()
-
-        def offered() -> NodeUsage | None:
-            nodes, residents = self._node_and_pods()
-            usage = cluster_usage(nodes, residents)[0]
-            return usage if usage.gpus and allocatable(nodes[0], names.WHOLE_GPU) else None
-
-        if (usage := poll(offered, _PLUGIN_SECONDS)) is None:
-            raise Failed("device_plugin", f"the Node offers no {names.WHOLE_GPU}")
-        if all(card.pods or not card.healthy for card in usage.cards):
+        if all(card.pods or not card.healthy for card in self._usage(names.WHOLE_GPU).cards):
             raise Skipped("no card is idle")
-        fields = {"env": [ANY_DRIVER]}
-        done = self.trials.run(self.node, self.settings.cuda_image, SMI_COMMAND, 1, names.WHOLE_GPU, fields)
-        _expect_booked(done, 1)
-        return (
-            f"a pod that asks for one {names.WHOLE_GPU} sees the card that the extender booked, and no other"
-        )
+        self._expect_booked(1, names.WHOLE_GPU, cards=1)
+        return f"a pod that asks for one {names.WHOLE_GPU} sees its booked card alone"
+
+    def _expect_booked(self, amount: int, resource: str, cards: int) -> None:
+        image, fields = self.settings.cuda_image, {"env": [ANY_DRIVER]}
+        done = self.trials.run(self.node, image, SMI_COMMAND, amount, resource, fields, cards)
+        shared_cards.expect_booked(done, cards)
 
     def oversized_pod(self) -> str:
         """Check that a pod stays Pending if it asks for one unit more than the largest card has.
@@ -237,10 +215,6 @@ class NodeChecks:
             return len(offers.usable(self.subject))
         return len(published_cards(self.subject.node))
 
-    def _node_and_pods(self) -> list[list[KubeObject]]:
-        on_node = f"--field-selector=spec.nodeName={self.node}"
-        return self.trials.cluster.get_each(("node", self.node), ("pods", "--all-namespaces", on_node))
-
     def _require_schedulable(self, node: KubeObject) -> None:
         if not pods.is_ready(node):
             raise Failed("kubelet", f"the Node {self.node} is not Ready")
@@ -267,50 +241,15 @@ class NodeChecks:
                 f"the node is full: {self._gib(usage.booked)} of {self._gib(usage.total)} GiB are booked"
             )
 
-    def _usage(self) -> NodeUsage:
+    def _usage(self, resource: str = names.GPU_MEM) -> NodeUsage:
         """Return who holds the node's cards. Wait for a device plugin that has just started to offer them."""
         if isinstance(self.subject, Machine) and not offers.usable(self.subject):
             why = " ".join(["no card is shared.", *offers.remarks(self.subject)])
             causes = {one.cause for one in offers.obstacles(self.subject).values()}
             raise Failed("driver", why) if Cause.NEEDS_RESET in causes else Skipped(why)
-        cluster, on_node = self.trials.cluster, f"--field-selector=spec.nodeName={self.node}"
-
-        def offered() -> NodeUsage | None:
-            nodes, residents = self._node_and_pods()
-            self._require_schedulable(nodes[0])
-            if nodes[0]["metadata"]["labels"].get(names.SHARE_LABEL) != "true":
-                raise Failed(
-                    "labels", f"the Node lacks the label {names.SHARE_LABEL}=true. Run gpuwright apply."
-                )
-            if not any(
-                item["metadata"]["name"] == service_objects.DEVICE_PLUGIN for item in self.cluster.objects
-            ):
-                raise Failed("device_plugin", "the device plugin is not rolled out. Run gpuwright apply.")
-            usages = cluster_usage(nodes, residents)
-            if not (usages and usages[0].cards) or usages[0].unit_mib != self.settings.share_unit_mib:
-                return None
-            # After a change of unit, the kubelet's total follows the plugin's by some seconds.
-            healthy = sum(card.total for card in usages[0].cards if card.healthy)
-            return usages[0] if allocatable(nodes[0], names.GPU_MEM) >= max(healthy, 1) else None
-
-        if (usage := poll(offered, _PLUGIN_SECONDS)) is None:
-            selector = f"--selector={NAME_LABEL}={service_objects.DEVICE_PLUGIN}"
-            plugins = cluster.get("pods", "--namespace", trial_objects.NAMESPACE, selector, on_node)
-            why = f"its pod: {pods.why_not_running(plugins[0])}" if plugins else "it has no pod there"
-            raise Failed("device_plugin", f"the Node offers no {names.GPU_MEM}; {why}")
-        return usage
-
-
-def _expect_booked(done: Finished, count: int) -> None:
-    """Raise Failed unless the extender booked ``count`` cards, and the pod saw exactly those."""
-    require_booking(done.pod)
-    booked, reading = done.pod["metadata"]["annotations"][names.BOOKED_CARD], smi.parse(done.code, done.log)
-    if reading.fault:
-        raise Failed("runtime", f"in the pod, {reading.problem}")
-    if len(booked.split(",")) != count:
-        raise Failed("extender", f"the pod asked for {count} cards, and the extender booked {booked}")
-    if (seen := sorted(card.uuid for card in reading.cards)) != sorted(booked.split(",")):
-        raise Failed("device_plugin", f"the pod was booked on {booked}, and sees {', '.join(seen)}")
+        return shared_cards.await_offer(
+            self.trials, self.node, self.settings, self.cluster, self._require_schedulable, resource
+        )
 
 
 def _closed_to_users(blocking: list[str]) -> str:

@@ -173,6 +173,7 @@ def test_a_divided_pod_fails_where_the_extender_books_one_card():
 def test_a_mixed_node_must_give_the_whole_card_that_was_booked(monkeypatch, seen, status):
     mixed = gpu_node()
     mixed["metadata"]["annotations"] = shared.node("gpu1", 14, mixed=True)["metadata"]["annotations"]
+    mixed["metadata"]["labels"][names.MODE_LABEL] = "mixed"
     mixed["status"]["allocatable"][names.WHOLE_GPU] = "1"
     monkeypatch.setattr(Cluster, "must", lambda *_: SMI.replace(UUID, seen))
     checks = run_checks(Cluster(mixed), machine(settings={"mode": "mixed"}), wanted=("gpu_pod",))
