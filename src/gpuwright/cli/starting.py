@@ -15,7 +15,7 @@ from gpuwright.shared.errors import GpuwrightError, InputError
 
 _DEMO_NAMESPACE = "gpuwright-demo"
 # Each pod's GiB in all, and its number of cards. There are more pods than the lab has cards.
-_DEMO_SHARES = {"two-cards": (6, 2), "train": (6, 1), "notebook": (2, 1), "serve": (4, 1)}
+_DEMO_SHARES = {"split": (6, 2), "train": (6, 1), "notebook": (2, 1), "serve": (4, 1)}
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
