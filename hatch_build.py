@@ -1,5 +1,6 @@
-"""Put the playbooks, roles and deploy scripts into the wheel, where Ansible finds them as a collection."""
+"""Compile the limit library, and put the playbooks, roles and deploy scripts into the wheel."""
 
+import runpy
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,14 @@ COLLECTION = "ansible_collections/gpuwright/platform"
 SHIPPED = ("deploy_scripts", "galaxy.yml", "inventory", "meta", "playbooks", "plugins", "roles")
 
 
-class Collection(BuildHookInterface[Any]):
+class Extras(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        root = Path(self.root)
+        libraries = runpy.run_path(str(root / "limiter/build.py"))["build_all"]()
         if version == "editable":  # A copy would go stale. The clone's own files serve.
             return
-        root = Path(self.root)
+        # They run in pods and not on the controller, so the wheel suits every platform.
+        build_data["artifacts"] += [f"/{path.relative_to(root.resolve())}" for path in libraries]
         for top in (root / name for name in SHIPPED):
             # The symbolic links serve only a clone, and rglob does not follow them.
             for path in [top, *top.rglob("*")]:
