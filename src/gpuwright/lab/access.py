@@ -48,6 +48,8 @@ def write_inventory(state: State) -> None:
         "gpuwright_toolkit_repository": f"http://{REPOSITORY_HOST}:{REPOSITORY_PORT}",
         "gpuwright_toolkit_key_fingerprint": (state.repository / "fingerprint").read_text(),
         "gpuwright_base_image": f"127.0.0.1:{state.registry_port}/{name_of(pins.BASE_IMAGE)}",
+        # `init` leaves this off until it has run on a real card.
+        "gpuwright_enforcement": "library",
         "gpuwright_wheelhouse": str(state.wheelhouse),
         "gpuwright_image_mirrors": dict.fromkeys(("docker.io", "nvcr.io", "quay.io"), REGISTRY),
         # The mirror gives the same name. It is set explicitly for playbooks that start pods of their own.

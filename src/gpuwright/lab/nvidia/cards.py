@@ -46,8 +46,13 @@ def write_cards(root: Path, host: HostSpec) -> None:
         bus = f"00000000:{0x3B + minor:02X}:00.0"
         for name, value in {"vendor": "0x10de", "class": "0x030200", "device": f"{device:#06x}"}.items():
             write(root / "etc/lab/pci" / bus[4:].lower() / name, f"{value}\n")
+        # libcuda's processes lock these, to take turns on the card.
+        for name in ("next", "running"):
+            write(root / STATE / f"{name}{minor}", "")
         lines.append(f"{minor}\tGPU-{identity}\t{card.model}\t{card.memory_mib}\t{capability}\t{bus}\n")
     write(root / STATE / "cards", "".join(lines))
     write(root / STATE / "fault", "")
+    # Its locks say who has how much of the cards' memory.
+    write(root / STATE / "memory", "")
     # What `nvidia-smi -c`, `-mig` and `-pm` have set.
     write(root / STATE / "modes", "")

@@ -17,6 +17,7 @@ from gpuwright.services.device_plugin import wire
 
 _FOLDER = Path("/var/lib/kubelet/device-plugins")
 _SOCKET, _RESOURCE = "nvidia-gpu.sock", "nvidia.com/gpu"
+_REQUESTS = "/var/run/nvidia-container-devices"
 _CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 
 
@@ -31,7 +32,9 @@ class Plugin:
                 raise SystemExit(f"cannot replicate {resource}")
             self.ids = [f"{uuid}::{replica}" for uuid in uuids for replica in range(resource["replicas"])]
         self._one_only = slicing.get("failRequestsGreaterThanOne", False)
-        self._with_nodes = config.get("flags", {}).get("plugin", {}).get("passDeviceSpecs", False)
+        flags = config.get("flags", {}).get("plugin", {})
+        self._with_nodes = flags.get("passDeviceSpecs", False)
+        self._by_mounts = flags.get("deviceListStrategy", "envvar") == "volume-mounts"
 
     async def options(self, *_: object) -> dict[str, Any]:
         return {}
@@ -48,8 +51,15 @@ class Plugin:
             uuids = sorted({one.partition("::")[0] for one in container.ids})
             paths = [*_CONTROL_NODES, *(f"/dev/nvidia{self._uuids.index(uuid)}" for uuid in uuids)]
             nodes = [{"container_path": path, "host_path": path, "permissions": "rw"} for path in paths]
-            variable = {"key": "NVIDIA_VISIBLE_DEVICES", "value": ",".join(uuids)}
-            answers.append({"envs": [variable], "devices": nodes if self._with_nodes else []})
+            # With mounts, the variable names their folder. That is an error where mounts are not accepted.
+            variable = {
+                "key": "NVIDIA_VISIBLE_DEVICES",
+                "value": _REQUESTS if self._by_mounts else ",".join(uuids),
+            }
+            mounts = [{"container_path": f"{_REQUESTS}/{uuid}", "host_path": "/dev/null"} for uuid in uuids]
+            answers.append(
+                {"envs": [variable], "devices": nodes * self._with_nodes, "mounts": mounts * self._by_mounts}
+            )
         return {"containers": answers}
 
 

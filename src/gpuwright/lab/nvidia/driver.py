@@ -42,11 +42,12 @@ def _packages(version: str, busybox: bytes) -> Iterator[tuple[str, str, dict[str
         return {f"{folder}/{name}": text.encode() for name, text in texts.items()}
 
     same = f"(= {version}-1)"
-    for name in ("libnvidia-ml1", "libnvidia-cfg1"):
-        yield name, "", {}
+    yield "libnvidia-ml1", "", {inject.LIBNVML.removeprefix("/"): cuda.nvml()}
+    yield "libnvidia-cfg1", "", {}
     yield "libcuda1", "", {inject.LIBCUDA.removeprefix("/"): cuda.library()}
     tools = placed("usr/bin", "nvidia-smi") | placed(_PRIVATE, "smi.awk", "use-card")
-    yield "nvidia-smi", f"libnvidia-ml1 {same}", {**tools, f"{_PRIVATE}/busybox": busybox}
+    tools |= {f"{_PRIVATE}/busybox": busybox, f"{_PRIVATE}/ask-nvml": cuda.nvml_reader()}
+    yield "nvidia-smi", f"libnvidia-ml1 {same}", tools
     yield "nvidia-persistenced", "libnvidia-cfg1", placed(_UNITS, "nvidia-persistenced.service")
     module = placed(_PRIVATE, "make-nodes") | placed(_UNITS, "nvidia-devices.service")
     for kernel in ("nvidia-kernel", "nvidia-open-kernel"):

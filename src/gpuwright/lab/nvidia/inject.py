@@ -12,8 +12,11 @@ from typing import Any
 STATE = "/var/lib/nvidia-simulated"
 SMI = "/usr/bin/nvidia-smi"
 LIBCUDA = f"/usr/lib/{os.uname().machine}-linux-gnu/libcuda.so.1"
+LIBNVML = LIBCUDA.replace("libcuda", "libnvidia-ml")
+# A mount of /dev/null in this folder asks for the card that it is named after.
+REQUESTS = "/var/run/nvidia-container-devices"
 # By driver capability.
-MOUNTS = {"utility": (SMI, "/usr/lib/nvidia-simulated", STATE), "compute": (LIBCUDA, STATE)}
+MOUNTS = {"utility": (SMI, LIBNVML, "/usr/lib/nvidia-simulated", STATE), "compute": (LIBCUDA, STATE)}
 CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 CONFIG = "/etc/nvidia-container-runtime/config.toml"
 _FATAL = {
@@ -41,12 +44,8 @@ def inject(
     ``control_nodes`` are those that exist on the host, and ``settings`` are the toolkit's own.
     """
     env = dict(entry.partition("=")[::2] for entry in config["process"].get("env", []))
-    wanted = env.get("NVIDIA_VISIBLE_DEVICES", "")
+    wanted = _request(config, env, settings or {})
     if wanted in ("", "void"):
-        return
-    is_privileged = "CAP_SYS_ADMIN" in config["process"].get("capabilities", {}).get("bounding", ())
-    accepted = (settings or {}).get("accept-nvidia-visible-devices-envvar-when-unprivileged", True)
-    if not (accepted or is_privileged):
         return
     if fault in _FATAL:
         raise RefusedError(f"initialization error: {_FATAL[fault]}")
@@ -55,7 +54,9 @@ def inject(
         raise RefusedError("detection error: nvml error: gpu is lost")
 
     # Hide the request from the container, as the real toolkit does in CDI mode (the default since 1.18).
-    kept = [entry for entry in config["process"]["env"] if not entry.startswith("NVIDIA_VISIBLE_DEVICES=")]
+    kept = [
+        entry for entry in config["process"].get("env", []) if not entry.startswith("NVIDIA_VISIBLE_DEVICES=")
+    ]
     config["process"]["env"] = [*kept, "NVIDIA_VISIBLE_DEVICES=void"]
     devices = config["linux"].setdefault("devices", [])
     present = {device["path"] for device in devices}
@@ -69,6 +70,18 @@ def inject(
         {"type": "bind", "source": path, "destination": path, "options": ["bind", "ro", "nosuid"]}
         for path in sorted(paths)
     )
+
+
+def _request(config: dict[str, Any], env: Mapping[str, str], settings: Mapping[str, Any]) -> str:
+    """Return the cards that the container asks for. Mounts, if accepted, win over the variable."""
+    if settings.get("accept-nvidia-visible-devices-as-volume-mounts"):
+        paths = [mount["destination"] for mount in config.get("mounts", ()) if mount["source"] == "/dev/null"]
+        if mounted := [path[len(REQUESTS) :].strip("/") for path in paths if path.startswith(REQUESTS)]:
+            return ",".join(mounted)
+    is_privileged = "CAP_SYS_ADMIN" in config["process"].get("capabilities", {}).get("bounding", ())
+    if is_privileged or settings.get("accept-nvidia-visible-devices-envvar-when-unprivileged", True):
+        return env.get("NVIDIA_VISIBLE_DEVICES", "")
+    return ""
 
 
 def _select(wanted: str, uuids: list[str]) -> set[int]:

@@ -34,6 +34,7 @@ def _toolkit(flat: Path, architecture: str) -> None:
         runtime = {
             "usr/bin/nvidia-container-runtime": wrapper.encode(),
             "usr/bin/nvidia-ctk": render("nvidia/nvidia-ctk").encode(),
+            "DEBIAN/postinst": render("nvidia/toolkit-postinst").encode(),
             "usr/lib/nvidia-container-toolkit/inject.py": Path(__file__).with_name("inject.py").read_bytes(),
         }
         parts = f"libnvidia-container-tools (= {version}), nvidia-container-toolkit-base (= {version})"

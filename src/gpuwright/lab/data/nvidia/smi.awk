@@ -12,6 +12,8 @@ index(nodes, "," $1 ",") {
 
 END {
   read_processes()
+  read_locks()
+  read_nvml()
   while ((getline < (state "/modes")) > 0) modes[$1, $2] = $3
   close(state "/modes")  # BusyBox would otherwise write to the stream that it opened for reading.
   if (mode == "gpu" || mode == "apps") read_fields()
@@ -40,8 +42,31 @@ function read_processes(   entry, part, n, p) {
   processes = split(users, entry, ",") - 1
   for (p = 1; p <= processes; p++) {
     n = split(entry[p], part, "/")
-    pid[p] = part[n - 3]; on[p] = part[n - 1]; held[p] = part[n]
+    pid[p] = part[n - 3]; on[p] = part[n - 1]; held[p] = part[n]; program[p] = "use-card"
     used[on[p]] += held[p]
+  }
+}
+
+# Each of "locks" is a line of /proc/locks, for a process of the simulated libcuda. cards.c explains its range.
+function read_locks(   entry, part, n, i, p) {
+  if (processes < 0) processes = 0
+  for (n = split(locks, entry, ",") - 1; n > 0; n--) {
+    split(entry[n], part, " ")
+    for (i = 0; i < count; i++) {
+      if (minor[i] != int(part[7] / 17592186044416)) continue
+      p = ++processes
+      pid[p] = part[5]; on[p] = uuid[i]; held[p] = part[8] - part[7] + 1; program[p] = "cuda"
+      used[on[p]] += held[p]
+    }
+  }
+}
+
+# Each of "nvml" is a card's UUID, and its total, reserved, free and used MiB.
+function read_nvml(   entry, part, n, i) {
+  for (n = split(nvml, entry, ",") - 1; n > 0; n--) {
+    split(entry[n], part, " ")
+    for (i = 0; i < count; i++)
+      if (uuid[i] == part[1] && mib[i] != part[2]) { mib[i] = part[2]; RESERVED = part[3]; used[uuid[i]] = part[5] }
   }
 }
 
@@ -106,7 +131,7 @@ function mig(i) { return cap[i] == "8.0" || cap[i] == "9.0" ? mode_of(i, "-mig",
 
 function value(i, name, p) {
   if (name == "pid") return p ? pid[p] : "?"
-  if (name == "process_name") return p ? "use-card" : "?"
+  if (name == "process_name") return p ? program[p] : "?"
   if (name == "used_gpu_memory") return !p ? "?" : held[p] == "unknown" ? "[N/A]" : held[p]
   if (p) name = name == "gpu_bus_id" ? "pci.bus_id" : substr(name, 5)
   if (name == "index") return i
@@ -207,7 +232,7 @@ function table(   i, p, listed, amount, border) {
     for (p = 1; (i in shown) && p <= processes; p++) {
       if (on[p] != uuid[i]) continue
       amount = held[p] == "unknown" ? "N/A" : held[p] "MiB"
-      wide(sprintf("%4d   N/A  N/A %9d      C   %-41s %10s", i, pid[p], "use-card", amount))
+      wide(sprintf("%4d   N/A  N/A %9d      C   %-41s %10s", i, pid[p], program[p], amount))
       listed = 1
     }
   if (!listed) wide(" No running processes found")
