@@ -26,6 +26,8 @@
       tags: [labels]
     - role: device_plugin
       tags: [device_plugin]
+    - role: booking
+      tags: [booking]
     - role: extender
       tags: [extender]
     - role: scheduler

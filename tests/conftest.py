@@ -29,6 +29,7 @@ _LAB_ORDER = (
     "workspaces",
     "workspace_mishaps",
     "extending",
+    "limits",
     "monitoring",
     "churn",
     "modes",

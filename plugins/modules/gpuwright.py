@@ -51,6 +51,7 @@ options:
       - images
       - labels
       - device_plugin
+      - booking
       - extender
       - scheduler
       - whole_cards

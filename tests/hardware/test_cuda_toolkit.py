@@ -70,7 +70,7 @@ def test_every_symbol_and_signature_is_the_headers(tmp_path):
 
 
 def test_the_errors_that_we_explain_and_simulate_are_the_headers(tmp_path):
-    simulated = re.findall(r"\bX\((\w+), (\d+)\)", (DATA / "nvidia/libcuda/api.c").read_text())
+    simulated = re.findall(r"\bX\((\w+), (\d+)\)", (DATA / "nvidia/libcuda/simulated.h").read_text())
     assert simulated
     claims = [f"CUDA_ERROR_{name} == {code}" for name, code in simulated]
     assert_true_of_the_header([*claims, *(f"{name} > 0" for name in cuda._CAUSES)], tmp_path)

@@ -186,7 +186,7 @@ class Site:
             if any(word in key for word in ("gpuwright", "aliyun", "gpushare"))
         ]
         script = """
-            ls -d /var/lib/gpuwright
+            ls -d /var/lib/gpuwright /var/lib/gpuwright-limits
             dpkg-query -W '*nvidia-container*' nvidia-docker2 | grep '[0-9]-1'
             ctr -n k8s.io images ls -q | grep gpuwright"""
         return (

@@ -47,9 +47,10 @@ def demo(labs, tmp_path_factory):
 
 def test_the_demo_provisions_verifies_and_disturbs_nobody(demo):
     assert demo.after == demo.before
-    assert "Checks: 20 passed, 0 failed, 0 skipped" in demo.output
+    assert "Checks: 22 passed, 0 failed, 0 skipped" in demo.output
     assert "18/42 GiB (42%)" in demo.output
     assert demo.output.count("on 2 cards") == 2
+    assert "gpuwright: refused 64 MiB of GPU memory: this container uses 2048 of its 2048 MiB." in demo.output
     assert len(demo.seen) > 1
     for pod, seen in zip(demo.shared["pods"], demo.seen, strict=True):
         assert demo.shared["uuid"] in seen
@@ -59,7 +60,7 @@ def test_the_demo_provisions_verifies_and_disturbs_nobody(demo):
 def test_the_demo_is_short_enough_to_read(demo):
     """The lab was up already. On a fresh clone, scripts/setup adds 3 lines and the first `lab up` about 9."""
     assert len(demo.output.splitlines()) + 3 + 9 < 150
-    assert "+++ DaemonSet/kube-system/gpuwright-device-plugin (new)\n" in demo.output
+    assert ", DaemonSet/kube-system/gpuwright-device-plugin (new)\n" in demo.output
     assert '+  default_runtime_name = "nvidia"\n' in demo.output
 
 
@@ -80,6 +81,7 @@ def test_remove_leaves_the_hosts_byte_for_byte_and_nothing_in_the_cluster(demo):
     site.gpuwright("remove", "--yes")
     assert state(site) == demo.original
     assert site.leftovers() == []
+    assert "\naccept-" not in "\n" + site.sh("gpu1", "cat /etc/nvidia-container-runtime/config.toml")
     assert "nvidia" not in site.sh("gpu1", "docker info")
     site.assert_pods_schedule("gpu1")
     assert site.json("remove", "--yes")["changes"] == []

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuwright.controller.planning.survey import TOOLKIT_CONFIG
-from gpuwright.controller.steps.runtime.toolkit_config import ACCEPT_VARIABLE
+from gpuwright.controller.planning.toolkit_switches import ACCEPT_VARIABLE
 from gpuwright.lab import HostSpec, LabSpec
 from gpuwright.lab.build import debian
 from gpuwright.lab.build.cache import Cache

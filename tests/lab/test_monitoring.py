@@ -15,6 +15,8 @@ def using(site, name, mib, share):
     pod = site.pod(name, share=share, node="gpu2")
     # As a child, so that its PID is not the container's first.
     pod["spec"]["containers"][0]["command"] = ["sh", "-c", f"{USE_CARD} {mib} & wait"]
+    # Only such a container can use a card that it has not booked.
+    pod["spec"]["containers"][0]["securityContext"] = {"capabilities": {"add": ["SYS_ADMIN"] * (not share)}}
     return pod
 
 

@@ -77,6 +77,9 @@ def in_workspace(site, name, script):
 def test_an_upgrade_restarts_no_work_and_the_old_journals_still_undo(workspace):
     site, old = workspace.site, Release(workspace.site)
     original, key = site.all_files(), workspace.key("ann")
+    asking = {
+        name: site.variables.pop(name) for name in ("gpuwright_require_booking", "gpuwright_enforcement")
+    }
     small = {"cpu": "100m", "memory": "128Mi", "node": "gpu1"}
     shell = {"kind": "ssh", "gpu_mem": 2, "keys": [key.read_text().strip()], **small}
     site.set(workspaces={"dev": shell, "book": {"kind": "jupyter", **small}})
@@ -95,6 +98,7 @@ def test_an_upgrade_restarts_no_work_and_the_old_journals_still_undo(workspace):
     reports = [("inspect",), ("workspace", "list"), ("why", f"gpuwright/kernel-{kernel['id']}")]
     shapes = [set(shape(json.loads(old(*command, "--json").stdout), "")) for command in reports]
 
+    toolkit = site.files("gpu1", "/etc/nvidia-container-runtime /var/lib/gpuwright-limits")
     upgrade = site.json("apply", "--yes")
     assert plugin_image(site) != old_image
     assert running_work(site) == work
@@ -120,6 +124,13 @@ def test_an_upgrade_restarts_no_work_and_the_old_journals_still_undo(workspace):
     assert plugin_image(site) in json.dumps(workspace.objects("pods", "dev"))
     assert in_workspace(site, "dev", "cat ~/work.txt && touch ~/more") == "by dev\n"
     work = running_work(site)
+
+    # A cluster that has not asked for limits gets none, and one that asks waits for the older pods.
+    assert site.files("gpu1", "/etc/nvidia-container-runtime /var/lib/gpuwright-limits") == toolkit
+    assert in_workspace(site, "dev", "ls -d /etc/ld.so.preload /run/nvidia-container-devices || true") == ""
+    site.variables.update(asking)
+    assert "gpuwright_require_booking is waiting" in site.gpuwright("plan").text
+    site.set(require_booking=False, enforcement="off")
 
     site.gpuwright("rollback", "--yes")
     assert plugin_image(site) == old_image

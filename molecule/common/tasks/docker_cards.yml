@@ -7,6 +7,7 @@
 - name: List them in a container that asks for the last
   ansible.builtin.command: >-
     docker run --rm --runtime nvidia --env NVIDIA_VISIBLE_DEVICES={{ host_cards.stdout_lines[-1] }}
+    --volume /dev/null:/var/run/nvidia-container-devices/{{ host_cards.stdout_lines[-1] }}
     {{ gpuwright_cuda_image }} nvidia-smi --query-gpu=uuid --format=csv,noheader
   register: container_cards
   changed_when: false

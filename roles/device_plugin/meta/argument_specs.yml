@@ -20,7 +20,8 @@ argument_specs:
         default: []
       gpuwright_mode:
         description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
-          nvidia.com/gpu), or mixed (both by memory and whole).'
+          nvidia.com/gpu), mixed (both by memory and whole), or on_demand (by memory, held only while
+          it is used).'
         type: str
         default: share
       gpuwright_time_slices:
@@ -45,6 +46,29 @@ argument_specs:
         description: The kubelet's root folder on GPU nodes.
         type: str
         default: /var/lib/kubelet
+      gpuwright_require_booking:
+        description: Give no card to a container that booked none, even if its image asks for all of them.
+        type: bool
+        default: false
+      gpuwright_enforcement:
+        description: 'What holds new pods to their shares: off, library (ours), or driver (615 or later).
+          Neither has run on a real card yet.'
+        type: str
+        default: 'off'
+      gpuwright_context_mib:
+        description: The MiB of its share that the library counts for each CUDA context, and so for each
+          process.
+        type: int
+        default: 640
+      gpuwright_oversubscription:
+        description: How many times each card's memory can be booked in the mode on_demand.
+        type: int
+        default: 2
+      gpuwright_lease_wait_seconds:
+        description: How long a program on an on_demand node waits for GPU memory, before it fails as
+          out of memory.
+        type: int
+        default: 600
       gpuwright_node_agent:
         description: Run the node agent on sharing nodes, for metrics and for Events about pods over their
           share.

@@ -25,3 +25,12 @@ argument_specs:
         description: Docker's log options, such as max-size. A change restarts Docker.
         type: dict
         default: {}
+      gpuwright_require_booking:
+        description: Give no card to a container that booked none, even if its image asks for all of them.
+        type: bool
+        default: false
+      gpuwright_enforcement:
+        description: 'What holds new pods to their shares: off, library (ours), or driver (615 or later).
+          Neither has run on a real card yet.'
+        type: str
+        default: 'off'

@@ -11,7 +11,8 @@ argument_specs:
         default: 120
       gpuwright_mode:
         description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
-          nvidia.com/gpu), or mixed (both by memory and whole).'
+          nvidia.com/gpu), mixed (both by memory and whole), or on_demand (by memory, held only while
+          it is used).'
         type: str
         default: share
       gpuwright_second_scheduler:

@@ -3,6 +3,7 @@
 gpuwright_node_name: null  # noqa: var-naming[no-role-prefix]
 gpuwright_image_pull_secrets: []  # noqa: var-naming[no-role-prefix]
 gpuwright_mode: share  # noqa: var-naming[no-role-prefix]
+gpuwright_enforcement: 'off'  # noqa: var-naming[no-role-prefix]
 gpuwright_gateway: true  # noqa: var-naming[no-role-prefix]
 gpuwright_namespace: gpuwright  # noqa: var-naming[no-role-prefix]
 gpuwright_kernels: {}  # noqa: var-naming[no-role-prefix]

@@ -16,9 +16,15 @@ argument_specs:
         default: []
       gpuwright_mode:
         description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
-          nvidia.com/gpu), or mixed (both by memory and whole).'
+          nvidia.com/gpu), mixed (both by memory and whole), or on_demand (by memory, held only while
+          it is used).'
         type: str
         default: share
+      gpuwright_enforcement:
+        description: 'What holds new pods to their shares: off, library (ours), or driver (615 or later).
+          Neither has run on a real card yet.'
+        type: str
+        default: 'off'
       gpuwright_gateway:
         description: Run the shared Jupyter gateway.
         type: bool

@@ -6,6 +6,7 @@ argument_specs:
     options:
       gpuwright_mode:
         description: 'How the node offers its cards: share (by memory), exclusive or time_slicing (as
-          nvidia.com/gpu), or mixed (both by memory and whole).'
+          nvidia.com/gpu), mixed (both by memory and whole), or on_demand (by memory, held only while
+          it is used).'
         type: str
         default: share

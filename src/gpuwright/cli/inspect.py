@@ -25,7 +25,7 @@ def inspect(
         typer.Option(metavar="SECONDS", min=0.1, max=3600, help="The time between updates with --watch."),
     ] = 2,
 ) -> None:
-    """Show who holds each card. A share is a booking, not a hardware limit."""
+    """Show who holds each card, how much they use, and whether they are limited."""
     with hosts.connect() as runner:
         from gpuwright.cli import output
         from gpuwright.cli.usage_table import usage_table

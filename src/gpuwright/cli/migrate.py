@@ -1,4 +1,4 @@
-"""`migrate`: convert the resources of elastic-jupyter-operator to settings."""
+"""`migrate`: convert the manifests of elastic-jupyter-operator and OrionX to settings."""
 
 import sys
 from pathlib import Path
@@ -15,7 +15,7 @@ def migrate(
     ],
     as_json: options.AsJson = False,
 ) -> None:
-    """Convert elastic-jupyter-operator's resources to settings, and warn about each difference."""
+    """Convert elastic-jupyter-operator's and OrionX's manifests to settings, and warn of each difference."""
     from gpuwright.cli import output
     from gpuwright.controller.migration import documents, translate
 

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,9 +13,14 @@ import gpuwright
 from gpuwright.shared import names
 from gpuwright.shared.errors import GpuwrightError, InputError
 
+if TYPE_CHECKING:
+    from gpuwright.controller.config.settings import Settings
+    from gpuwright.lab import Lab
+
 _DEMO_NAMESPACE = "gpuwright-demo"
 # Each pod's GiB in all, and its number of cards. There are more pods than the lab has cards.
 _DEMO_SHARES = {"split": (6, 2), "train": (6, 1), "notebook": (2, 1), "serve": (4, 1)}
+_GREEDY, _GREEDY_GIB = "greedy", 2
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
@@ -48,7 +53,7 @@ def where() -> None:
 
 
 def demo() -> None:
-    """Start the lab, provision it, run a few pods that share cards, and show them."""
+    """Start the lab, provision it, run a few pods that share cards, and stop one at its limit."""
     from gpuwright.cli import output
     from gpuwright.controller.config.inventory import reader
     from gpuwright.lab import Lab
@@ -57,17 +62,52 @@ def demo() -> None:
     _gpuwright("lab", "up")
     inventory = str(lab.inventory)
     _gpuwright("apply", "-i", inventory, "--yes", "--only", _every_step())
-    image = reader.load([inventory]).inventory.settings.cuda_image
+    settings = reader.load([inventory]).inventory.settings
+    image = settings.cuda_image
     print(f"Starting {len(_DEMO_SHARES)} pods that ask for {names.GPU_MEM} ...", file=sys.stderr)
     lab.kubectl("apply", "-f", "-", stdin=json.dumps(_demo_objects(image)).encode())
     with output.waiting("Waiting for the pods", "The lab is set up, and the demo's pods are still starting."):
         ready = ("--for=condition=Available", "deployments", "--all", "--timeout=300s")
         lab.kubectl("wait", "--namespace", _DEMO_NAMESPACE, *ready)
+    _show_limit(lab, settings)
     _gpuwright("inspect", "-i", inventory)
     print(
         f"The lab is still up. Its inventory is {inventory}; `gpuwright lab down` removes it.",
         file=sys.stderr,
     )
+
+
+def _show_limit(lab: "Lab", settings: "Settings") -> None:
+    """Run a pod that allocates GPU memory until it is refused, and print what it was told."""
+    from gpuwright.cli import output
+    from gpuwright.controller.planning import own_image
+    from gpuwright.controller.verify import limit, scripts
+    from gpuwright.controller.verify.model import Failed, Skipped
+
+    container = {
+        "name": _GREEDY,
+        "image": own_image.reference(settings),
+        "command": ["python3", "-c", scripts.source("limit")],
+        "resources": {"limits": {names.GPU_MEM: _GREEDY_GIB}},
+    }
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": _GREEDY}}
+    pod["spec"] = {"restartPolicy": "Never", "containers": [container]}
+    print(
+        f"Starting a pod that books {_GREEDY_GIB} GiB, and allocates until CUDA refuses ...", file=sys.stderr
+    )
+    here = ("--namespace", _DEMO_NAMESPACE)
+    lab.kubectl("delete", "pod", _GREEDY, "--ignore-not-found", *here)
+    lab.kubectl("create", "-f", "-", *here, stdin=json.dumps(pod).encode())
+    with output.waiting("Waiting for the pod", "The lab is set up, and the demo's pods are running."):
+        lab.kubectl(
+            "wait", "--for=jsonpath={.status.phase}=Succeeded", f"pod/{_GREEDY}", "--timeout=120s", *here
+        )
+    log = lab.kubectl("logs", _GREEDY, *here).stdout
+    try:
+        limit.judge(0, log, settings.enforcement)
+    except (Failed, Skipped) as error:
+        raise GpuwrightError(f"The limit did not stop the pod: {error}") from None
+    print(*(f"  {line}" for line in log.splitlines() if line.startswith("gpuwright: ")), sep="\n")
 
 
 def _every_step() -> str:

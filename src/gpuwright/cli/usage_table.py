@@ -23,7 +23,8 @@ def usage_table(usages: Sequence[NodeUsage]) -> RenderableType:
     table.add_column("Node", overflow="fold", max_width=24)
     table.add_column("Card and pods", overflow="fold")
     table.add_column("GiB", justify="right", no_wrap=True)
-    table.add_column("Booked", no_wrap=True)
+    table.add_column("Used", justify="right", no_wrap=True)
+    table.add_column("Booked", overflow="fold", min_width=_BAR_WIDTH)
     for position, node in enumerate(usages):
         if position:
             table.add_row()
@@ -41,10 +42,17 @@ def _rows(node: NodeUsage) -> Iterator[tuple[Text, ...]]:
     unit = node.unit_mib
     for card in node.cards:
         title = Text(f"GPU {card.index}  {card.model}")
+        if card.lease_units:
+            title.append(f" ({gib(card.lease_units, unit)} GiB, on demand)", "dim")
         if not card.healthy:
             title.append(" (not shared)" if card.withheld else " (unhealthy)", "bold red")
-        yield title, Text(f"{gib(card.booked, unit)}/{gib(card.total, unit)}"), _bar(card)
-        yield from (_pod_row(pod, unit) for pod in card.pods)
+        yield (
+            title,
+            Text(f"{gib(card.booked, unit)}/{gib(card.total, unit)}"),
+            _used(card.used_mib),
+            _bar(card),
+        )
+        yield from (_pod_row(pod, unit, bool(node.limit)) for pod in card.pods)
     if node.unplaced:
         yield Text("Card not known yet", "yellow"), Text(gib(sum(pod.units for pod in node.unplaced), unit))
         yield from (_pod_row(pod, unit) for pod in node.unplaced)
@@ -53,10 +61,29 @@ def _rows(node: NodeUsage) -> Iterator[tuple[Text, ...]]:
         yield from (_pod_row(pod, unit) for pod in node.other_pods)
 
 
-def _pod_row(pod: PodUsage, unit: int) -> tuple[Text, ...]:
-    note = f"{pod.cards} {names.WHOLE_GPU}" if pod.whole else f"on {pod.cards} cards" * (pod.cards > 1)
+def _pod_row(pod: PodUsage, unit: int, is_enforced: bool = False) -> tuple[Text, ...]:
+    if pod.whole:
+        notes = [f"{pod.cards} {names.WHOLE_GPU}"]
+    else:
+        notes = [
+            "limited" if pod.limit else "not limited" * is_enforced,
+            f"{pod.percent}%" * bool(pod.percent),
+            f"on {pod.cards} cards" * (pod.cards > 1),
+        ]
     name = Text.assemble((f"  {pod.namespace}/", "dim"), pod.name)
-    return name, Text(gib(pod.units, unit) if pod.units else "", "dim"), Text(note, "dim")
+    used = _used(pod.used_mib)
+    if pod.units and (pod.used_mib or 0) > pod.units * unit:
+        used.stylize("bold red")
+    return (
+        name,
+        Text(gib(pod.units, unit) if pod.units else "", "dim"),
+        used,
+        Text(", ".join(filter(None, notes)), "dim"),
+    )
+
+
+def _used(mib: int | None) -> Text:
+    return Text("" if mib is None else f"{mib / 1024:.1f}", "dim")
 
 
 def _bar(card: CardUsage) -> Text:
@@ -85,5 +112,5 @@ def _total(usages: Sequence[NodeUsage]) -> Text:
         (f"{gib(booked, 1)}/{gib(total, 1)} GiB ({percent}%)", "bold"),
         f", free: {gib(sum(node.free * node.unit_mib for node in usages), 1)}",
         whole if any(node.gpus for node in usages) else "",
-        (". A share is a booking, not a limit.", "dim"),
+        ("." if any(node.limit for node in usages) else ". A share is a booking, not a limit.", "dim"),
     )

@@ -87,8 +87,14 @@ def _create(
     name: Name,
     kind: Annotated[str, _option("--kind", "KIND", "jupyter, ssh or code-server.")],
     key: KeyFiles = None,
-    gpu_mem: Annotated[Text, _option("--gpu-mem", "GIB", "A share: a booking, not a hardware limit.")] = None,
+    gpu_mem: Annotated[Text, _option("--gpu-mem", "GIB", "A share of a card's memory.")] = None,
     gpu_count: Annotated[Text, _option("--gpu-count", "N", "Divide the share evenly over N cards.")] = None,
+    gpu_percent: Annotated[
+        Text, _option("--gpu-percent", "PERCENT", "Its part of the compute while others are busy too.")
+    ] = None,
+    on_demand: Annotated[
+        bool | None, typer.Option("--on-demand", help="Hold the share only while a program uses it.")
+    ] = None,
     gpus: Annotated[Text, _option("--gpus", "N", "Whole cards, instead of a share.")] = None,
     gpu_model: Annotated[Text, _option("--gpu-model", "MODEL", "Only this card model.")] = None,
     image: Annotated[Text, _option("--image", "IMAGE", "tensorflow, pytorch, or any image.")] = None,

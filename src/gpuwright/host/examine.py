@@ -6,7 +6,9 @@ import glob
 import os
 import re
 import threading
+from typing import Collection
 
+from gpuwright.host import grants, workloads
 from gpuwright.host.system import Json, read_text, run
 
 _SECURE_BOOT = "SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
@@ -34,7 +36,9 @@ def examine(request: Json) -> Json:
         "kernel": os.uname().release,
         "module": module(),
         "fabric_manager": fabric_manager("/proc") if facts["nvswitches"] else None,
-        "containers": _containers_with_timeout(),
+        "containers": _containers_with_timeout(
+            _uncounted(request["smi_timeout"]) if "smi_timeout" in request else ()
+        ),
         "without_persistence": without_persistence(request["smi_timeout"])
         if "smi_timeout" in request
         else [],
@@ -113,19 +117,26 @@ def _processes(proc: str) -> list[str]:
     return [f"{proc}/{pid}" for pid in sorted(int(entry) for entry in os.listdir(proc) if entry.isdigit())]
 
 
-def _containers_with_timeout() -> list[Json] | None:
+def _uncounted(smi_timeout: int) -> set[int]:
+    """Return the processes that have GPU memory which the limit library does not count."""
+    before = grants.limited_pids("/proc")
+    listed = run(["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"], timeout=smi_timeout).out
+    return {int(pid) for pid in listed.split() if pid.isdigit()} - before - grants.limited_pids("/proc")
+
+
+def _containers_with_timeout(uncounted: Collection[int]) -> list[Json] | None:
     """Return the containers that have cards, or None if the scan times out.
 
     Reading the environment of a process that is stuck in the driver can block.
     """
     found: list[list[Json]] = []
-    scan = threading.Thread(target=lambda: found.append(containers("/proc")), daemon=True)
+    scan = threading.Thread(target=lambda: found.append(containers("/proc", uncounted)), daemon=True)
     scan.start()
     scan.join(_SCAN_SECONDS)
     return found[0] if found else None
 
 
-def containers(proc: str) -> list[Json]:
+def containers(proc: str, uncounted: Collection[int] = ()) -> list[Json]:
     """Return the running containers that have a card's device node and set NVIDIA_VISIBLE_DEVICES."""
     own = _link(f"{proc}/1/ns/mnt")
     members: dict[str, list[str]] = {}
@@ -133,10 +144,12 @@ def containers(proc: str) -> list[Json]:
         namespace = _link(f"{process}/ns/mnt")
         if namespace not in ("", own) and glob.glob(f"{process}/root/dev/nvidia[0-9]*"):
             members.setdefault(namespace, []).append(process)
-    return [container for container in map(_container, members.values()) if container]
+    found = (_container(processes, uncounted) for processes in members.values())
+    granted = grants.granted_pods()
+    return [{**container, "granted": container["pod_uid"] in granted} for container in found if container]
 
 
-def _container(processes: list[str]) -> Json | None:
+def _container(processes: list[str], uncounted: Collection[int]) -> Json | None:
     """Describe the container of these processes, or return None if none sets NVIDIA_VISIBLE_DEVICES.
 
     The environment holds users' secrets, so HOSTNAME is the only value that leaves the host.
@@ -147,13 +160,19 @@ def _container(processes: list[str]) -> Json | None:
             continue
         cgroup = read_text(f"{process}/cgroup")
         identifiers = re.findall(r"\b[0-9a-f]{64}\b", cgroup)
-        pod = re.search(r"pod([0-9a-f][0-9a-f_-]{31,35})", cgroup)
+        by_driver = environment.get("NVIDIA_GPU_MEMORY_LIMIT") == environment.get(
+            "ALIYUN_COM_GPU_MEM_CONTAINER_MIB", ""
+        )
+        by_library = os.path.isdir(f"{process}/root{grants.CONTAINER_FOLDER}")
+        pids = [int(os.path.basename(one)) for one in processes]
         return {
             "pid": int(os.path.basename(process)),
             "id": identifiers[-1][:12] if identifiers else None,
-            "pod_uid": pod.group(1).replace("_", "-") if pod else None,
+            "pod_uid": workloads.pod_uid(cgroup),
             "hostname": _printable(environment.get("HOSTNAME", "")),
             "booked": "ALIYUN_COM_GPU_MEM_IDX" in environment,
+            "limit": "library" if by_library else "driver" if by_driver else "",
+            "uncounted": [pid for pid in pids if pid in uncounted],
             "ours": any(_SERVICES & set(read_text(f"{one}/cmdline").split("\0")) for one in processes),
         }
     return None

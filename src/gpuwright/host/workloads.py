@@ -6,7 +6,9 @@ import contextlib
 import glob
 import json
 import os
+import re
 
+from gpuwright.host import grants
 from gpuwright.host.system import Json, read_text
 
 _BUNDLES = (
@@ -21,6 +23,7 @@ def containers() -> list[Json]:
     They are found by their OCI bundles, which both containerd and Docker keep.
     """
     found = []
+    old_grants = {uid for uid, by_mounts in grants.granted_pods().items() if not by_mounts}
     for bundle in (path for pattern in _BUNDLES for path in sorted(glob.glob(pattern))):
         with contextlib.suppress(ValueError):  # The container is starting, or has just ended.
             spec = json.loads(read_text(f"{bundle}/config.json"))
@@ -30,14 +33,31 @@ def containers() -> list[Json]:
             variables = dict(entry.partition("=")[::2] for entry in spec.get("process", {}).get("env", ()))
             # The value cannot be used: since 1.18, the toolkit overwrites it with "void".
             asked = "NVIDIA_VISIBLE_DEVICES" in variables
+            has_cards = asked and bool(glob.glob(f"/proc/{pid}/root/dev/nvidia[0-9]*"))
+            mounts = [mount["destination"] for mount in spec.get("mounts") or ()]
+            # This is also true of a pod's sandbox, which stands for a container that is between two starts.
+            old_grant = pod_uid(spec.get("linux", {}).get("cgroupsPath", "")) in old_grants
+            privileged = "CAP_SYS_ADMIN" in spec.get("process", {}).get("capabilities", {}).get(
+                "bounding", ()
+            )
+            by_mount = any(mount.startswith(grants.DEVICE_REQUESTS) for mount in mounts)
             facts = {
                 "name": _name(spec, os.path.basename(bundle)),
                 "nvidia_runtime": "nvidia" in read_text(f"{bundle}/runtime"),
-                "has_cards": asked and bool(glob.glob(f"/proc/{pid}/root/dev/nvidia[0-9]*")),
+                "has_cards": has_cards,
+                "needs_variable": old_grant or (has_cards and not (privileged or by_mount)),
+                "old_grant": old_grant,
+                "limited": grants.CONTAINER_FOLDER in mounts,
             }
             if facts["nvidia_runtime"] or facts["has_cards"]:
                 found.append(facts)
     return found
+
+
+def pod_uid(cgroup: str) -> str | None:
+    """Return the UID of the pod that a cgroup belongs to."""
+    found = re.search(r"pod([0-9a-f][0-9a-f_-]{31,35})", cgroup)
+    return found.group(1).replace("_", "-") if found else None
 
 
 def _name(spec: Json, container_id: str) -> str:

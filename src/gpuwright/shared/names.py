@@ -6,17 +6,25 @@ The ``aliyun`` ones are those of Alibaba's gpushare, so that manifests written f
 GPU_MEM = "aliyun.com/gpu-mem"
 # On a Node, the number of its cards. As a pod's label, the number of cards that its share is divided over.
 GPU_COUNT = "aliyun.com/gpu-count"
+# The percentage of a card's compute that a pod gets while others are busy too.
+GPU_PERCENT = "aliyun.com/gpu-core.percentage"
 # A whole card. From NVIDIA's device plugin it may also be a time slice of one.
 WHOLE_GPU = "nvidia.com/gpu"
 
 SECOND_SCHEDULER = "gpuwright-scheduler"
 EXTENDER = "gpuwright-extender"
+DEVICE_PLUGIN = "gpuwright-device-plugin"
 # A ConfigMap in kube-system. It exists once the schedulers ask the extender about nvidia.com/gpu.
 WHOLE_CARDS_READY = "gpuwright-whole-cards"
 
 SHARE_LABEL = "gpushare"
 MODE_LABEL = "gpuwright.io/mode"
 MIXED_MODE = "mixed"
+ON_DEMAND_MODE = "on_demand"
+# As a pod's label with the value "true": the pod is for nodes in that mode, which take no other share.
+ON_DEMAND_LABEL = "gpuwright.io/on-demand"
+# On a Node whose shares are limits: library or driver.
+ENFORCEMENT_LABEL = "gpuwright.io/enforcement"
 # On nodes that offer nvidia.com/gpu: how many such pods each card takes.
 SLICES_LABEL = "gpuwright.io/pods-per-card"
 MODEL_LABEL = "aliyun.accelerator/nvidia"
@@ -45,6 +53,7 @@ CARD_UUID = "gpuwright.io/card"
 BOOKED_CARD = "gpuwright.io/booked-card"
 
 NODE_AGENT = "gpuwright-node-agent"
+NODE_AGENT_PORT = 9410
 # Container variable: its share in MiB, whatever the unit.
 CONTAINER_MIB = "ALIYUN_COM_GPU_MEM_CONTAINER_MIB"
 

@@ -19,11 +19,17 @@ from tests.unit.builders import objects_of
 NUMBERS = "".join(f"line {number}\n" for number in range(1, 21))
 
 
-def test_a_new_object_is_one_line_and_its_whole_diff_stays_for_json_and_for_diff():
+def test_new_objects_of_one_name_are_one_line_and_the_whole_diff_stays_for_json_and_for_diff():
     objects = objects_of("device_plugin", Settings())
     whole = "".join(drift.object_diff(item, None) for item in objects)
     plan = Plan([Change("roll out", whole, [], step="device_plugin")])
-    assert list(text.lines(plan))[1:-1] == [f"+++ {drift.title(item)} (new)" for item in objects]
+    assert list(text.lines(plan))[1:-1] == [
+        "+++ PriorityClass/gpuwright-verify (new)",
+        *(
+            f"+++ ServiceAccount, ClusterRole, ClusterRoleBinding, DaemonSet/kube-system/{name} (new)"
+            for name in ("gpuwright-node-agent", "gpuwright-device-plugin")
+        ),
+    ]
     assert whole in "\n".join(text.lines(plan, whole=True))
     assert plan.as_json()["changes"][0]["diff"] == whole
 

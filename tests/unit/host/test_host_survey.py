@@ -1,10 +1,11 @@
+import base64
 import json
 import os
 import types
 
 import pytest
 
-from gpuwright.host import apt, daemons, driver, files, kubectl, survey, system, units, workloads
+from gpuwright.host import apt, daemons, driver, files, grants, kubectl, survey, system, units, workloads
 from gpuwright.host.system import Failure
 from tests.unit.builders import SCHEDULER
 
@@ -194,7 +195,20 @@ def test_containers_of_the_nvidia_runtime_are_found_by_their_bundles(tmp_path, m
         for file, text in {"runtime": binary, "config.json": spec, "init.pid": str(os.getpid())}.items():
             put(tmp_path / name / file, text)
     monkeypatch.setattr(workloads, "_BUNDLES", [f"{tmp_path}/*"])
-    assert workloads.containers() == [{"name": "team/train", "nvidia_runtime": True, "has_cards": False}]
+    unmarked = dict.fromkeys(("has_cards", "needs_variable", "old_grant", "limited"), False)
+    assert workloads.containers() == [{"name": "team/train", "nvidia_runtime": True, **unmarked}]
+
+
+def test_the_kubelets_checkpoint_tells_which_pods_got_their_cards_by_the_variable_alone(tmp_path):
+    answers = {
+        "old": b"NVIDIA_VISIBLE_DEVICES",
+        "new": f"NVIDIA_VISIBLE_DEVICES {grants.DEVICE_REQUESTS}".encode(),
+    }
+    entries = [{"PodUID": uid, "AllocResp": base64.b64encode(one).decode()} for uid, one in answers.items()]
+    for listed, found in ((entries, {"old": False, "new": True}), (None, {})):
+        put(tmp_path / "checkpoint", json.dumps({"Data": {"PodDeviceEntries": listed}}))
+        assert grants.granted_pods(str(tmp_path / "checkpoint")) == found
+    assert grants.granted_pods(str(tmp_path / "absent")) == {}
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_the_services_import_nothing_outside_their_image():
         "prometheus_client",
     )
     allowed = tuple(f"{name}." for name in (*sys.stdlib_module_names, *ours, *libraries))
-    for path in IMAGE:
+    for path in (path for path in IMAGE if path.suffix == ".py"):
         for statement in ast.walk(ast.parse(path.read_text())):
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 prefix = f"{statement.module}." if isinstance(statement, ast.ImportFrom) else ""

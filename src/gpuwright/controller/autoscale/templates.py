@@ -69,7 +69,12 @@ def expected(target: Target, own: KubeObject | None, twin: KubeObject | None, sn
     labels |= (labels_of(own) if own else {}) | pool_labels(target) | modes.labels_for(settings)
     labels.pop(names.PARKED, None)
 
-    cards = _shared_cards(target, own, twin) if settings.shares else ()
+    limit = modes.labels_for(settings).get(names.ENFORCEMENT_LABEL, "")
+    times = settings.oversubscription if settings.mode == names.ON_DEMAND_MODE else 0
+    cards = [
+        one.offered(limit, times) for one in (_shared_cards(target, own, twin) if settings.shares else ())
+    ]
+    offered[names.GPU_PERCENT] = str(sum(card.percent for card in cards))
     slices = modes.pods_per_card(settings)
     count = labels.get(names.COUNT_LABEL, "")
     offered[names.WHOLE_GPU] = str(slices * (int(count) if count.isdecimal() else len(settings.pool_cards)))

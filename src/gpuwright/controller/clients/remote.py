@@ -26,6 +26,7 @@ _MODULES = (
     "journal",
     "units",
     "lease",
+    "grants",
     "workloads",
     "apt",
     "dnf",

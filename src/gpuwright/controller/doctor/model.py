@@ -68,6 +68,12 @@ class Container(_Facts):
     booked: bool
     # Our device plugin, which must see every card.
     ours: bool
+    # Whether a device plugin gave its pod cards. That covers whole cards too, which ``booked`` does not.
+    granted: bool = False
+    # What holds it to its share: "library", "driver", or "" for nothing.
+    limit: str = ""
+    # Its processes that have GPU memory, and no lock of the library's.
+    uncounted: list[int] = []
 
 
 class Examination(_Facts):

@@ -21,19 +21,19 @@ def exposed_cards(machine: Machine, seen: Examination) -> Findings:
             "Look for a process that is stuck in the driver: `ps -eo pid,stat,comm | grep ' D'`.",
         )
     for container in seen.containers or ():
-        if not (container.booked or container.ours):
+        if not (container.booked or container.granted or container.ours):
             yield Finding(
                 "exposed_cards",
                 machine.name,
                 "warning",
-                f"{_describe(container, machine)} booked no {names.GPU_MEM}, yet can use a card.",
+                f"{describe(container, machine)} booked no {names.GPU_MEM}, yet can use a card.",
                 f"Give it a limit of {names.GPU_MEM}, or set NVIDIA_VISIBLE_DEVICES=void in it."
                 if container.pod_uid
                 else "Run it as a pod with a share, or start it with NVIDIA_VISIBLE_DEVICES=void.",
             )
 
 
-def _describe(container: Container, machine: Machine) -> str:
+def describe(container: Container, machine: Machine) -> str:
     if container.pod_uid is None:
         return (
             f"The container {container.id or container.hostname or 'of unknown name'} (PID {container.pid})"

@@ -4,7 +4,17 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from gpuwright.controller.distributions.kubeadm import record as kubeadm
-from gpuwright.controller.doctor import cards, drift, driver, host_setup, node, packages, rivals, scheduler
+from gpuwright.controller.doctor import (
+    cards,
+    drift,
+    driver,
+    escapes,
+    host_setup,
+    node,
+    packages,
+    rivals,
+    scheduler,
+)
 from gpuwright.controller.doctor.model import SEVERITIES, Examination, Finding, Findings, from_error
 from gpuwright.controller.execute import parallel
 from gpuwright.controller.execute.fleet import NO_CLUSTER, Fleet
@@ -67,6 +77,7 @@ def _gpu_findings(fleet: Fleet, machine: Machine) -> Findings:
             yield from check(machine, seen)
         yield from cards.persistence(machine, seen)
         yield from node.exposed_cards(machine, seen)
+        yield from escapes.findings(machine, seen)
     yield from cards.unusable(machine)
     yield from packages.old_toolkit(machine)
     try:

@@ -12,9 +12,10 @@ from gpuwright.controller.clients.remote import Json, Remote
 from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.execute import deliver, driver_actions, joining, rollout, signing_keys
 from gpuwright.controller.execute.fleet import Fleet
-from gpuwright.controller.planning import bundle_actions, model, modes
+from gpuwright.controller.planning import bundle_actions, harm, model, modes
 from gpuwright.controller.planning.model import FileEdit, SigningKey
 from gpuwright.controller.planning.packages import pins
+from gpuwright.controller.planning.survey import Machine
 from gpuwright.controller.steps.driver.order import DriverAction
 from gpuwright.host import files
 from gpuwright.shared import names
@@ -45,6 +46,11 @@ def on_host(fleet: Fleet, name: str, change: Change, action: Action) -> None:
             remote.call("recover", {})
         case model.ForgetJournal():
             remote.call("forget", {})
+        case model.RequireMountGrants():
+            fleet.forget(name)
+            _require_mount_grants(fleet.machine(name), action)
+        case model.DeleteLimits():
+            remote.call("delete_limits", {})
         case model.RefreshSource():
             remote.call("refresh", {"source": action.source, "packages": action.packages})
         case model.InstallPackages():
@@ -116,6 +122,21 @@ def _file(remote: Remote, edit: FileEdit) -> Json:
         "mode": edit.mode,
         "prune": edit.prune,
     }
+
+
+def _require_mount_grants(machine: Machine, action: model.RequireMountGrants) -> None:
+    """Look again, because the plan assumed a device plugin that was not rolled out yet."""
+    found = {
+        one.name
+        for one in machine.survey.containers
+        if one.needs_variable
+        and (one.name.startswith(tuple(action.plugins)) or (action.pods and one.old_grant))
+    }
+    if found:
+        raise GpuwrightError(
+            f"{machine.name}: these still get their cards by NVIDIA_VISIBLE_DEVICES, and would lose them: "
+            f"{harm.listed(sorted(found))}. Run apply again, with the step device_plugin."
+        )
 
 
 def _drop_capacity(cluster: Cluster, action: model.DropCapacity) -> None:

@@ -12,7 +12,7 @@ from gpuwright.controller.clients.remote import Remote, Shell
 from gpuwright.controller.config.inventory.model import Inventory
 from gpuwright.controller.distributions import catalog as distributions
 from gpuwright.controller.distributions.kubeadm.bootstrap.nodes import lacks_network
-from gpuwright.controller.execute import batch_commands, deliver, parallel, pod_network
+from gpuwright.controller.execute import batch_commands, deliver, measured_use, parallel, pod_network
 from gpuwright.controller.planning import own_image as image_plan
 from gpuwright.controller.planning import parking, waves
 from gpuwright.controller.planning.membership import ControlPlanes, JoinCredentials, Membership
@@ -215,13 +215,13 @@ class Fleet:
         return World(self.inventory, machines, self.cluster_survey(), pods, storage)
 
     def usage(self) -> list[NodeUsage]:
-        """Return who holds each card now, on the selected nodes."""
+        """Return who holds each card now, and how much they use, on the selected nodes."""
         nodes, pods = self.required_cluster().nodes_and_pods()
         usages = cluster_usage(nodes, pods, self.inventory.settings.tolerations)
         if self.inventory.limited:
             wanted = selected_names(self.inventory, self.machines(), nodes)
-            return [usage for usage in usages if usage.name in wanted]
-        return usages
+            usages = [usage for usage in usages if usage.name in wanted]
+        return measured_use.add(self.required_cluster(), usages, pods)
 
     def machine_with_control_planes(self, name: str) -> Machine:
         """Return a host, with the facts about the control planes that the cluster step needs."""

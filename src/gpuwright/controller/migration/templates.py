@@ -5,15 +5,16 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from gpuwright.controller.migration import placing
+from gpuwright.controller.migration import orion, placing
 from gpuwright.controller.migration.documents import Fields
 from gpuwright.shared import names
 from gpuwright.shared.workspaces.pod_keys import is_reserved
+from gpuwright.shared.workspaces.users import ORION_GPU
 
 # A template sets these for one pod, but gpuwright's settings apply to all pods.
 SITE_LISTS = ("tolerations", "image_pull_secrets")
 _LIMITS = {"cpu": "cpu_limit", "memory": "memory_limit"}
-_GPUS = {names.GPU_MEM: "gpu_mem", names.WHOLE_GPU: "gpus"}
+_GPUS = {names.GPU_MEM: "gpu_mem", names.WHOLE_GPU: "gpus", names.GPU_PERCENT: "gpu_percent"}
 
 
 def variables(holder: Fields) -> dict[str, str]:
@@ -50,35 +51,38 @@ def _resources(resources: Fields) -> dict[str, Any]:
         limit, request = limits.take(resource, str), requests.take(resource, str)
         if amount := limit or request:
             keys[key] = _number(amount)
+    for amounts in (limits, requests):
+        amounts.drop(ORION_GPU, "the variables ORION_* say how large the share is")
     for resource, key in _LIMITS.items():
         limit = limits.take(resource, str)
         # If there is no request, Kubernetes uses the limit as the request.
-        amounts = {resource: requests.take(resource, str) or limit, key: limit}
+        found = {resource: requests.take(resource, str) or limit, key: limit}
         convert = _memory if resource == "memory" else str
-        keys |= {name: convert(amount) for name, amount in amounts.items() if amount}
+        keys |= {name: convert(amount) for name, amount in found.items() if amount}
     return keys
 
 
-def _card_count(about: Fields) -> int | str | None:
-    """Take the label that divides a share out of a template's metadata."""
+def _take_label(about: Fields, label: str) -> str:
+    """Take a label that belongs to the share out of a template's metadata."""
     labels = about.rest.get("labels")
-    if not isinstance(labels, dict) or names.GPU_COUNT not in labels:
-        return None
+    if not isinstance(labels, dict) or label not in labels:
+        return ""
     about.rest["labels"] = others = dict(labels)
-    return _number(str(others.pop(names.GPU_COUNT)))
+    return str(others.pop(label)).lower()
 
 
 def pod_keys(template: Fields) -> dict[str, Any]:
     """Return a template's keys. The caller must remove ``node`` and the lists in ``SITE_LISTS``."""
     about, spec = template.part("metadata"), template.part("spec")
     about.rest.pop("creationTimestamp", None)
-    count = _card_count(about)
+    count, on_demand = (_take_label(about, label) for label in (names.GPU_COUNT, names.ON_DEMAND_LABEL))
     about.drop("labels", "gpuwright labels its pods itself")
     about.drop("annotations", "it is not supported")
     for key in list(about.rest):
         about.drop(key, "a label directly under metadata never had any effect")
     if (policy := spec.take("restartPolicy", str)) and policy != "Never":
         spec.warn("restartPolicy", f"{policy} is dropped: gpuwright decides that, and a kernel's is Never.")
+    spec.drop("schedulerName", "gpuwright chooses the scheduler")
     keys = placing.node_keys(spec)
     keys["tolerations"] = placing.tolerations(spec)
     keys["image_pull_secrets"] = [entry.take("name", str) for entry in spec.each("imagePullSecrets")]
@@ -93,5 +97,7 @@ def pod_keys(template: Fields) -> dict[str, Any]:
             container.drop(key, "gpuwright starts the program itself")
         keys |= {"image": container.take("image", str), **_resources(container.part("resources"))}
         keys["env"] = variables(container)
-        keys["gpu_count"] = keys.get("gpu_mem") and count
+        keys["gpu_count"] = keys.get("gpu_mem") and _number(count)
+        keys["on_demand"] = (keys.get("gpu_mem") and on_demand == "true") or None
+        keys |= orion.share_keys(keys["env"], container)
     return {key: value for key, value in keys.items() if value or value is False}

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from gpuwright.controller.config.settings import PREFIX, Settings, first_problem
-from gpuwright.controller.migration import images, templates
+from gpuwright.controller.migration import images, orion, templates
 from gpuwright.controller.migration.documents import Fields
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.workspaces.kernel_settings import Kernel
@@ -19,6 +19,7 @@ GATEWAY, SPEC, TEMPLATE, NOTEBOOK = KINDS = (
     "JupyterKernelTemplate",
     "JupyterNotebook",
 )
+_DEPLOYMENT = "Deployment"
 _API = "kubeflow.tkestack.io/v1alpha1"
 _SHORT_IDLE_SECONDS = 300
 
@@ -44,12 +45,19 @@ def _valid(model: type[BaseModel], keys: dict[str, Any], source: Fields) -> dict
     return keys
 
 
+def _workspace_name(old: str, spec: Fields) -> str:
+    name = old.replace(".", "-")[:50].rstrip("-")
+    if name != old:
+        spec.warn("", f"renamed to {name}, as a workspace's name has up to 50 characters and no dot.")
+    return name
+
+
 class _Translation:
     def __init__(self, resources: Sequence[tuple[str, dict[Any, Any]]]) -> None:
         self.warnings: list[str] = []
         self.all: list[Fields] = []
         # Each resource's spec, by kind and then by namespace and name.
-        self._specs: dict[str, dict[tuple[str, str], Fields]] = {kind: {} for kind in KINDS}
+        self._specs: dict[str, dict[tuple[str, str], Fields]] = {kind: {} for kind in (*KINDS, _DEPLOYMENT)}
         self._templates: dict[tuple[str, str], dict[str, Any]] = {}
         self._site_lists: dict[str, list[str]] = {name: [] for name in templates.SITE_LISTS}
         # The kernels added for notebooks that had no gateway, and so ran their code in their own pod.
@@ -57,21 +65,24 @@ class _Translation:
         for path, resource in resources:
             self._add(path, resource)
         if not any(self._specs.values()):
-            raise InputError(f"There is no {', '.join(KINDS[:-1])} or {NOTEBOOK} in the input.")
+            raise InputError(
+                f"There is no {', '.join(KINDS[:-1])} or {NOTEBOOK} in the input, "
+                "and no Deployment for OrionX."
+            )
 
     def _add(self, path: str, resource: dict[Any, Any]) -> None:
         kind = resource["kind"].strip()
         about = Fields(resource, f"{path}: {kind}", "", []).part("metadata")
         namespace, name = about.take("namespace", str) or "default", about.take("name", str)
         whole = Fields(resource, f"{kind}/{name}", "", self.warnings)
-        if kind not in KINDS:
+        if kind not in KINDS and not (kind == _DEPLOYMENT and orion.is_asked_in(resource)):
             whole.dismiss("it is not one of the operator's four resources")
             return
         if not name:
             raise about.error("name", "it is missing")
         if (namespace, name) in self._specs[kind]:
             raise InputError(f"{path}: {whole.title} is given twice.")
-        if whole.take("apiVersion", str) != _API:
+        if whole.take("apiVersion", str) != _API and kind in KINDS:
             whole.warn("apiVersion", f"read as {_API}.")
         for key in ("kind", "metadata", "status"):
             whole.rest.pop(key, None)
@@ -110,6 +121,9 @@ class _Translation:
         self._offers = {key: self._offered(spec) for key, spec in self._specs[GATEWAY].items()}
         default = next((offer[0] for offer in self._offers.values() if offer), None)
         workspaces = self._by_name(NOTEBOOK, self._workspace)
+        for name, keys in self._by_name(_DEPLOYMENT, self._ssh_workspace).items():
+            if workspaces.setdefault(name, keys) is not keys:
+                raise InputError(f"A {NOTEBOOK} and a {_DEPLOYMENT} would both be named {name}. Rename one.")
         if self._notebook_kernels:  # The other notebooks keep the default kernel that they would have had.
             self._kernels = self._kernels or {"tensorflow": {}}
             default = default or min(self._kernels)
@@ -158,6 +172,7 @@ class _Translation:
             spec.warn("template", f"its node {node} is dropped: only a workspace can name one.")
         if env := templates.variables(spec):
             spec.warn("env", "the operator ignored these variables, and they now take effect.")
+        keys |= orion.share_keys(env, spec)
         keys["env"] = keys.get("env", {}) | env
         image = spec.take("image", str) or keys.get("image", "")
         keys |= images.kernel_keys(image, spec.take("language", str).lower(), spec)
@@ -209,9 +224,7 @@ class _Translation:
         return longest
 
     def _workspace(self, namespace: str, old: str, spec: Fields) -> tuple[str, dict[str, Any]]:
-        name = old.replace(".", "-")[:50].rstrip("-")
-        if name != old:
-            spec.warn("", f"renamed to {name}, as a workspace's name has up to 50 characters and no dot.")
+        name = _workspace_name(old, spec)
         gateway = self._referred(GATEWAY, spec, "gateway", namespace)
         keys = {"kind": "jupyter", **self._own_keys(templates.pod_keys(spec.part("template")), spec)}
         image, entrypoint = keys.get("image", ""), keys.pop("entrypoint", None)
@@ -235,6 +248,19 @@ class _Translation:
         spec.drop("auth", "a workspace always has a random token, which `gpuwright workspace connect` prints")
         spec.warn("", "its files are not copied. The workspace starts with an empty home, which lasts.")
         return name, _valid(Workspace, keys, spec)
+
+    def _ssh_workspace(self, namespace: str, old: str, spec: Fields) -> tuple[str, dict[str, Any]]:
+        """Convert a Deployment that people log in to, and whose GPU comes from OrionX."""
+        keys = {"kind": "ssh", **self._own_keys(templates.pod_keys(spec.part("template")), spec)}
+        keys.pop("entrypoint", None)
+        spec.rest.pop("selector", None)
+        if (replicas := spec.take("replicas", str) or "1") == "0":
+            keys["stopped"] = True
+        elif replicas != "1":
+            spec.warn("replicas", "dropped: a workspace is one pod.")
+        spec.warn("", "it is now an ssh workspace, with an empty home. Its files are not copied.")
+        spec.warn("", "add public keys to its `keys`. Until then nobody can log in, as there is no password.")
+        return _workspace_name(old, spec), _valid(Workspace, keys | {"keys": ()}, spec) | {"keys": []}
 
     def _kernel_for(self, notebook: str, keys: dict[str, Any], spec: Fields) -> str:
         """Add a kernel with the libraries that a notebook had, and return its name."""

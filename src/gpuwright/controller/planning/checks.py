@@ -8,6 +8,7 @@ POD_CHECKS = (
     "oversized_pod",
     "ordinary_pod",
     "cuda",
+    "memory_limit",
     "pod_network",
     "user_pods",
     "tensorflow",

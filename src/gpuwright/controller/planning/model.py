@@ -139,6 +139,19 @@ class RequireIdle(Action):
 
 
 @dataclass(frozen=True)
+class RequireMountGrants(Action):
+    """Fail if one of the ``plugins``, or with ``pods`` a booked pod, still needs NVIDIA_VISIBLE_DEVICES."""
+
+    plugins: Sequence[str]
+    pods: bool
+
+
+@dataclass(frozen=True)
+class DeleteLimits(Action):
+    """Delete the folder from which limited containers load their library."""
+
+
+@dataclass(frozen=True)
 class ReleaseNamespace(Action):
     """Delete a namespace if it is empty. Otherwise only remove our labels from it."""
 

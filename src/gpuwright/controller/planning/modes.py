@@ -16,23 +16,27 @@ from gpuwright.shared.kube.objects import KubeObject
 
 Labels = Mapping[str, str | None]
 
-LABELS = (names.MODE_LABEL, names.SHARE_LABEL, names.SLICES_LABEL)
+LABELS = (names.MODE_LABEL, names.SHARE_LABEL, names.SLICES_LABEL, names.ENFORCEMENT_LABEL)
 _SHARE = "share"
 
 
 def resources(mode: str) -> list[str]:
     """Return the resources that a node offers in this mode."""
     both = [names.GPU_MEM, names.WHOLE_GPU]
-    return {_SHARE: both[:1], names.MIXED_MODE: both}.get(mode, both[1:])
+    return {_SHARE: both[:1], names.ON_DEMAND_MODE: both[:1], names.MIXED_MODE: both}.get(mode, both[1:])
 
 
 def pods_per_card(settings: Settings) -> int:
     """Return how many pods with nvidia.com/gpu a card takes, or 0 if the node does not offer that."""
-    return {"share": 0, "time_slicing": settings.time_slices}.get(settings.mode, 1)
+    if settings.mode == "time_slicing":
+        return settings.time_slices
+    return int(names.WHOLE_GPU in resources(settings.mode))
 
 
 def labels_for(settings: Settings) -> dict[str, str]:
     labels = {names.MODE_LABEL: settings.mode, names.SHARE_LABEL: "true" if settings.shares else "false"}
+    if settings.shares and settings.enforcement != "off":
+        labels[names.ENFORCEMENT_LABEL] = settings.enforcement
     return labels | ({names.SLICES_LABEL: str(count)} if (count := pods_per_card(settings)) else {})
 
 
@@ -77,12 +81,18 @@ def switch(world: World, node: KubeObject, wanted: Labels) -> list[Action]:
     """Return the actions needed before the Node gets these labels. Raise InputError if pods hold cards."""
     name, present = node["metadata"]["name"], node["metadata"].get("labels", {})
     was_mixed, is_mixed = (labels.get(names.MODE_LABEL) == names.MIXED_MODE for labels in (present, wanted))
+    was_on_demand, is_on_demand = (
+        one.get(names.MODE_LABEL) == names.ON_DEMAND_MODE for one in (present, wanted)
+    )
+    # A share that is held all the time, and one that needs a lease, must never be on the same card.
+    keeps_shares = offer(wanted) == _SHARE and was_on_demand == is_on_demand
     # From `share` to `mixed`, our plugin keeps running and only adds a resource.
-    if offer(wanted) is None or (offer(wanted) == offer(present) and is_mixed >= was_mixed):
+    is_same_plugin = offer(wanted) == offer(present) and was_on_demand == is_on_demand
+    if offer(wanted) is None or (is_same_plugin and is_mixed >= was_mixed):
         return []
-    conflicting = [names.WHOLE_GPU] + [names.GPU_MEM] * (offer(wanted) != _SHARE)
+    conflicting = [names.WHOLE_GPU] + [names.GPU_MEM] * (not keeps_shares)
     # Our own plugin adopts the pods that it has admitted before, for example after `remove`.
-    pods = [pod for pod in world.pods() if not (is_mixed and granted_cards(pod))]
+    pods = [pod for pod in world.pods() if not (is_mixed and keeps_shares and granted_cards(pod))]
     if found := holders(pods, conflicting, name):
         raise InputError(busy_message(name, found))
     if offer(present) is None:
@@ -106,7 +116,7 @@ def withdrawal(node: KubeObject, labels: Labels) -> list[Action]:
     if offer(labels) != _SHARE:
         return whole
     unpublish = PatchObject(drift.reference(node), {"metadata": {"annotations": {CARDS_ANNOTATION: None}}})
-    return [unpublish, DropCapacity(name, [names.GPU_COUNT, names.GPU_MEM]), *whole]
+    return [unpublish, DropCapacity(name, [names.GPU_COUNT, names.GPU_MEM, names.GPU_PERCENT]), *whole]
 
 
 def check_unit(world: World, wanted: Iterable[KubeObject]) -> list[str]:

@@ -5,10 +5,15 @@ from typing import Any
 from gpuwright.controller.planning.survey import Containerd, Docker, Machine
 
 NVIDIA = "nvidia"
-EXPOSURE = (
+_EXPOSURE = (
     "With nvidia as the default runtime, a container whose image sets NVIDIA_VISIBLE_DEVICES=all, as CUDA "
-    "images do, sees every card of this host even if it booked none."
+    "images do, sees every card of this host even if it booked none. gpuwright_require_booking prevents that."
 )
+
+
+def exposure(machine: Machine) -> list[str]:
+    """Return the warning for making nvidia the default runtime, if one is needed."""
+    return [] if machine.settings.require_booking else [_EXPOSURE]
 
 
 def daemon(machine: Machine, runtime: Docker | Containerd, verb: str, /, **expected: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from gpuwright.shared.kube.objects import (
     service_account,
 )
 
-DEVICE_PLUGIN = "gpuwright-device-plugin"
+DEVICE_PLUGIN = names.DEVICE_PLUGIN
 EXTENDER = names.EXTENDER
 UNIT_FLAG = "--unit-mib="
 

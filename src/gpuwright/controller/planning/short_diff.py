@@ -1,5 +1,6 @@
 """Shorten a diff for a reader: one line for a new thing, and the changed lines of one that exists."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -27,6 +28,20 @@ class _Part:
 
 def shorten(diff: str, *, content: bool = True) -> Iterator[str]:
     """Yield the short form of a diff. Without ``content``, yield only the name of each file or object."""
+    for _, group in itertools.groupby(_shortened(diff, content), _new_objects_name):
+        *earlier, last = group
+        # A workload comes with several objects of its own name, which need no line each.
+        kinds = "".join(f"{line[4:].partition('/')[0]}, " for line in earlier)
+        yield f"{last[:4]}{kinds}{last[4:]}"
+
+
+def _new_objects_name(line: str) -> object:
+    """Return the name of the new object that a line announces. Any other line equals no other."""
+    found = re.fullmatch(r"\+\+\+ \w+(?:/[^/ ]+)?/([^/ ]+) \(new\)", line)
+    return found[1] if found else object()
+
+
+def _shortened(diff: str, content: bool) -> Iterator[str]:
     for part in _parts(diff):
         if isinstance(part, str):
             if content or part.startswith(("+++ ", "--- ")):

@@ -30,6 +30,12 @@ class RenderInput:
     def has_mixed_nodes(self) -> bool:
         return self.inventory.has_mixed_nodes if self.inventory else self.settings.mode == MIXED_MODE
 
+    @property
+    def uses_limit_library(self) -> bool:
+        entries = self.inventory.entries.values() if self.inventory else ()
+        hosts = [one.settings for one in entries if one.gpu is not False] if entries else [self.settings]
+        return any(one.shares and one.enforcement == "library" for one in hosts)
+
 
 @dataclass(frozen=True)
 class StepDoc:

@@ -62,8 +62,8 @@ HOST_REQUEST = {
         DKMS_ENVIRONMENT,
         DEVICE_NODES_UNIT,
         DEVICE_NODES_WANTS,
+        TOOLKIT_CONFIG,
     ],
-    "toolkit_config": TOOLKIT_CONFIG,
     "scheduler_config": SCHEDULER_CONFIG,
     "image_repository": LOCAL_REPOSITORY,
 }
@@ -171,6 +171,12 @@ class Container(_Facts):
     name: str
     nvidia_runtime: bool
     has_cards: bool
+    # Whether it would lose its cards at a restart, if the runtime ignored NVIDIA_VISIBLE_DEVICES.
+    needs_variable: bool = False
+    # Whether that is because a device plugin granted them so.
+    old_grant: bool = False
+    # Whether it has the limit library.
+    limited: bool = False
 
 
 class FileRecord(_Facts):
@@ -219,8 +225,9 @@ class HostSurvey(_Facts):
     packages: dict[str, Package]
     apt_sources: list[str]
     dnf_sources: list[str] = []
-    # The text of TOOLKIT_CONFIG. It is not among the files, which are those that gpuwright may edit.
-    toolkit_config: str = ""
+    cgroup_v2: bool = False
+    # Whether the folder of the limit library exists.
+    has_limits: bool = False
     driver: DriverFacts = DriverFacts()
     membership: Membership = Membership()
     groundwork: Groundwork = Groundwork()

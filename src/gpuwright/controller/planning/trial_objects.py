@@ -35,12 +35,14 @@ def trial_pod(
     pull_secrets: KubeObject | None = None,
     container_fields: KubeObject | None = None,
     cards: int = 1,
+    on_demand: bool = False,
 ) -> KubeObject:
     """Return a test pod for one node. Its share is divided over ``cards``.
 
     It uses affinity, since nodeName would bypass the scheduler.
     """
     own_labels = labels("verify") | ({names.GPU_COUNT: str(cards)} if cards > 1 else {})
+    own_labels |= {names.ON_DEMAND_LABEL: "true"} if on_demand else {}
     container = {
         "name": "test",
         "image": image,

@@ -11,6 +11,7 @@ from gpuwright.controller.planning.step import RenderInput, Step
 from gpuwright.controller.planning.survey import Machine
 from gpuwright.controller.planning.undo_scope import Scope
 from gpuwright.controller.steps import support, without_downloads
+from gpuwright.controller.steps.booking.step import BOOKING
 from gpuwright.controller.steps.cluster.step import CLUSTER
 from gpuwright.controller.steps.device_plugin.step import DEVICE_PLUGIN
 from gpuwright.controller.steps.driver.step import DRIVER
@@ -35,6 +36,7 @@ STEPS = [
     IMAGES,
     LABELS,
     DEVICE_PLUGIN,
+    BOOKING,
     EXTENDER,
     SCHEDULER,
     WHOLE_CARDS,

@@ -146,6 +146,12 @@ def _require_room(
     }
     cards = [(card, fitting[usage.name]) for usage in usages if usage.name in fitting for card in usage.cards]
     cards = [(card, node) for card, node in cards if card.total >= units]
+    if not fitting and kernel.on_demand:
+        raise Failed("gateway", f"the kernel {name} is on demand, and no node has that gpuwright_mode")
+    of_its_kind = [(card, node) for card, node in cards if bool(card.lease_units) == kernel.on_demand]
+    if cards and not of_its_kind:
+        raise Skipped(f"the kernel {name} is not on demand, and every sharing node is")
+    cards = of_its_kind
     if not cards:
         raise Failed(
             "gateway",

@@ -6,11 +6,13 @@ import shlex
 from gpuwright.controller.execute.fleet import Fleet
 from gpuwright.controller.planning import offers, runtimes
 from gpuwright.controller.planning.survey import Docker, Machine
+from gpuwright.controller.planning.toolkit_switches import ACCEPT_MOUNTS, is_on
 from gpuwright.controller.steps.runtime import plan as runtime
 from gpuwright.controller.verify.model import Failed, Report
 from gpuwright.host.system import tail
 from gpuwright.shared.errors import GpuwrightError, InputError
 from gpuwright.shared.gpu import smi
+from gpuwright.shared.gpu.limits import DEVICE_REQUESTS
 
 # Through a shell, so that a missing nvidia-smi is an exit status and not a container that cannot start.
 SMI_COMMAND = ("sh", "-c", shlex.join(smi.BASIC_QUERY))
@@ -76,6 +78,7 @@ def _docker(fleet: Fleet, machine: Machine, docker: Docker) -> str:
         "none",
         "--env",
         f"NVIDIA_VISIBLE_DEVICES={card.uuid}",
+        *["--volume", f"/dev/null:{DEVICE_REQUESTS}/{card.uuid}"] * is_on(machine, ACCEPT_MOUNTS),
         "--env",
         "{name}={value}".format(**ANY_DRIVER),
     ]

@@ -8,8 +8,18 @@ from gpuwright.controller.distributions.kubeadm.bootstrap.nodes import is_unveri
 from gpuwright.controller.planning import offers, own_image, service_objects
 from gpuwright.controller.planning.nodes import GpuNode, name_of
 from gpuwright.controller.planning.survey import ClusterSurvey, Machine
+from gpuwright.controller.planning.toolkit_switches import ACCEPT_VARIABLE, is_on
 from gpuwright.controller.planning.workspace_defaults import defaults_of
-from gpuwright.controller.verify import cuda, network, scripts, shared_cards, taints, tensorflow, whole_cards
+from gpuwright.controller.verify import (
+    cuda,
+    limit,
+    network,
+    scripts,
+    shared_cards,
+    taints,
+    tensorflow,
+    whole_cards,
+)
 from gpuwright.controller.verify.hosts import ANY_DRIVER, SMI_COMMAND
 from gpuwright.controller.verify.model import Failed, Report, Skipped
 from gpuwright.controller.verify.trials import (
@@ -60,6 +70,9 @@ class NodeChecks:
             report.run("oversized_pod", host, settings.simulated, self.oversized_pod, after=blocker)
         report.run("ordinary_pod", host, False, self.ordinary_pod)
         report.run("cuda", host, settings.simulated, self.cuda, after=blocker)
+        if settings.shares and settings.enforcement != "off":
+            blocker = "cuda" if report.failed("cuda", host) else blocker
+            report.run("memory_limit", host, settings.simulated, self.memory_limit, after=blocker)
         try:
             node = self._surveyed_node()
         except Failed:
@@ -105,9 +118,9 @@ class NodeChecks:
 
     def divided_pod(self) -> str:
         self._require_room()
-        if sum(card.room >= self._one_gib for card in self._usage().cards) < 2:
+        if sum(card.room >= self._trial_units for card in self._usage().cards) < 2:
             raise Skipped("fewer than two cards have room")
-        self._expect_booked(2 * self._one_gib, names.GPU_MEM, cards=2)
+        self._expect_booked(2 * self._trial_units, names.GPU_MEM, cards=2)
         return "a pod whose share is divided over two cards sees those two alone"
 
     def booked_gpu_pod(self) -> str:
@@ -150,27 +163,42 @@ class NodeChecks:
 
     def ordinary_pod(self) -> str:
         self._require_schedulable(self.trials.cluster.get("node", self.node)[0])
-        done = self.trials.run(self.node, self.settings.cuda_image, ["true"], 0)
+        is_shut = isinstance(self.subject, Machine) and not is_on(self.subject, ACCEPT_VARIABLE)
+        # It asks for every card, as any CUDA image does.
+        fields = (
+            {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}, ANY_DRIVER]} if is_shut else None
+        )
+        command = ["sh", "-c", "echo /dev/nvidia[0-9]*"]
+        done = self.trials.run(self.node, self.settings.cuda_image, command, 0, container_fields=fields)
         if done.code != 0:
             raise Failed(
                 "runtime", f"a pod without a share ended with status {done.code}: {tail(done.log, 3)}"
             )
-        return "a pod without a share is placed and runs"
+        if is_shut and "*" not in done.log:
+            raise Failed("runtime", f"a pod that booked no GPU sees {done.log.strip()}")
+        return "a pod without a share is placed and runs" + ", and sees no card" * is_shut
 
     def pod_network(self) -> str:
         self._require_schedulable(self.trials.cluster.get("node", self.node)[0])
         return network.check(self.trials, self.node, self._our_image())
 
     def cuda(self) -> str:
+        done = self._run_script("cuda")
+        booked = done.pod["metadata"].get("annotations", {}).get(names.BOOKED_CARD)
+        self.card = cuda.judge(done.code, done.log, booked)
+        return f"a pod runs a CUDA kernel on its {self.card.name}, and the results are right"
+
+    def memory_limit(self) -> str:
+        done = self._run_script("limit")
+        return limit.judge(done.code, done.log, self.settings.enforcement)
+
+    def _run_script(self, name: str) -> Finished:
         self._require_room()
         fields = {
             "imagePullPolicy": own_image.pull_policy(self.settings),
             "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
         }
-        done = self._run_on_card(self._our_image(), ["python3", "-c", scripts.source("cuda")], fields)
-        booked = done.pod["metadata"].get("annotations", {}).get(names.BOOKED_CARD)
-        self.card = cuda.judge(done.code, done.log, booked)
-        return f"a pod runs a CUDA kernel on its {self.card.name}, and the results are right"
+        return self._run_on_card(self._our_image(), ["python3", "-c", scripts.source(name)], fields)
 
     def tensorflow(self) -> str:
         settings, kind = self.settings, self.settings.tensorflow_device
@@ -189,8 +217,7 @@ class NodeChecks:
         return self._run_on_card(self.settings.cuda_image, list(SMI_COMMAND), {"env": [ANY_DRIVER]})
 
     def _run_on_card(self, image: str, command: list[str], fields: KubeObject | None = None) -> Finished:
-        # CUDA's context alone takes some hundreds of MiB, so a finer unit must not shrink the share.
-        amount = (self._one_gib, names.GPU_MEM) if self.settings.shares else (1, names.WHOLE_GPU)
+        amount = (self._trial_units, names.GPU_MEM) if self.settings.shares else (1, names.WHOLE_GPU)
         return self.trials.run(self.node, image, command, *amount, fields)
 
     def _our_image(self) -> str:
@@ -222,8 +249,11 @@ class NodeChecks:
             raise Skipped(f"the Node {self.node} is cordoned")
 
     @property
-    def _one_gib(self) -> int:
-        return GpuRequest(gib=1).units(defaults_of(self.settings))
+    def _trial_units(self) -> int:
+        """The share of a test pod: 1 GiB, and under a limit, room for CUDA's context beside that."""
+        settings = self.settings
+        context = 0 if settings.enforcement == "off" else settings.context_mib
+        return GpuRequest(gib=1 + context / 1024).units(defaults_of(settings))
 
     def _gib(self, units: int) -> str:
         return gib(units, self.settings.share_unit_mib)
@@ -236,7 +266,7 @@ class NodeChecks:
         usage = self._usage()
         if not any(card.healthy for card in usage.cards):
             raise Failed("device_plugin", "the device plugin reports every card as unhealthy")
-        if not any(card.room >= self._one_gib for card in usage.cards):
+        if not any(card.room >= self._trial_units for card in usage.cards):
             raise Skipped(
                 f"the node is full: {self._gib(usage.booked)} of {self._gib(usage.total)} GiB are booked"
             )

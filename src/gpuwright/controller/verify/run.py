@@ -80,6 +80,11 @@ def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
     has_class = any(drift.title(item) == drift.title(objects.priority_class()) for item in survey.objects)
     timeout, pull_secrets = inventory.settings.pod_timeout, inventory.settings.pull_secrets()
     with Trials(fleet.cluster, timeout, has_class, scheduler, pull_secrets) as trials:
+        trials.on_demand = {
+            node["metadata"]["name"]
+            for node in survey.nodes
+            if node["metadata"].get("labels", {}).get(names.MODE_LABEL) == names.ON_DEMAND_MODE
+        }
         checks = {name: NodeChecks(subject, survey, trials) for name, subject in nodes.items()}
         parallel.all_of(checks, lambda name: checks[name].run(report), _NODES_AT_ONCE)
         # Remove the taint from healthy nodes before pulling TensorFlow's image, which is several GB.

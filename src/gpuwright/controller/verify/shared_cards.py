@@ -30,8 +30,10 @@ def await_offer(
     """Return who holds the node's cards, once a plugin that has just started offers the resource."""
     on_node = f"--field-selector=spec.nodeName={node}"
     needed = {names.SHARE_LABEL: "true"}
-    if resource == names.WHOLE_GPU:
-        needed[names.MODE_LABEL] = names.MIXED_MODE
+    if resource == names.WHOLE_GPU or settings.mode == names.ON_DEMAND_MODE:
+        needed[names.MODE_LABEL] = settings.mode
+    if settings.enforcement != "off":
+        needed[names.ENFORCEMENT_LABEL] = settings.enforcement
 
     def offered() -> NodeUsage | None:
         nodes, residents = trials.cluster.get_each(("node", node), ("pods", "--all-namespaces", on_node))
@@ -43,6 +45,8 @@ def await_offer(
         usage = next((one for one in cluster_usage(nodes, residents) if one.cards), None)
         if usage is None or usage.unit_mib != settings.share_unit_mib:
             return None
+        if usage.limit != nodes[0]["metadata"]["labels"].get(names.ENFORCEMENT_LABEL, ""):
+            return None  # The plugin has yet to read the label.
         if resource == names.WHOLE_GPU:
             return usage if usage.gpus and allocatable(nodes[0], resource) else None
         # After a change of unit, the kubelet's total follows the plugin's by some seconds.

@@ -12,6 +12,7 @@ from gpuwright.controller.planning import trial_objects
 from gpuwright.controller.verify.model import Failed, Skipped
 from gpuwright.shared import names, progress
 from gpuwright.shared.errors import GpuwrightError
+from gpuwright.shared.gpu.limits import WAITING
 from gpuwright.shared.kube import drift, pods
 from gpuwright.shared.kube.objects import COMPONENT_LABEL, KubeObject
 from gpuwright.shared.polling import poll
@@ -44,6 +45,8 @@ class Trials:
         self.scheduler, self.pull_secrets = scheduler, pull_secrets
         self.cluster, self.timeout, self.has_class = cluster, timeout, has_class
         self.alive: dict[str, KubeObject] = {}
+        # The Nodes that take only on-demand shares.
+        self.on_demand: set[str] = set()
 
     def __enter__(self) -> "Trials":
         # Delete expired pods that a killed run left. Newer ones may belong to a run in progress.
@@ -93,6 +96,7 @@ class Trials:
             pull_secrets=self.pull_secrets,
             container_fields=container_fields,
             cards=cards,
+            on_demand=node in self.on_demand,
         )
         with self.owning(pod):
             try:
@@ -119,7 +123,20 @@ class Trials:
         """Run a pod until it exits, and return its exit code and log."""
         with self.pod(node, image, command, units, resource, container_fields, cards) as name:
             start, pull = time.monotonic(), pods.PullWatch()
-            pod = poll(lambda: _ended(self.read(name), time.monotonic() - start, pull), self.timeout)
+
+            def ended() -> KubeObject | None:
+                pod = self.read(name)
+                if (
+                    node in self.on_demand
+                    and pod["status"]["phase"] == "Running"
+                    and WAITING in self._log(name)
+                ):
+                    raise Skipped(
+                        "programs on the node are using the card, so the test pod would have to wait"
+                    )
+                return _ended(pod, time.monotonic() - start, pull)
+
+            pod = poll(ended, self.timeout)
             if pod is None:
                 late = self.read(name)
                 pulling = pods.container_state(late, "waiting").get("reason") in pods.PULL_FAILURES
@@ -128,11 +145,10 @@ class Trials:
                     f"the pod did not end in {self.timeout} s: {pods.why_not_running(late)}",
                 )
             code = pods.container_state(pod, "terminated")["exitCode"]
-            return Finished(
-                pod,
-                code,
-                self.cluster.must("logs", "--namespace", trial_objects.NAMESPACE, "--tail=200", name),
-            )
+            return Finished(pod, code, self._log(name))
+
+    def _log(self, name: str) -> str:
+        return self.cluster.must("logs", "--namespace", trial_objects.NAMESPACE, "--tail=200", name)
 
 
 def _age(pod: KubeObject) -> float:

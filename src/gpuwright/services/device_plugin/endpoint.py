@@ -11,6 +11,7 @@ from gpuwright.services.common.discovery import Discovery
 from gpuwright.services.device_plugin import wire
 from gpuwright.services.device_plugin.admission import Admission
 from gpuwright.services.device_plugin.devices import Devices
+from gpuwright.services.device_plugin.enforcer import Enforcer
 from gpuwright.shared import names
 from gpuwright.shared.errors import GpuwrightError
 from gpuwright.shared.gpu.cards import SharedCard
@@ -25,11 +26,16 @@ OPTIONS = {"get_preferred_allocation_available": True}
 
 class Endpoint:
     def __init__(
-        self, discovery: Discovery, devices: Devices, admission: Admission, on_grant: Callable[[], None]
+        self,
+        discovery: Discovery,
+        devices: Devices,
+        admission: Admission,
+        enforcer: Enforcer,
+        on_grant: Callable[[], None],
     ) -> None:
         self._discovery, self._devices = discovery, devices
         self.resource = devices.resource
-        self._admission, self._on_grant = admission, on_grant
+        self._admission, self._enforcer, self._on_grant = admission, enforcer, on_grant
         self._streams = 0
         # Set while the kubelet follows the list of devices.
         self.attached = asyncio.Event()
@@ -76,25 +82,30 @@ class Endpoint:
 
     async def _allocate(self, request: Any, context: _Context) -> dict[str, Any]:
         try:
-            return {"containers": [self._allocation(container.ids) for container in request.containers]}
+            return {"containers": [await self._allocation(one.ids) for one in request.containers]}
         except GpuwrightError as error:
             await _refuse(context, error)
 
-    def _allocation(self, ids: Sequence[str]) -> dict[str, Any]:
+    async def _allocation(self, ids: Sequence[str]) -> dict[str, Any]:
         turn = self._admission.grant(ids)
         # Each container with a share sees all of the pod's cards.
         cards = sorted(
             map(self._healthy, ids if turn.size.whole else turn.cards), key=lambda card: card.index
         )
+        units = 0 if turn.size.whole else len(ids) // len(cards)
+        added = await self._enforcer.additions(ids, cards, units, turn.share)
         self._on_grant()
         variables = {"NVIDIA_VISIBLE_DEVICES": ",".join(card.uuid for card in cards)}
-        if not turn.size.whole:
-            units = len(ids) // len(cards)
+        if units:
             variables |= share_variables(cards, turn.size.total)
             variables |= {CONTAINER_UNITS: str(units), names.CONTAINER_MIB: str(units * cards[0].unit_mib)}
         paths = dict.fromkeys(path for card in cards for path in self._discovery.device_nodes(card.uuid))
         return {
-            "envs": [{"key": name, "value": value} for name, value in variables.items()],
+            "envs": [{"key": name, "value": value} for name, value in (variables | added.variables).items()],
+            "mounts": [
+                {"container_path": inside, "host_path": outside, "read_only": True}
+                for inside, outside in added.mounts.items()
+            ],
             # The runtime tells systemd about these. A reload revokes what only NVIDIA's hook has granted.
             "devices": [{"container_path": path, "host_path": path, "permissions": "rw"} for path in paths],
         }

@@ -18,6 +18,7 @@ from gpuwright.services.common.mirror import Mirror
 from gpuwright.services.device_plugin.admission import Admission
 from gpuwright.services.device_plugin.devices import Devices
 from gpuwright.services.device_plugin.endpoint import Endpoint
+from gpuwright.services.device_plugin.enforcer import Enforcer, Options
 from gpuwright.services.device_plugin.holders import Holdings
 from gpuwright.services.device_plugin.kubelet import PodResources, Registration
 from gpuwright.services.device_plugin.records import node_patch, pod_patch
@@ -26,7 +27,7 @@ from gpuwright.shared.gpu import smi
 from gpuwright.shared.gpu.accounts import Supply, balance
 from gpuwright.shared.gpu.cards import UNIT_MIB, SharedCard, published_cards
 from gpuwright.shared.gpu.requests import size_of
-from gpuwright.shared.gpu.shares import share_of
+from gpuwright.shared.gpu.shares import Share, share_of
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,9 @@ class Plugin:
         unit_mib: int = UNIT_MIB,
         excluded: Collection[str] = (),
         smi_timeout: float = smi.TIMEOUT_SECONDS,
+        enforcement: Options | None = None,
     ) -> None:
+        self._enforcer = Enforcer(kube, node, enforcement or Options())
         self._kube, self._node_path = kube, f"{NODES}/{node}"
         self._started = time.monotonic()
         self._stale = asyncio.Event()
@@ -65,7 +68,7 @@ class Plugin:
         self._registrations = [
             Registration(
                 kubelet_dir / "device-plugins",
-                Endpoint(self._discovery, devices, self._admission, self._stale.set),
+                Endpoint(self._discovery, devices, self._admission, self._enforcer, self._stale.set),
                 when,
             )
             for devices, when in wanted
@@ -88,6 +91,7 @@ class Plugin:
             self._follow_cards(),
             *(registration.run() for registration in self._registrations),
             self._correct_pods(),
+            self._enforcer.run(),
         )
 
     def _problem(self) -> str:
@@ -116,6 +120,7 @@ class Plugin:
     async def _read_and_publish(self) -> None:
         try:
             node = await self._kube.get(self._node_path)
+            self._enforcer.labels = node["metadata"].get("labels") or {}
             self._offers_whole = await self._may_offer_whole(node)
         except ApiError as error:
             # The kubelet has to learn of the cards even while the API server is unreachable.
@@ -148,20 +153,23 @@ class Plugin:
 
     def _cards(self) -> list[SharedCard]:
         shared = (replace(card, whole=self._offers_whole) for card in self._discovery.cards.values())
-        return sorted([*shared, *self._discovery.withheld.values()], key=lambda card: card.index)
+        cards = map(self._enforcer.offer, [*shared, *self._discovery.withheld.values()])
+        return sorted(cards, key=lambda card: card.index)
+
+    def _shares_here(self) -> list[Share]:
+        return list(filter(None, map(share_of, self._admission.pods.values())))
 
     def _list_devices(self, holdings: Holdings | None) -> None:
-        cards, held = self._cards(), None if holdings is None else set().union(*holdings.values())
+        cards, held = self._cards(), None if holdings is None else _held(holdings)
         for devices in (self._shares, self._whole):
             devices.update(cards, held)
         self._admission.cards, self._admission.mixed = cards, bool(self._whole.health)
 
     def _cards_to_publish(self) -> list[SharedCard]:
         """List the shared cards, and each withheld one that pods still hold, so that their card is known."""
-        shares = filter(None, map(share_of, self._admission.pods.values()))
         return [
             replace(account.card, units=account.booked) if account.card.withheld else account.card
-            for account in balance(Supply(self._cards()), shares).cards
+            for account in balance(Supply(self._cards()), self._shares_here()).cards
             if account.shares or not account.card.withheld
         ]
 
@@ -173,7 +181,7 @@ class Plugin:
 
     def _may_restart(self) -> bool:
         """Tell whether a restart would take only seconds, with no pod rejected or left unrecorded."""
-        shares = filter(None, map(share_of, self._admission.pods.values()))
+        shares = self._shares_here()
         settled = all(
             share.granted or not (share.cards or share.uid in self._admission.grants) for share in shares
         )
@@ -195,11 +203,13 @@ class Plugin:
         if holdings is None:
             return False
         self._list_devices(holdings)
+        await self._enforcer.follow(self._shares_here(), None if self._pods.problem else _held(holdings))
         done = True
         for uid, pod in pods.items():
             namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
             ids = holdings.get((namespace, name), ())
-            if patch := pod_patch(pod, ids, grants.get(uid, ()), self._discovery.cards):
+            limit = self._enforcer.limit_of(uid)
+            if patch := pod_patch(pod, ids, grants.get(uid, ()), self._discovery.cards, limit):
                 try:
                     await self._kube.patch(f"{pod_path(namespace, name)}/status", patch)
                 except ApiError as error:
@@ -207,6 +217,10 @@ class Plugin:
                         log.warning("cannot record the cards of %s/%s: %s", namespace, name, error)
                         done = False
         return done
+
+
+def _held(holdings: Holdings) -> set[str]:
+    return set().union(*holdings.values())
 
 
 def main() -> None:
@@ -226,6 +240,11 @@ def main() -> None:
         "--exclude", action="append", default=[], metavar="CARD", help="a UUID or a model that is not shared"
     )
     parser.add_argument("--smi-timeout", type=float, default=smi.TIMEOUT_SECONDS, metavar="SECONDS")
+    parser.add_argument("--device-mounts", action="store_true", help="also grant cards by mounts")
+    parser.add_argument("--limits", type=Path, metavar="DIR", help="where the host's grants are mounted")
+    parser.add_argument("--context-mib", type=int, default=Options.context_mib)
+    parser.add_argument("--oversubscription", type=int, default=Options.oversubscription)
+    parser.add_argument("--lease-wait", type=int, default=Options.lease_seconds, metavar="SECONDS")
     parser.add_argument("--probe-host", help="the address for /healthz and /readyz; default: all of them")
     parser.add_argument("--probe-port", type=int, default=8080)
     flags = parser.parse_args()
@@ -239,6 +258,9 @@ def main() -> None:
             flags.unit_mib,
             flags.exclude,
             flags.smi_timeout,
+            Options(
+                flags.limits, flags.context_mib, flags.oversubscription, flags.lease_wait, flags.device_mounts
+            ),
         )
         await plugin.run(flags.probe_host, flags.probe_port)
 

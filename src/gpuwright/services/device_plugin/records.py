@@ -5,31 +5,47 @@ from typing import Any
 
 from gpuwright.shared import names
 from gpuwright.shared.gpu.cards import CARDS_ANNOTATION, SharedCard, card_of, to_annotation
-from gpuwright.shared.gpu.shares import ASSIGNED, GRANTED_CONDITION, card_annotations, granted_cards, share_of
+from gpuwright.shared.gpu.shares import (
+    ASSIGNED,
+    GRANTED_CONDITION,
+    LIMIT_REASONS,
+    card_annotations,
+    granted_cards,
+    share_of,
+)
 
 
 def node_patch(node: dict[str, Any], cards: Collection[SharedCard]) -> dict[str, Any] | None:
     """Return the patch to a Node's status that publishes its cards, or None if they are published."""
-    annotation, count = to_annotation(cards), str(sum(not card.withheld for card in cards))
-    published = (
-        (node["metadata"].get("annotations") or {}).get(CARDS_ANNOTATION),
-        node.get("status", {}).get("capacity", {}).get(names.GPU_COUNT),
-    )
-    if published == (annotation, count):
+    annotation, capacity = to_annotation(cards), node.get("status", {}).get("capacity", {})
+    amounts: dict[str, str | None] = {names.GPU_COUNT: str(sum(not card.withheld for card in cards))}
+    if percent := sum(card.percent for card in cards):
+        # As the API server writes it.
+        amounts[names.GPU_PERCENT] = str(percent) if percent % 1000 else f"{percent // 1000}k"
+    elif names.GPU_PERCENT in capacity:
+        # Deleted, and not set to 0, at which a kubelet that restarts would stop the pods that have a ratio.
+        amounts[names.GPU_PERCENT] = None
+    published = (node["metadata"].get("annotations") or {}).get(CARDS_ANNOTATION)
+    if published == annotation and amounts.items() <= capacity.items():
         return None
     return {
         "metadata": {"annotations": {CARDS_ANNOTATION: annotation}},
-        "status": {"capacity": {names.GPU_COUNT: count}, "allocatable": {names.GPU_COUNT: count}},
+        "status": {"capacity": amounts, "allocatable": amounts},
     }
 
 
 def pod_patch(
-    pod: dict[str, Any], ids: Collection[str], grant: Collection[str], cards: Mapping[str, SharedCard]
+    pod: dict[str, Any],
+    ids: Collection[str],
+    grant: Collection[str],
+    cards: Mapping[str, SharedCard],
+    limit: str = "",
 ) -> dict[str, Any] | None:
     """Return the patch to a Pod's status that records its real cards, or None if the record is correct.
 
     ``ids`` are those that the kubelet lists under the pod's name, and ``grant`` are the cards that the plugin
     believes it gave the pod. The kubelet's list takes priority, but it omits ordinary init containers.
+    ``limit`` is what the plugin knows to hold the pod to its share.
     """
     share = share_of(pod)
     if share is None:
@@ -54,5 +70,7 @@ def pod_patch(
     if set(recorded) == held and wanted.items() <= annotations.items():
         return None
     condition = {"type": GRANTED_CONDITION, "status": "True", "message": wanted[names.CARD_UUID]}
+    if limit:
+        condition["reason"] = LIMIT_REASONS[limit]
     # With the UID, the patch fails if another pod has taken the name.
     return {"metadata": {"uid": share.uid, "annotations": wanted}, "status": {"conditions": [condition]}}

@@ -35,7 +35,8 @@ _SCHEMA: dict[str, dict[str, tuple[int, str]]] = {
     # A map travels as a list of these.
     "MapEntry": {"key": (1, "string"), "value": (2, "string")},
     "DeviceSpec": {"container_path": (1, "string"), "host_path": (2, "string"), "permissions": (3, "string")},
-    "Allocation": {"envs": (1, "[]MapEntry"), "devices": (3, "[]DeviceSpec")},
+    "Mount": {"container_path": (1, "string"), "host_path": (2, "string"), "read_only": (3, "bool")},
+    "Allocation": {"envs": (1, "[]MapEntry"), "mounts": (2, "[]Mount"), "devices": (3, "[]DeviceSpec")},
     "AllocationsByContainer": {"containers": (1, "[]Allocation")},
     "ContainerDevices": {"resource_name": (1, "string"), "device_ids": (2, "[]string")},
     "ContainerResources": {"name": (1, "string"), "devices": (2, "[]ContainerDevices")},

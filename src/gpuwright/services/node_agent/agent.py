@@ -18,9 +18,9 @@ from gpuwright.services.common.kube import NODES, PODS, Kube
 from gpuwright.services.common.mirror import Mirror
 from gpuwright.services.node_agent.metrics import Metrics
 from gpuwright.services.node_agent.overuse import Overuse
-from gpuwright.services.node_agent.owners import owner_of
+from gpuwright.services.node_agent.owners import counted_pids, owner_of
 from gpuwright.services.node_agent.readings import take_sample
-from gpuwright.services.node_agent.report import Pod, compare
+from gpuwright.services.node_agent.report import CardUse, Pod, compare
 from gpuwright.shared.gpu.cards import SharedCard, published_cards
 from gpuwright.shared.gpu.closed import why_closed
 
@@ -43,6 +43,7 @@ class Agent:
     ) -> None:
         self._tolerated, self._closed = tolerated, False
         self._tolerance, self._owner_of = tolerance_mib, partial(owner_of, proc)
+        self._proc = proc
         self._pods: dict[str, Pod] = {}
         self._shared: tuple[SharedCard, ...] = ()
         self._mirrors = (
@@ -71,7 +72,8 @@ class Agent:
 
     async def run(self, host: str | None, port: int) -> None:
         app = web.Application()
-        app.add_routes([*service.probe_routes(self._problem), web.get("/metrics", self._scrape)])
+        app.add_routes(service.probe_routes(self._problem))
+        app.add_routes([web.get("/metrics", self._scrape), web.get("/use", self._use)])
         await service.together(
             service.serve_http(app, host, port), *(mirror.run() for mirror in self._mirrors), self._measure()
         )
@@ -98,6 +100,17 @@ class Agent:
         encode, kind = choose_encoder(request.headers.get("Accept", ""))
         return web.Response(body=encode(self._registry), headers={"Content-Type": kind})
 
+    async def _use(self, request: web.Request) -> web.Response:
+        """Answer `gpuwright inspect`."""
+
+        def by_pod(card: CardUse) -> dict[str, int | None]:
+            return {"{namespace}/{name}".format_map(use.pod["metadata"]): use.used_mib for use in card.pods}
+
+        cards = self._metrics.report or ()
+        return web.json_response(
+            {one.card.uuid: {"used_mib": one.card.used_mib, "pods": by_pod(one)} for one in cards}
+        )
+
     async def _measure(self) -> None:
         while True:
             await self._round()
@@ -107,7 +120,10 @@ class Agent:
             await asyncio.sleep(ROUND_SECONDS if self._has_reported else FIRST_ROUND_SECONDS)
 
     async def _round(self) -> None:
+        # Read on both sides of the sample, since processes start and end meanwhile.
+        counted = counted_pids(self._proc)
         sample = await take_sample(run_program, [card.uuid for card in self._shared])
+        counted |= counted_pids(self._proc)
         if sample.problem != self._metrics.sample.problem:
             log.info("%s", sample.problem or f"reading {len(sample.cards)} card(s)")
         self._has_read |= bool(sample.cards)
@@ -115,7 +131,13 @@ class Agent:
         # Without the published cards the unit is not known, and so neither is any booking.
         if self._shared and not self._out_of_sync():
             report = compare(
-                sample.cards, self._shared, self._pods.values(), self._owner_of, self._tolerance, self._closed
+                sample.cards,
+                self._shared,
+                self._pods.values(),
+                self._owner_of,
+                self._tolerance,
+                self._closed,
+                counted,
             )
             self._has_reported = True
         self._metrics.sample, self._metrics.report = sample, report

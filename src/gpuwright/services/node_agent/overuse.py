@@ -105,4 +105,5 @@ def _describe_use(use: PodUse) -> str:
     else:
         amount = f"at least {use.at_least_mib} MiB" if use.at_least_mib else "an unknown amount"
     booked = f"{use.booked_mib} MiB" if use.booked_mib else "none of it"
-    return f"The pod uses {amount} of GPU {use.card.index} ({use.card.uuid}) and booked {booked}."
+    claim = "has no lease on it, since it bypasses the limit library" if use.unleased else f"booked {booked}"
+    return f"The pod uses {amount} of GPU {use.card.index} ({use.card.uuid}) and {claim}."

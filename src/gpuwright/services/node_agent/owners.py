@@ -4,9 +4,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from gpuwright.shared.gpu.limits import FIRST_LOCK
+
 # cgroupfs has .../podUID/..., and systemd ...-podUID.slice with underscores. A static pod's UID is a hash.
 # The levels above the pod are not matched, because a cgroup namespace shows those levels as "..".
 _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?=\.slice|/|$)", re.M)
+_LOCK = re.compile(r"(?m)^\d+: POSIX +\w+ +READ +(\d+) \S+ (\d+) ")
 _MIRROR_OF = "kubernetes.io/config.mirror"
 
 
@@ -25,6 +28,15 @@ def owner_of(proc: Path, pid: int) -> str:
         return uid_in((proc / str(pid) / "cgroup").read_text(errors="replace"))
     except OSError:
         return ""
+
+
+def counted_pids(proc: Path) -> set[int]:
+    """Return the processes whose GPU memory the limit library counts. Each holds one of its locks."""
+    try:
+        text = (proc / "locks").read_text()
+    except OSError:
+        return set()
+    return {int(pid) for pid, start in _LOCK.findall(text) if int(start) >= FIRST_LOCK}
 
 
 def is_static(pod: dict[str, Any]) -> bool:

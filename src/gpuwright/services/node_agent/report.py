@@ -1,7 +1,7 @@
 """Compare booked with used memory on one node. Pure functions: the caller supplies the readings and pods."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,8 @@ class PodUse:
     tolerance_mib: int
     # Whether it holds all of the card, and so cannot use too much of it.
     whole: bool = False
+    # Whether it uses an on-demand card past the limit library, and so without a lease.
+    unleased: bool = False
 
     @property
     def used_mib(self) -> int | None:
@@ -46,7 +48,7 @@ class PodUse:
         """Whether the pod is over its share. None if that depends on figures that the driver omits."""
         if self.whole:
             return False
-        if self.at_least_mib > self.booked_mib + self.tolerance_mib:
+        if self.unleased or self.at_least_mib > self.booked_mib + self.tolerance_mib:
             return True
         return None if self.used_mib is None else False
 
@@ -77,10 +79,12 @@ def compare(
     owner_of: Callable[[int], str],
     tolerance_mib: int,
     closed: bool = False,
+    counted: Collection[int] = (),
 ) -> list[CardUse]:
     """Return the use of every card that is shared or was read, sorted by index.
 
-    ``owner_of`` gives the pod UID of a PID, and ``closed`` tells that the node takes no new pod.
+    ``owner_of`` gives the pod UID of a PID, and ``closed`` tells that the node takes no new pod. ``counted``
+    are the PIDs whose memory the limit library counts.
     """
     cards = {card.uuid: CardReading(card.uuid, card.index) for card in shared}
     cards |= {card.uuid: card for card in readings}
@@ -101,6 +105,7 @@ def compare(
         size = sizes[card.uuid]
         return size if card.healthy and not closed else min(size, sum(bookings[card.uuid].values()))
 
+    on_demand = {card.uuid for card in shared if card.lease_units}
     offered = {card.uuid: offer(card) for card in shared}
 
     def use(card: CardReading) -> CardUse:
@@ -117,6 +122,9 @@ def compare(
                 own,
                 tolerance_mib * _contexts(live[uid], own),
                 whole=uid in booked and shares[uid].size.whole,
+                unleased=card.uuid in on_demand
+                and bool(own)
+                and all(one.pid not in counted for one in own or ()),
             )
             for uid in sorted({*booked, *(found or ())} - {""})
             for own in [processes(uid)]

@@ -129,7 +129,9 @@ def balance(supply: Supply, shares: Iterable[Share]) -> NodeAccount:
         own = held[card.uuid]
         room = card.units - sum([share.units_of(card) for share in (*own, *possible)]) if card.healthy else 0
         idle = card.whole and card.healthy and not (own or possible)
-        return CardAccount(card, tuple(own), Gap(min(max(room, 0), _MOST_ROOM), idle))
+        percent = max(card.percent - sum([share.size.percent for share in (*own, *possible)]), 0)
+        gap = Gap(min(max(room, 0), _MOST_ROOM), idle, percent, min(card.lease_units, _MOST_ROOM))
+        return CardAccount(card, tuple(own), gap)
 
     accounts = tuple(map(account, supply.cards))
     gaps = tuple(sorted([each.gap for each in accounts]))

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 # What one aliyun.com/gpu-mem stands for, unless a setting says otherwise.
@@ -28,6 +28,26 @@ class SharedCard:
     whole: bool = False
     # Its path to each card, by index, as `nvidia-smi topo -m` names them.
     links: str = ""
+    # What holds new pods to their shares: "library", "driver", or "" for nothing.
+    limit: str = ""
+    # On an on-demand node, ``units`` is oversubscribed, and this is what the card really has.
+    lease_units: int = 0
+
+    @property
+    def real_units(self) -> int:
+        return self.lease_units or self.units
+
+    @property
+    def percent(self) -> int:
+        """The compute that pods can book. Only the library makes pods take turns."""
+        return 100 if self.limit == "library" else 0
+
+    def offered(self, limit: str, oversubscription: int = 0) -> "SharedCard":
+        """Return the card under this limit. With an ``oversubscription``, it is offered on demand."""
+        real = self.real_units
+        return replace(
+            self, limit=limit, units=real * (oversubscription or 1), lease_units=real * bool(oversubscription)
+        )
 
     def device_ids(self) -> list[str]:
         """Return one ID for each unit. The kubelet grants an ID once, so it cannot overbook the card."""
@@ -56,7 +76,7 @@ def unit_of(cards: Iterable[SharedCard]) -> int:
 
 def to_annotation(cards: Iterable[SharedCard]) -> str:
     def fields(card: SharedCard) -> dict[str, Any]:
-        optional = ("problem", "withheld", "whole", "links")
+        optional = ("problem", "withheld", "whole", "links", "limit", "lease_units")
         return {key: value for key, value in asdict(card).items() if value or key not in optional}
 
     return json.dumps(list(map(fields, cards)), separators=(",", ":"))
@@ -78,6 +98,8 @@ def published_cards(node: dict[str, Any]) -> tuple[SharedCard, ...]:
                 c.get("withheld") is True,
                 c.get("whole") is True,
                 sys.intern(str(c.get("links", ""))),
+                sys.intern(str(c.get("limit", ""))),
+                min(max(int(c.get("lease_units", 0)), 0), int(c["units"])),
             )
             for c in json.loads(text)
         ]

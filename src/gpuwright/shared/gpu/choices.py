@@ -70,7 +70,7 @@ def pack(rooms: Rooms, size: Size, mix: Mix) -> Choices:
     gaps = rooms.free * 2 + rooms.idle
     taken = rooms.fitting(size).copy()
     if size.cards == 1:
-        taken[1:] &= gaps[1:] != gaps[:-1]
+        taken[1:] &= (gaps[1:] != gaps[:-1]) | ~taken[:-1]
     else:
         # The tightest cards that fit.
         counts = taken.cumsum(axis=0)

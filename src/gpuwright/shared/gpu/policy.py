@@ -36,7 +36,12 @@ class Policy:
 
     def learn(self, size: Size) -> None:
         """Count a pod that asks for a GPU. Call this once for each pod."""
-        self._census.count(size)
+        if not size.on_demand:
+            self._census.count(size._replace(percent=0))
+
+    def _spreads(self, size: Size) -> bool:
+        """Tell whether the pod gets the emptiest cards. On-demand pods then wait least for each other."""
+        return self._placement == "spread" or size.on_demand
 
     def follow(self, ledger: Ledger, uid: str = "") -> None:
         """Bring the table up to date, for placing the pod ``uid``. Its own reservations count as free."""
@@ -64,7 +69,7 @@ class Policy:
         self.follow(ledger, uid)
         rated = self._rate(nodes, size)
         best = [nodes[place] for place in rated.best()]
-        if best and size.cards == 1 and self._placement == "pack":
+        if best and size.cards == 1 and not self._spreads(size):
             self._last_choice = {(ledger.account_for(uid, best[0]).room, size): rated.gap()}
         if size.cards == 1 or len(best) < 2:
             return best
@@ -75,16 +80,17 @@ class Policy:
     def gaps(self, room: Room, size: Size) -> list[Gap]:
         """Return the gaps that the pod should take on a node where it fits."""
         fitting = [gap for gap in room.gaps if gap.fits(size)]
-        if self._placement == "spread":
+        if self._spreads(size):
             return fitting[::-1][: size.cards]
         if size.cards > 1 or fitting[0] == fitting[-1]:
             return fitting[: size.cards]
-        if gap := self._last_choice.get((room, size)):
-            return [gap]
-        self.table.put(None, room)
-        rated = self.table.rooms([None])
-        self.table.drop(None)
-        return [choices.pack(rated, size, self._census.mix(self.table)).gap()]
+        if not (chosen := self._last_choice.get((room, size))):
+            self.table.put(None, room)
+            rated = self.table.rooms([None])
+            self.table.drop(None)
+            chosen = choices.pack(rated, size, self._census.mix(self.table)).gap()
+        # The choice goes by memory alone. Among equals, take the card with the least compute left.
+        return [next(gap for gap in fitting if (gap.units, gap.idle) == (chosen.units, chosen.idle))]
 
     def place(self, node: NodeAccount, size: Size) -> list[SharedCard] | Refusal:
         """Return the cards that the node's score was based on, or a Refusal if the pod does not fit."""
@@ -99,6 +105,6 @@ class Policy:
 
     def _rate(self, nodes: Sequence[Hashable], size: Size) -> choices.Choices:
         rooms = self.table.rooms(nodes)
-        if self._placement == "spread":
+        if self._spreads(size):
             return choices.spread(rooms, size)
         return choices.pack(rooms, size, self._census.mix(self.table))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpuwright.shared import names
 from gpuwright.shared.gpu.accounts import NodeAccount
-from gpuwright.shared.gpu.cards import gib
+from gpuwright.shared.gpu.cards import SharedCard, gib
 from gpuwright.shared.gpu.sizes import Size
 
 
@@ -23,7 +23,8 @@ def in_words(size: Size, unit_mib: int, noun: str = "GPU") -> str:
     if size.whole:
         return f"{size.cards} whole {noun}{'s' * (size.cards > 1)}"
     where = f"each of {size.cards} {noun}s" if size.cards > 1 else f"one {noun}"
-    return f"{gib(size.units, unit_mib)} GiB on {where}"
+    compute = f" and {size.percent}% of the compute" * bool(size.percent)
+    return f"{gib(size.units, unit_mib)} GiB{compute} on {where}"
 
 
 def refusal(node: NodeAccount, size: Size) -> Refusal | None:
@@ -36,14 +37,16 @@ def refusal(node: NodeAccount, size: Size) -> Refusal | None:
         return Refusal("the node shares no GPU (its device plugin has published no card)", resolvable=False)
     if size.whole and not any(card.whole for card in cards):
         return Refusal(f"the node offers shares only, and no {names.WHOLE_GPU}", resolvable=False)
+    if size.units and (mismatch := _other_kind(cards[0], size)):
+        return Refusal(mismatch, resolvable=False)
     unit = cards[0].unit_mib
     wanted = f"the pod needs {in_words(size, unit)}"
-    large_enough = [card for card in cards if card.units >= size.units or not card.units]
+    large_enough = [card for card in cards if card.real_units >= size.units or not card.units]
     healthy = sum(card.healthy for card in large_enough)
     if len(cards) < size.cards:
         cause = f"the node has {len(cards)}"
     elif not large_enough:
-        cause = f"the largest has {gib(max(card.units for card in cards), unit)} GiB in all"
+        cause = f"the largest has {gib(max(card.real_units for card in cards), unit)} GiB in all"
     elif len(large_enough) < size.cards:
         cause = f"only {_are(len(large_enough))} that large"
     elif not healthy:
@@ -54,10 +57,23 @@ def refusal(node: NodeAccount, size: Size) -> Refusal | None:
         return Refusal(f"{wanted} but {_are(fitting)} idle", resolvable=True)
     elif size.cards > 1:
         return Refusal(f"{wanted} but that much is free on {fitting or 'none'}", resolvable=True)
+    elif roomy := [gap.percent for gap in node.room.gaps if gap.units >= size.units and size.percent]:
+        return Refusal(f"{wanted} but at most {max(roomy)}% is free beside that much memory", resolvable=True)
     else:
         room = gib(node.room.gaps[-1].units, unit)
         return Refusal(f"{wanted} but at most {room} GiB is free on any one", resolvable=True)
     return Refusal(f"{wanted} but {cause}", resolvable=False)
+
+
+def _other_kind(card: SharedCard, size: Size) -> str:
+    """Return why a node with such cards takes no share of this kind, or "" if it does."""
+    if size.on_demand and not card.lease_units:
+        return f"the pod is on demand, and the node is not in the mode {names.ON_DEMAND_MODE}"
+    if card.lease_units and not size.on_demand:
+        return f"the node takes only pods with the label {names.ON_DEMAND_LABEL}=true"
+    if size.percent and not card.percent:
+        return "the pod has a compute ratio, which needs a node with gpuwright_enforcement: library"
+    return ""
 
 
 def too_many_cards(size: Size, nodes: Sequence[NodeAccount]) -> str:

@@ -27,7 +27,8 @@ def size_of(pod: dict[str, Any], cards: int = 0) -> Size:
     if units := device_request(pod, names.GPU_MEM):
         cards = cards or _labelled_count(pod) or 1
         cards = 1 if units % cards else cards
-        return Size(units // cards, cpu, memory, cards, False, _models(pod))
+        percent, on_demand = device_request(pod, names.GPU_PERCENT), _labels(pod).get(names.ON_DEMAND_LABEL)
+        return Size(units // cards, cpu, memory, cards, False, _models(pod), percent, on_demand == "true")
     if cards := device_request(pod, names.WHOLE_GPU):
         return Size(0, cpu, memory, cards, True, _models(pod))
     return Size(0, cpu, memory)
@@ -36,8 +37,9 @@ def size_of(pod: dict[str, Any], cards: int = 0) -> Size:
 def request_fault(pod: dict[str, Any], cards: int = 0) -> str:
     """Return why no node could ever grant the request, or "". ``cards`` overrides the pod's label."""
     asks = device_asks(pod, names.GPU_MEM)
+    percent = device_request(pod, names.GPU_PERCENT)
     if not asks:
-        return ""
+        return f"the pod asks for {names.GPU_PERCENT}, which needs {names.GPU_MEM}" if percent else ""
     if device_asks(pod, names.WHOLE_GPU):
         return f"the pod asks for both {names.GPU_MEM} and {names.WHOLE_GPU}, and can have only one of them"
     count = cards or _labelled_count(pod)
@@ -49,11 +51,19 @@ def request_fault(pod: dict[str, Any], cards: int = 0) -> str:
                 f"{ask} {names.GPU_MEM} cannot be divided evenly over the {count} GPUs "
                 f"of the pod's label {names.GPU_COUNT}"
             )
+    if percent > 100:
+        return f"the pod asks for {percent} {names.GPU_PERCENT}, and a GPU has 100"
+    if count > 1 and 0 < percent < 100:
+        return f"a pod on several GPUs takes no turns, so its {names.GPU_PERCENT} can only be 100"
     return ""
 
 
+def _labels(pod: dict[str, Any]) -> dict[str, str]:
+    return pod.get("metadata", {}).get("labels") or {}
+
+
 def _labelled_count(pod: dict[str, Any]) -> int | None:
-    text = (pod.get("metadata", {}).get("labels") or {}).get(names.GPU_COUNT, "1")
+    text = _labels(pod).get(names.GPU_COUNT, "1")
     return int(text) if _COUNT.fullmatch(text) else None
 
 

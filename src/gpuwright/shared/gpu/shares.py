@@ -16,6 +16,8 @@ ASSIGNED = "ALIYUN_COM_GPU_MEM_ASSIGNED"
 ASSUME_TIME = "ALIYUN_COM_GPU_MEM_ASSUME_TIME"
 # A pod condition whose message is the cards' UUIDs. Owners can edit a pod's annotations, but not its status.
 GRANTED_CONDITION = "gpuwright.io/CardGranted"
+# That condition's reason, for a pod whose share is a limit.
+LIMIT_REASONS = {"library": "LimitedByLibrary", "driver": "LimitedByDriver"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,8 @@ class Share:
     granted: bool = False
     priority: int = 0
     terminating: bool = False
+    # What holds it to its share: "library", "driver", or "" for nothing.
+    limit: str = ""
 
     def units_of(self, card: SharedCard) -> int:
         """Return what the pod takes of one of its cards."""
@@ -66,15 +70,23 @@ def share_of(pod: dict[str, Any]) -> Share | None:
         granted=bool(granted),
         priority=priority_of(pod),
         terminating="deletionTimestamp" in meta,
+        limit=recorded_limit(pod) if granted else "",
     )
 
 
 def granted_cards(pod: dict[str, Any]) -> tuple[str, ...]:
     """Return the UUIDs of the cards that the kubelet gave the pod, once the plugin has recorded them."""
-    for condition in pod.get("status", {}).get("conditions") or ():
-        if condition.get("type") == GRANTED_CONDITION:
-            return _listed(str(condition.get("message", "")))
-    return ()
+    return _listed(str(_grant_record(pod).get("message", "")))
+
+
+def recorded_limit(pod: dict[str, Any]) -> str:
+    reason = _grant_record(pod).get("reason")
+    return next((limit for limit, own in LIMIT_REASONS.items() if own == reason), "")
+
+
+def _grant_record(pod: dict[str, Any]) -> dict[str, Any]:
+    conditions = pod.get("status", {}).get("conditions") or ()
+    return next((one for one in conditions if one.get("type") == GRANTED_CONDITION), {})
 
 
 def card_annotations(cards: Sequence[SharedCard], size: Size, *, assigned: bool) -> dict[str, str]:
@@ -90,7 +102,7 @@ def share_variables(cards: Sequence[SharedCard], total: int) -> dict[str, str]:
     return {
         names.CARD_INDEX: ",".join(str(card.index) for card in cards),
         POD_UNITS: str(total),
-        CARD_UNITS: str(min(card.units for card in cards)),
+        CARD_UNITS: str(min(card.real_units for card in cards)),
     }
 
 

@@ -14,6 +14,9 @@ class Size(NamedTuple):
     whole: bool = False
     # The values of the Node's model label that the pod accepts. Empty means any.
     models: frozenset[str] = frozenset()
+    # Its compute ratio on each card, or 0 if it names none.
+    percent: int = 0
+    on_demand: bool = False
 
     @property
     def on_gpu(self) -> bool:
@@ -30,12 +33,20 @@ class Gap(NamedTuple):
 
     units: int
     idle: bool = False
+    percent: int = 0
+    # The largest share of an on-demand card. It is 0 for any other card.
+    lease_units: int = 0
 
     def fits(self, size: Size) -> bool:
-        return self.idle if size.whole else self.units >= size.units
+        if size.whole:
+            return self.idle
+        is_its_kind = size.units <= self.lease_units if size.on_demand else not self.lease_units
+        return is_its_kind and self.units >= size.units and self.percent >= size.percent
 
     def after(self, size: Size) -> "Gap":
-        return Gap(0 if size.whole else self.units - size.units)
+        return Gap(
+            0 if size.whole else self.units - size.units, False, self.percent - size.percent, self.lease_units
+        )
 
 
 class Room(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuwright.shared.gpu.sizes import Room, Size
+from gpuwright.shared.gpu.sizes import Gap, Room, Size
 
 # Whole numbers, held as floats: those divide faster, and cannot overflow.
 Amounts = NDArray[np.float32]
@@ -16,11 +16,13 @@ Indexes = NDArray[np.intp]
 
 
 class Rooms(NamedTuple):
-    """Some nodes' rooms. The last axis is the node. ``free`` and ``idle`` have a row for each card."""
+    """Some nodes' rooms. The last axis is the node. The first four have a row for each card."""
 
     # A node's gaps are in ascending order, after a 0 for each card that it has fewer than the others.
     free: Amounts
     idle: Flags
+    percent: Amounts
+    lease_units: Amounts
     cpu: Amounts
     memory: Amounts
     # A place in the table's list of models.
@@ -31,8 +33,12 @@ class Rooms(NamedTuple):
         return Rooms._make(array.take(nodes, axis=-1) for array in self)
 
     def fitting(self, size: Size) -> Flags:
-        """Tell for each card whether the pod could take it."""
-        return self.idle if size.whole else self.free >= size.units
+        """Tell for each card whether the pod could take it, as :meth:`Gap.fits` does."""
+        if size.whole:
+            return self.idle
+        is_its_kind = self.lease_units >= size.units if size.on_demand else self.lease_units == 0
+        fitting: Flags = is_its_kind & (self.free >= size.units) & (self.percent >= size.percent)
+        return fitting
 
 
 class Table:
@@ -43,6 +49,8 @@ class Table:
         self._rooms = Rooms(
             np.zeros((1, 1), np.float32),
             np.zeros((1, 1), bool),
+            np.zeros((1, 1), np.float32),
+            np.zeros((1, 1), np.float32),
             np.zeros(1, np.float32),
             np.zeros(1, np.float32),
             np.zeros(1, np.intp),
@@ -58,11 +66,13 @@ class Table:
                 self._rooms = Rooms._make(np.append(one, np.zeros_like(one), axis=-1) for one in self._rooms)
             self._columns[node] = self._unused.pop()
         if (missing := len(room.gaps) - len(self._rooms.free)) > 0:
-            old, rows = self._rooms, ((missing, 0), (0, 0))
-            self._rooms = old._replace(free=np.pad(old.free, rows), idle=np.pad(old.idle, rows))
+            rows = ((missing, 0), (0, 0))
+            self._rooms = Rooms._make(np.pad(one, rows) if one.ndim == 2 else one for one in self._rooms)
         rooms, at = self._rooms, self._columns[node]
-        padding = [(0, False)] * (len(rooms.free) - len(room.gaps))
-        rooms.free[:, at], rooms.idle[:, at] = zip(*padding, *room.gaps, strict=True)
+        padding = [Gap(0)] * (len(rooms.free) - len(room.gaps))
+        rooms.free[:, at], rooms.idle[:, at], rooms.percent[:, at], rooms.lease_units[:, at] = zip(
+            *padding, *room.gaps, strict=True
+        )
         rooms.cpu[at], rooms.memory[at], rooms.card_size[at] = room.cpu, room.memory, room.card_size
         rooms.model[at] = self._models.setdefault(room.model, len(self._models))
 

@@ -1,7 +1,7 @@
 """Who holds each card, for ``gpuwright inspect``: the extender's ledger, built from Nodes and Pods."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from gpuwright.shared import names
@@ -21,6 +21,12 @@ class PodUsage:
     # The number of its cards, and whether it holds them whole, as nvidia.com/gpu.
     cards: int = 1
     whole: bool = False
+    # What holds it to its share: "library", "driver", or "" for nothing.
+    limit: str = ""
+    # Its compute ratio, or 0 if it names none.
+    percent: int = 0
+    # What it really uses of the card, if the node agent has said.
+    used_mib: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,12 @@ class CardUsage:
     problem: str = ""
     # Whether it is no longer shared, and listed only for the pods that still hold it.
     withheld: bool = False
+    # On an on-demand node, ``total`` is oversubscribed, and this is what the card really has.
+    lease_units: int = 0
+    # The compute that pods with a ratio can still book.
+    percent_free: int = 0
+    # What all processes really use of it, if the node agent has said.
+    used_mib: int | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,8 @@ class NodeUsage:
     gpus_free: int = 0
     # The pods of another device plugin, which does not say what cards they hold.
     other_pods: list[PodUsage] = field(default_factory=list)
+    # What holds new pods to their shares.
+    limit: str = ""
 
     @property
     def total(self) -> int:
@@ -107,7 +121,20 @@ def node_usage(ledger: Ledger, name: str, address: str = "", closed: str = "") -
         gpus_booked=account.booked_gpus,
         gpus_free=0 if closed else account.free_gpus(),
         other_pods=_pods(others),
+        limit=next((one.card.limit for one in account.cards), ""),
     )
+
+
+def with_use(node: NodeUsage, use: Mapping[str, Any]) -> NodeUsage:
+    """Add the node agent's answer: for each card's UUID, ``used_mib``, and that of ``pods`` by full name."""
+
+    def measured(card: CardUsage) -> CardUsage:
+        own = use.get(card.uuid, {})
+        by_pod = own.get("pods", {})
+        pods = [replace(pod, used_mib=by_pod.get(f"{pod.namespace}/{pod.name}")) for pod in card.pods]
+        return replace(card, used_mib=own.get("used_mib"), pods=pods)
+
+    return replace(node, cards=list(map(measured, node.cards)))
 
 
 def usage_json(usages: Sequence[NodeUsage]) -> dict[str, Any]:
@@ -156,13 +183,23 @@ def _card_usage(account: CardAccount, free: int) -> CardUsage:
         account.gap.units,
         card.problem,
         card.withheld,
+        card.lease_units,
+        account.gap.percent,
     )
 
 
 def _pods(shares: Iterable[Share], card: SharedCard | None = None) -> list[PodUsage]:
     ordered = sorted(shares, key=lambda share: (share.namespace, share.name))
     return [
-        PodUsage(one.namespace, one.name, one.units_of(card) if card else size.total, size.cards, size.whole)
+        PodUsage(
+            one.namespace,
+            one.name,
+            one.units_of(card) if card else size.total,
+            size.cards,
+            size.whole,
+            one.limit,
+            size.percent,
+        )
         for one in ordered
         for size in [one.size]
     ]

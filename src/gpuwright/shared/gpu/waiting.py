@@ -183,6 +183,9 @@ def _shortage(size: Size, unit: int, account: NodeAccount, cards_lack_room: bool
         if size.whole:
             shared = sum(any(not one.size.whole for one in card.shares) for card in account.cards)
             return f"the pod needs {size.cards}" + f", and pods with shares are on {shared}" * bool(shared)
+        if size.percent and sum(gap.units >= size.units for gap in room.gaps) >= size.cards:
+            most = max(gap.percent for gap in room.gaps if gap.units >= size.units)
+            return f"at most {most}% of the compute on a card with that room"
         if size.cards > 1:
             fitting = sum(gap.fits(size) for gap in room.gaps)
             return f"{gib(size.units, unit)} on only {fitting} of the {size.cards} cards that the pod needs"

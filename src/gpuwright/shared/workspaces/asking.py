@@ -32,6 +32,8 @@ class GpuRequest:
     model: str | None = None
     # The number of cards that the share is divided over.
     divided_over: int = 1
+    percent: int | None = None
+    on_demand: bool = False
 
     def units(self, settings: WorkspaceDefaults) -> int:
         """Return the share, rounded up to the cluster's unit. Raise InputError if it cannot be divided."""
@@ -47,11 +49,16 @@ class GpuRequest:
 
     def labels(self) -> dict[str, str]:
         """Return the labels that the pod needs."""
-        return {names.GPU_COUNT: str(self.divided_over)} if self.divided_over > 1 else {}
+        labels = {names.GPU_COUNT: str(self.divided_over)} if self.divided_over > 1 else {}
+        return labels | ({names.ON_DEMAND_LABEL: "true"} if self.on_demand else {})
 
     def limits(self, settings: WorkspaceDefaults) -> dict[str, str]:
         """Return the entries for the container's ``resources.limits``."""
-        amounts = {names.GPU_MEM: self.units(settings), names.WHOLE_GPU: self.cards}
+        amounts = {
+            names.GPU_MEM: self.units(settings),
+            names.WHOLE_GPU: self.cards,
+            names.GPU_PERCENT: self.percent,
+        }
         return {resource: str(amount) for resource, amount in amounts.items() if amount}
 
     def placing(self, settings: WorkspaceDefaults) -> KubeObject:
@@ -60,6 +67,8 @@ class GpuRequest:
         if self.cards:
             # A time slice has the same resource name.
             selector[names.SLICES_LABEL] = "1"
+        if self.on_demand:
+            selector[names.MODE_LABEL] = names.ON_DEMAND_MODE
         second = settings.second_scheduler and (self.gib or self.cards)
         return {
             "tolerations": tolerations(settings),

@@ -132,16 +132,18 @@ class Blueprint:
                 f"The workspace {self.name}: there is no kernel {name}, only {', '.join(known)}."
             )
         given: set[str] = {
-            key for key in ("gpu_model", "cpu", "memory", "entrypoint") if key in spec.model_fields_set
+            key
+            for key in ("gpu_model", "gpu_percent", "on_demand", "cpu", "memory", "entrypoint")
+            if key in spec.model_fields_set
         }
         given |= {
             f"{key}_limit" for key in ("cpu", "memory") if key in given or getattr(spec, f"{key}_limit")
         }
         given |= {key.removesuffix("_limit") for key in given}
         if spec.names_a_gpu:
-            given |= {"gpu_mem", "gpu_count", "gpus", "orion"}
+            given |= {"gpu_mem", "gpu_count", "gpu_percent", "on_demand", "gpus", "orion"}
         own = {key: getattr(spec, key) for key in given}
-        if spec.names_a_gpu:
+        if spec.names_a_gpu or spec.gpu_percent or spec.on_demand:
             own["display_name"] = None  # The site's name may mention another GPU.
         return {
             name: known[name].model_copy(update={**own, "env": known[name].env | spec.env})

@@ -11,6 +11,7 @@ from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.workspaces import asking, users
 from gpuwright.shared.workspaces.blueprint import Blueprint, Steering
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
+from gpuwright.shared.workspaces.pod_keys import PodKeys
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class _Fit:
             )
             and all(name in (None, _name(node)) for name in (home_on, blueprint.spec.node))
             and blueprint.node_selector().items() <= node["metadata"]["labels"].items()
+            and _takes_such_a_share(node, user)
         ]
 
     def _cards(self, node: KubeObject) -> list[CardUsage]:
@@ -56,7 +58,7 @@ class _Fit:
 
     def _sizes(self, node: KubeObject) -> list[int]:
         if self._resource == names.GPU_MEM:
-            return [card.total for card in self._cards(node)]
+            return [card.lease_units or card.total for card in self._cards(node)]
         if self._resource == names.WHOLE_GPU and self._cards(node):
             # A mixed node publishes its cards some seconds before the kubelet counts them.
             return [sum(not card.withheld for card in self._cards(node))]
@@ -146,6 +148,13 @@ def all_closed(nodes: Sequence[KubeObject], settings: WorkspaceDefaults) -> bool
     return bool(taints) and all(any(taint["key"] in temporary for taint in own) for own in taints)
 
 
+def _takes_such_a_share(node: KubeObject, user: PodKeys) -> bool:
+    labels = node["metadata"]["labels"]
+    is_on_demand = labels.get(names.MODE_LABEL) == names.ON_DEMAND_MODE
+    takes_turns = labels.get(names.ENFORCEMENT_LABEL) == "library"
+    return not user.gpu_mem or (is_on_demand == user.on_demand and (takes_turns or not user.gpu_percent))
+
+
 def _name(node: KubeObject) -> str:
     return str(node["metadata"]["name"])
 
@@ -201,6 +210,13 @@ def _why_no_node(blueprint: Blueprint, nodes: Sequence[KubeObject], home_on: str
     most = max((int(n) for own in offering if (n := own.get(names.COUNT_LABEL, "")).isdecimal()), default=0)
     if 0 < most < max(user.gpus, user.gpu_count):
         return f"{start}, but no node that could run it has more than {most} card{'s' * (most > 1)}."
+    sharing = [node for node in nodes if node["metadata"]["labels"].get(names.SHARE_LABEL) == "true"]
+    if sharing and not any(_takes_such_a_share(node, user) for node in sharing):
+        if user.on_demand:
+            return f"{start}, but no node has gpuwright_mode: {names.ON_DEMAND_MODE}."
+        if user.gpu_percent:
+            return f"{start}, but a compute ratio needs a node with gpuwright_enforcement: library."
+        return f"{start}, but every sharing node is on demand. Ask for on_demand."
     if user.gpus:
         return f"{start}, but {where} that. Whole cards come from nodes in the mode mixed or exclusive."
     return f"{start}, but {where} that. `gpuwright inspect` shows the cards."

@@ -61,6 +61,10 @@ def _gibibytes(value: Any) -> Any:
     return found[1]
 
 
+def _percentage(value: Any) -> Any:
+    return value.strip().removesuffix("%").strip() if isinstance(value, str) else value
+
+
 def is_reserved(variable: str) -> bool:
     return bool(_RESERVED.fullmatch(variable))
 
@@ -130,6 +134,10 @@ class PodKeys(Keys):
         None, description="The share to book, in GiB. 0 means no GPU."
     )
     gpu_count: Number = Field(1, ge=1, le=64, description="Divide `gpu_mem` evenly over this many cards.")
+    gpu_percent: Annotated[Number, BeforeValidator(_percentage), Field(ge=1, le=100)] | None = Field(
+        None, description="Its part of the card's compute while other pods are busy too, from 1 to 100."
+    )
+    on_demand: bool = Field(False, description="Hold the share only while a program uses it.")
     gpus: Number = Field(0, ge=0, le=64, description="Whole cards, instead of a share.")
     gpu_model: Line | None = Field(None, description="Only this card model, as nvidia-smi names it.")
     orion: Orion | None = Field(None, description="A GPU from OrionX, instead of a share.")
@@ -149,6 +157,10 @@ class PodKeys(Keys):
             )
         if self.gpu_count > 1 and not self.gpu_mem:
             raise ValueError("gpu_count divides a share, so give gpu_mem too. For whole cards, give gpus")
+        if (self.gpu_percent or self.on_demand) and (self.gpu_mem == 0 or self.gpus or self.orion):
+            raise ValueError("gpu_percent and on_demand are for a share, so give gpu_mem with them")
+        if self.gpu_count > 1 and self.gpu_percent not in (None, 100):
+            raise ValueError("a share on several cards takes no turns, so its gpu_percent can only be 100")
         for name, measure in (("cpu", millicores), ("memory", mebibytes)):
             request, limit = getattr(self, name), getattr(self, f"{name}_limit")
             if limit and measure(limit) < measure(request):

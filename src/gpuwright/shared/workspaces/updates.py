@@ -85,6 +85,17 @@ def should_run(blueprint: Blueprint, parts: Parts) -> bool:
 
 def asks_for_another_place(blueprint: Blueprint, parts: Parts) -> bool:
     """Tell whether the workspace's GPU or node differs from what was last applied."""
-    keys = {"kind", "gpu_mem", "gpu_count", "gpus", "gpu_model", "orion", "node", "kernels"}
+    keys = {
+        "kind",
+        "gpu_mem",
+        "gpu_count",
+        "gpu_percent",
+        "on_demand",
+        "gpus",
+        "gpu_model",
+        "orion",
+        "node",
+        "kernels",
+    }
     before = recorded(blueprint, parts)
     return before is None or before.spec.model_dump(include=keys) != blueprint.spec.model_dump(include=keys)

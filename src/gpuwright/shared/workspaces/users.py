@@ -22,7 +22,9 @@ SHARED_MEMORY = {"name": "shm", "emptyDir": {"medium": "Memory"}}
 
 
 def wish(keys: PodKeys) -> GpuRequest:
-    return GpuRequest(keys.gpu_mem or 0, keys.gpus, keys.gpu_model, keys.gpu_count)
+    if not keys.gpu_mem:
+        return GpuRequest(0, keys.gpus, keys.gpu_model)
+    return GpuRequest(keys.gpu_mem, 0, keys.gpu_model, keys.gpu_count, keys.gpu_percent, keys.on_demand)
 
 
 def gpu_in_words(keys: PodKeys) -> str:
@@ -30,9 +32,12 @@ def gpu_in_words(keys: PodKeys) -> str:
         return f"{keys.orion.memory_mb} MB and {keys.orion.ratio}% of a GPU from OrionX"
     if keys.gpus:
         return f"{keys.gpus} whole {keys.gpu_model or 'GPU'}{'s' * (keys.gpus > 1)}"
-    if keys.gpu_mem and keys.gpu_count > 1:
-        return f"{keys.gpu_mem / keys.gpu_count:g} GiB of each of {keys.gpu_count} {keys.gpu_model or 'GPU'}s"
-    return f"{keys.gpu_mem:g} GiB of a {keys.gpu_model or 'GPU'}" if keys.gpu_mem else "no GPU"
+    if not keys.gpu_mem:
+        return "no GPU"
+    amount = f"{keys.gpu_mem / keys.gpu_count:g} GiB" + f" and {keys.gpu_percent}%" * bool(keys.gpu_percent)
+    model = keys.gpu_model or "GPU"
+    cards = f"each of {keys.gpu_count} {model}s" if keys.gpu_count > 1 else f"a {model}"
+    return f"{amount} of {cards}" + ", on demand" * keys.on_demand
 
 
 def gpu_limits(keys: PodKeys, settings: WorkspaceDefaults) -> dict[str, str]:

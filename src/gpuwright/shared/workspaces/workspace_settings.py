@@ -72,6 +72,8 @@ class Workspace(PodKeys):
                 raise ValueError(f"a {self.kind} workspace takes no {key}")
         if self.gpu_model and not kind.has_kernels and not (self.gpu_mem or self.gpus or self.orion):
             raise ValueError("a card model needs a share or whole cards")
+        if (self.gpu_percent or self.on_demand) and not (self.gpu_mem or kind.has_kernels):
+            raise ValueError("gpu_percent and on_demand are for a share, so give gpu_mem with them")
         return self
 
 

@@ -189,7 +189,7 @@ def test_a_rollback_is_a_switch_too():
     restoring = changes_of(
         catalog.named("labels").undo_cluster(scope, site(MODES[1], MODES[1], objects=[entry]))
     )[0].actions[-1]
-    assert restoring.patch["metadata"]["labels"] == {names.SLICES_LABEL: None} | modes.labels_for(Settings())
+    assert restoring.patch["metadata"]["labels"] == dict.fromkeys(modes.LABELS) | modes.labels_for(Settings())
 
 
 def test_the_unit_changes_only_while_no_pod_holds_a_share():

@@ -45,7 +45,7 @@ def test_a_new_step_gets_its_role_playbook_and_deploy_script():
 def test_steps_are_undone_last_first_and_the_journal_goes_at_the_end():
     order = " ".join(step.name for step in catalog.undo_steps(Scope(None, False)))
     assert order == (
-        "fence workspaces gateway whole_cards scheduler extender device_plugin labels images runtime "
+        "fence workspaces gateway whole_cards scheduler extender booking device_plugin labels images runtime "
         "cluster driver toolkit"
     )
 

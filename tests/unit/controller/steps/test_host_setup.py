@@ -6,11 +6,16 @@ import pytest
 
 from gpuwright.controller.doctor import host_setup
 from gpuwright.controller.planning.model import GuardedEdit
-from gpuwright.controller.planning.survey import DEVICE_NODES_UNIT, DEVICE_NODES_WANTS, HOST_REQUEST
+from gpuwright.controller.planning.survey import (
+    DEVICE_NODES_UNIT,
+    DEVICE_NODES_WANTS,
+    HOST_REQUEST,
+    TOOLKIT_CONFIG,
+)
+from gpuwright.controller.planning.toolkit_switches import ACCEPT_VARIABLE
 from gpuwright.controller.planning.undo_scope import Scope
 from gpuwright.controller.steps.runtime import device_nodes
 from gpuwright.controller.steps.runtime import plan as runtime
-from gpuwright.controller.steps.runtime.toolkit_config import ACCEPT_VARIABLE
 from gpuwright.controller.steps.runtime.undo import plan
 from gpuwright.host import daemons, driver, survey
 from gpuwright.host.system import Failure
@@ -39,11 +44,11 @@ def outline(host):
 @pytest.mark.parametrize("check", [lambda host: list(runtime.plan(host)), runtime.missing])
 def test_a_node_that_ignores_the_variable_is_refused_with_the_key(check):
     with pytest.raises(InputError, match=rf"config\.toml sets {ACCEPT_VARIABLE} = false.*nvidia-ctk config"):
-        check(machine(toolkit_config=HARDENED))
+        check(machine(files={TOOLKIT_CONFIG: HARDENED.encode()}))
 
 
 def test_a_docker_host_that_ignores_it_is_only_told():
-    host = machine(toolkit_config=HARDENED, kubelet=None, containerd=None)
+    host = machine(files={TOOLKIT_CONFIG: HARDENED.encode()}, kubelet=None, containerd=None)
     assert ACCEPT_VARIABLE in notes_of(runtime.plan(host))[0]
     assert outline(host) == [("toolkit_config", "problem")]
 
@@ -62,7 +67,7 @@ def test_a_docker_host_that_ignores_it_is_only_told():
     ],
 )
 def test_settings_that_may_keep_cards_from_containers_are_noted(text, version, said):
-    host = machine(toolkit_config=text, packages=installed(version), pci_cards=2)
+    host = machine(files={TOOLKIT_CONFIG: text.encode()}, packages=installed(version), pci_cards=2)
     assert [str(said) in note for note in notes_of(runtime.plan(host))] == [True] * bool(said)
     assert outline(host) == [("toolkit_config", "warning")] * bool(said)
 

@@ -49,7 +49,7 @@ def test_a_kubelet_on_docker_makes_nvidia_the_default_with_a_warning(endpoint):
     change = only_change(docker_host(endpoint))
     assert daemon_json(change)["default-runtime"] == "nvidia"
     assert change.actions[0].daemon["default_runtime"] == "nvidia"
-    assert runtimes.EXPOSURE in change.warnings
+    assert runtimes.exposure(machine())[0] in change.warnings
 
 
 def test_a_kubelet_on_containerd_makes_it_the_default_there_alone():

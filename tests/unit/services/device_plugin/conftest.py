@@ -26,7 +26,7 @@ def host(api, tmp_path, monkeypatch):
     async def main(scenario):
         async with api.running() as host.kube:
             await host.kubelet.start()
-            service = plugin.Plugin(host.kube, "n", host.kubelet.root, tmp_path)
+            service = plugin.Plugin(host.kube, "n", host.kubelet.root, tmp_path, enforcement=host.options)
             host.task = asyncio.create_task(service.run("127.0.0.1", free_port()))
             try:
                 await eventually(lambda: host.kubelet.health and not service._problem())
@@ -40,7 +40,7 @@ def host(api, tmp_path, monkeypatch):
 
     # The path of a unix socket has to be short.
     with tempfile.TemporaryDirectory() as root:
-        host = SimpleNamespace(smi=FakeSmi(tmp_path), kubelet=FakeKubelet(Path(root), api))
+        host = SimpleNamespace(smi=FakeSmi(tmp_path), kubelet=FakeKubelet(Path(root), api), options=None)
         host.run = lambda scenario: asyncio.run(main(scenario))
         host.cards = lambda: published_cards(api.objects["nodes"]["n"])
         host.smi.answer(T4, T4)

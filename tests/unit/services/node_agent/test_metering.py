@@ -188,3 +188,11 @@ def test_the_dashboard_and_the_manual_name_only_metrics_and_labels_that_exist(py
             assert labels <= found[name].labels.keys(), query
     manual = (pytestconfig.rootpath / "docs/monitoring.md").read_text().partition("## Metrics")[2]
     assert set(re.findall(r"(?m)^\| `(gpuwright_\w+)`", manual.partition("\n## ")[0])) == found.keys()
+
+
+@pytest.mark.parametrize(("counted", "over"), [({7}, False), ((), True)])
+def test_use_of_an_on_demand_card_without_a_lease_is_overuse(counted, over):
+    card = SharedCard(0, "GPU-0", "T4", 14).offered("library", 2)
+    reading = CardReading("GPU-0", 0, 15000, 100, (Process(7, 100),))
+    [use] = compare([reading], [card], [granted("a", 8)], lambda pid: "uid-a", 1024, counted=counted)[0].pods
+    assert use.over is over

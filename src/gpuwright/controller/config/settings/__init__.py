@@ -12,6 +12,7 @@ from pydantic import ConfigDict, ValidationError, field_validator
 
 from gpuwright.controller.config.settings.cluster import ClusterSettings
 from gpuwright.controller.config.settings.driver import DriverSettings
+from gpuwright.controller.config.settings.enforcement import EnforcementSettings
 from gpuwright.controller.config.settings.extensions import ExtensionSettings
 from gpuwright.controller.config.settings.hosts import HostSettings
 from gpuwright.controller.config.settings.images import ImageSettings
@@ -22,6 +23,7 @@ from gpuwright.controller.config.settings.run import RunSettings
 from gpuwright.controller.config.settings.sharing import SharingSettings
 from gpuwright.controller.config.settings.verify import VerifySettings
 from gpuwright.shared.errors import InputError, SettingError, SettingErrors, about_hosts
+from gpuwright.shared.names import ON_DEMAND_MODE
 from gpuwright.shared.workspaces.kernel_settings import NotebookSettings
 from gpuwright.shared.workspaces.workspace_settings import WorkspaceSettings
 
@@ -36,6 +38,7 @@ class Settings(
     WorkspaceSettings,
     NotebookSettings,
     MonitoringSettings,
+    EnforcementSettings,
     SharingSettings,
     NetworkSettings,
     ImageSettings,
@@ -74,6 +77,9 @@ class Settings(
                 (PREFIX + "".join(place[:1]), f"{PREFIX}{'.'.join(place)}: {cause}.")
                 for place, cause in _problems(error)
             ]
+        if settings.mode == ON_DEMAND_MODE and settings.enforcement != "library":
+            cause = "on_demand needs gpuwright_enforcement: library, which makes programs wait for a card"
+            found.append((f"{PREFIX}mode", f"{PREFIX}mode: {cause}."))
         return None if found else settings, found
 
     def is_default(self, name: str) -> bool:

@@ -10,7 +10,7 @@ from gpuwright.shared.gpu import smi
 from gpuwright.shared.setting import setting
 from gpuwright.shared.values import Image, Number, Selector, absolute_path, matching
 
-Mode = Literal["share", "mixed", "exclusive", "time_slicing"]
+Mode = Literal["share", "mixed", "on_demand", "exclusive", "time_slicing"]
 # The name becomes a container argument, in which Kubernetes would expand $(NAME).
 _CardName = Annotated[
     str, matching(r"\w[\w ()./+-]{0,99}", "a card's UUID or its model, as `nvidia-smi -L` prints them")
@@ -38,7 +38,7 @@ class SharingSettings(BaseModel):
     mode: Annotated[Mode, BeforeValidator(_as_word)] = setting(
         "share",
         "How the node offers its cards: share (by memory), exclusive or time_slicing (as nvidia.com/gpu), "
-        "or mixed (both by memory and whole).",
+        "mixed (both by memory and whole), or on_demand (by memory, held only while it is used).",
         "labels",
         "device_plugin",
         "extender",
@@ -121,4 +121,4 @@ class SharingSettings(BaseModel):
     @property
     def shares(self) -> bool:
         """Whether our device plugin serves the node, so that pods can have shares of its cards."""
-        return self.mode in ("share", "mixed")
+        return self.mode in ("share", "mixed", "on_demand")

@@ -3,7 +3,7 @@
 from gpuwright.controller.formats.edits.containerd import ContainerdWanted, edit_containerd
 from gpuwright.controller.planning import harm
 from gpuwright.controller.planning.model import FileEdit, GuardedEdit
-from gpuwright.controller.planning.runtimes import EXPOSURE, NVIDIA, daemon
+from gpuwright.controller.planning.runtimes import NVIDIA, daemon, exposure
 from gpuwright.controller.planning.survey import Containerd, Machine
 from gpuwright.shared.changes import Change, Disruption, Planned
 
@@ -26,7 +26,7 @@ def plan(machine: Machine, containerd: Containerd) -> Planned:
     if not edit.files and not _runs_other_default(containerd):
         return
     edits = [FileEdit(path, machine.file(path), content) for path, content in edit.files.items()]
-    warnings = [*edit.notes, *[EXPOSURE] * (containerd.default_runtime != NVIDIA)]
+    warnings = [*edit.notes, *exposure(machine) * (containerd.default_runtime != NVIDIA)]
     lagging = "restart containerd, which has not read its file"
     change = Change(
         "configure containerd, with nvidia as its default runtime" if edits else lagging,

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.planning.service_objects import daemon_objects, probes
-from gpuwright.controller.steps.device_plugin.objects import device_plugin_objects
+from gpuwright.controller.steps.device_plugin.objects import device_plugin_objects, mount_all_cards
 from gpuwright.shared import names
 from gpuwright.shared.kube.objects import KubeObject, rule
 
 DASHBOARD = Path(__file__).with_name("dashboard.json")
-METRICS_PORT = 9410
+METRICS_PORT = names.NODE_AGENT_PORT
 # In the host's PID namespace, a process can signal its user's other processes and read their files. So the
 # agent runs neither as root nor with an ID that images commonly use, such as nobody's.
 _USER = 64271
@@ -55,6 +55,8 @@ def node_agent_objects(settings: Settings, image: str, pull_policy: str) -> list
         },
         "containers": [container],
     }
+    if settings.require_booking:
+        mount_all_cards(pod)
     objects = daemon_objects(
         names.NODE_AGENT, "kube-system", rules, pod, component="device_plugin", max_unavailable="100%"
     )

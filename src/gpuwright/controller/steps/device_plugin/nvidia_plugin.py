@@ -5,6 +5,7 @@ Its settings apply to a whole DaemonSet, so there is one DaemonSet for each numb
 
 import json
 
+from gpuwright.controller.steps.device_plugin.objects import mount_all_cards
 from gpuwright.shared import names
 from gpuwright.shared.kube.objects import NAME_LABEL, KubeObject, labels, metadata
 
@@ -12,6 +13,7 @@ PREFIX = "gpuwright-nvidia-"
 _STEP = "device_plugin"
 _NAMESPACE = "kube-system"
 _SOCKETS = "/var/lib/kubelet/device-plugins"
+_BY_MOUNTS = "volume-mounts"
 _FOLDER, _FILE = "/etc/gpuwright", "config.json"
 
 
@@ -19,13 +21,15 @@ def name_for(pods_per_card: int) -> str:
     return PREFIX + ("exclusive" if pods_per_card == 1 else f"sliced-{pods_per_card}")
 
 
-def configuration(pods_per_card: int) -> KubeObject:
+def configuration(pods_per_card: int, by_mounts: bool = False) -> KubeObject:
     # Device nodes in the allocation survive a systemd reload. The plugin finds them in its own /dev,
     # so it needs no privilege for that.
     config: KubeObject = {
         "version": "v1",
         "flags": {"migStrategy": "none", "failOnInitError": True, "plugin": {"passDeviceSpecs": True}},
     }
+    if by_mounts:
+        config["flags"]["plugin"]["deviceListStrategy"] = _BY_MOUNTS
     if pods_per_card > 1:
         resource = {"name": names.WHOLE_GPU, "replicas": pods_per_card}
         # Refuse requests for two slices: both may be on one card, and give no more time than one.
@@ -33,13 +37,17 @@ def configuration(pods_per_card: int) -> KubeObject:
     return config
 
 
-def nvidia_plugin_objects(image: str, pods_per_card: int) -> list[KubeObject]:
+def grants_by_mounts(config_map: KubeObject) -> bool:
+    return _BY_MOUNTS in config_map["data"][_FILE]
+
+
+def nvidia_plugin_objects(image: str, pods_per_card: int, by_mounts: bool = False) -> list[KubeObject]:
     name = name_for(pods_per_card)
     config_map = {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": metadata(name, _NAMESPACE, component=_STEP),
-        "data": {_FILE: json.dumps(configuration(pods_per_card), indent=1) + "\n"},
+        "data": {_FILE: json.dumps(configuration(pods_per_card, by_mounts), indent=1) + "\n"},
     }
     container = {
         "name": "device-plugin",
@@ -66,6 +74,8 @@ def nvidia_plugin_objects(image: str, pods_per_card: int) -> list[KubeObject]:
             {"name": "config", "configMap": {"name": name}},
         ],
     }
+    if by_mounts:
+        mount_all_cards(pod)
     daemon_set = {
         "apiVersion": "apps/v1",
         "kind": "DaemonSet",

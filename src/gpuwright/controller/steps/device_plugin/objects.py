@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.planning.service_objects import (
     DEVICE_PLUGIN,
     UNIT_FLAG,
@@ -10,7 +11,7 @@ from gpuwright.controller.planning.service_objects import (
     probes,
 )
 from gpuwright.shared import names
-from gpuwright.shared.gpu import smi
+from gpuwright.shared.gpu import limits, smi
 from gpuwright.shared.gpu.cards import UNIT_MIB
 from gpuwright.shared.kube.objects import KubeObject, rule
 
@@ -26,8 +27,13 @@ def device_plugin_objects(
     unit_mib: int = UNIT_MIB,
     excluded: Sequence[str] = (),
     smi_timeout: int = smi.TIMEOUT_SECONDS,
+    by_mounts: bool = False,
+    library: Settings | None = None,
 ) -> list[KubeObject]:
-    """Return the objects for the plugin on sharing nodes. ``kubelet_dir`` is the kubelet's --root-dir."""
+    """Return the objects for the plugin on sharing nodes. ``kubelet_dir`` is the kubelet's --root-dir.
+
+    ``by_mounts`` is for gpuwright_require_booking. ``library`` has the limit library's settings, if any.
+    """
     rules = [
         rule(["nodes"], ["get"]),
         rule(["pods"], ["list", "watch"]),
@@ -43,7 +49,7 @@ def device_plugin_objects(
         # Only to see which device nodes exist: the container's cgroup does not let it open them.
         "dev": ("/dev", "/host/dev", True),
     }
-    container = {
+    container: KubeObject = {
         "name": "device-plugin",
         "image": image,
         "imagePullPolicy": pull_policy,
@@ -84,6 +90,28 @@ def device_plugin_objects(
             for name, (path, _, _) in volumes.items()
         ],
     }
+    if by_mounts:
+        container["args"].append("--device-mounts")
+        mount_all_cards(pod)
+    if library:
+        rules.append(rule(["events"], ["create"]))
+        container["args"] += [
+            "--limits=/limits",
+            f"--context-mib={library.context_mib}",
+            f"--oversubscription={library.oversubscription}",
+            f"--lease-wait={library.lease_wait_seconds}",
+        ]
+        _mount(pod, "limits", {"path": limits.HOST_FOLDER, "type": "DirectoryOrCreate"}, "/limits")
     return daemon_objects(
         DEVICE_PLUGIN, namespace, rules, pod, component="device_plugin", max_unavailable="25%"
     )
+
+
+def mount_all_cards(pod: KubeObject) -> None:
+    """Ask for every card in the way that works where NVIDIA_VISIBLE_DEVICES is ignored."""
+    _mount(pod, "all-cards", {"path": "/dev/null", "type": "CharDevice"}, f"{limits.DEVICE_REQUESTS}/all")
+
+
+def _mount(pod: KubeObject, name: str, host_path: KubeObject, path: str) -> None:
+    pod.setdefault("volumes", []).append({"name": name, "hostPath": host_path})
+    pod["containers"][0].setdefault("volumeMounts", []).append({"name": name, "mountPath": path})

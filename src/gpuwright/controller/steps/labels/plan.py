@@ -65,7 +65,8 @@ def _plan_node(world: World, one: nodes.GpuNode) -> Planned:
             host,
         )
         labels[key] = present[key]
-    keys = [*labels, names.SLICES_LABEL, *parking.recorded_labels(node)]
+    dropped = [names.ENFORCEMENT_LABEL] * (names.ENFORCEMENT_LABEL in present)
+    keys = [*labels, names.SLICES_LABEL, *dropped, *parking.recorded_labels(node)]
     if any(present.get(key) != labels.get(key) for key in keys):
         # With the uid, a Node that was deleted meanwhile is not created again.
         metadata = {"name": one.name, "uid": node["metadata"]["uid"], "labels": labels}
@@ -115,7 +116,8 @@ def as_lines(labels: dict[str, str], also: Iterable[str] = ()) -> str:
 def _refuse_other_plugin(one: nodes.GpuNode, world: World) -> None:
     """Raise InputError if another device plugin already offers the Node's cards."""
     # Ignore our own plugins, and the capacity that one has just left behind.
-    was_ours = names.SLICES_LABEL in one.labels or one.labels.get(names.MODE_LABEL, "share") != "share"
+    offered = modes.resources(one.labels.get(names.MODE_LABEL, "share"))
+    was_ours = names.SLICES_LABEL in one.labels or names.WHOLE_GPU in offered
     ours = names.WHOLE_GPU if was_ours else None
     for resource, amount in one.node["status"].get("allocatable", {}).items():
         if resource.startswith("nvidia.com/") and amount != "0" and resource != ours:

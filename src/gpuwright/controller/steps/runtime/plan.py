@@ -5,9 +5,9 @@ from gpuwright.controller.formats.edits.docker import DockerEdit, DockerWanted, 
 from gpuwright.controller.formats.edits.dockerd_flags import parse_flags
 from gpuwright.controller.planning import harm
 from gpuwright.controller.planning.model import FileEdit, GuardedEdit
-from gpuwright.controller.planning.runtimes import EXPOSURE, NVIDIA, daemon
+from gpuwright.controller.planning.runtimes import NVIDIA, daemon, exposure
 from gpuwright.controller.planning.survey import Docker, Machine
-from gpuwright.controller.steps.runtime import device_nodes, toolkit_config
+from gpuwright.controller.steps.runtime import device_nodes, enforcement, toolkit_config
 from gpuwright.shared.changes import Change, Disruption, Note, Planned
 from gpuwright.shared.errors import InputError
 
@@ -27,6 +27,7 @@ def plan(machine: Machine) -> Planned:
     elif machine.survey.docker_installed:
         yield Note("Docker is installed but not running, so it is left as it is.")
     yield from device_nodes.plan(machine)
+    yield from enforcement.plan(machine)
 
 
 def missing(machine: Machine) -> list[str]:
@@ -86,7 +87,7 @@ def _docker(machine: Machine, docker: Docker) -> Planned:
     edits = [FileEdit(docker.config, before, edit.content)] if edit.content != (before or b"") else []
     if not edits and not _docker_lacks_runtime(docker, is_default):
         return
-    warnings = [*edit.notes, *[EXPOSURE] * (is_default and docker.default_runtime != NVIDIA)]
+    warnings = [*edit.notes, *exposure(machine) * (is_default and docker.default_runtime != NVIDIA)]
     restart = edit.needs_restart if edits else has_flag_runtimes(docker)
     disruption = Disruption.RESTART if restart else Disruption.RELOAD
     lagging = f"{disruption} Docker, which has not read its file"

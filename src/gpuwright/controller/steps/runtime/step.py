@@ -15,6 +15,7 @@ RUNTIME = Step(
         touches=[
             "`/etc/docker/daemon.json` and `/etc/containerd/config.toml`. Your own settings in them stay.",
             "The unit `gpuwright-nvidia-devices.service`, which creates NVIDIA's device nodes at boot",
+            "With `gpuwright_require_booking`, one key in `/etc/nvidia-container-runtime/config.toml`",
         ],
         disruption="Docker is reloaded or restarted, and containerd is restarted. A restart that would stop "
         "containers needs consent.",

@@ -9,13 +9,14 @@ from gpuwright.controller.planning.model import FileEdit, GuardedEdit
 from gpuwright.controller.planning.survey import Docker, JournalEntry, Machine
 from gpuwright.controller.planning.undo_files import diffs_of, nothing_left, numbers, reverted
 from gpuwright.controller.planning.undo_scope import Scope
-from gpuwright.controller.steps.runtime import device_nodes
+from gpuwright.controller.steps.runtime import device_nodes, enforcement
 from gpuwright.controller.steps.runtime import plan as runtime_plan
 from gpuwright.shared.changes import Action, Change, Disruption, Planned
 from gpuwright.shared.errors import GpuwrightError
 
 
 def plan(scope: Scope, machine: Machine) -> Planned:
+    yield from enforcement.undo(scope, machine)
     yield from device_nodes.undo(scope, machine)
     for kind, daemon in (("docker", machine.survey.docker), ("containerd", machine.survey.containerd)):
         entries = [entry for entry in scope.on_host(machine, "runtime") if entry.daemon_kind == kind]

@@ -2,22 +2,19 @@
 
 from collections.abc import Sequence
 
-from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.formats.edits.nvidia import BINARY
-from gpuwright.controller.planning import harm, service_objects
+from gpuwright.controller.planning import harm
 from gpuwright.controller.planning.model import (
     ForgetJournal,
     GuardedEdit,
     InstallPackages,
     PurgePackages,
 )
-from gpuwright.controller.planning.survey import NVIDIA_DOCKER2, JournalEntry, Machine
+from gpuwright.controller.planning.survey import NVIDIA_DOCKER2, TOOLKIT_CONFIG, JournalEntry, Machine
 from gpuwright.controller.planning.undo_files import diffs_of, nothing_left, numbers, reverted, undone
 from gpuwright.controller.planning.undo_scope import Scope
-from gpuwright.controller.steps.device_plugin import nvidia_plugin
-from gpuwright.shared import names
+from gpuwright.controller.steps import own_pods
 from gpuwright.shared.changes import Action, Change, Note, Planned, diff
-from gpuwright.shared.workspaces import blueprint, gateway
 
 _TOOLKIT = "nvidia-container-toolkit"
 
@@ -57,24 +54,6 @@ def _added(machine: Machine, entries: Sequence[JournalEntry]) -> list[str]:
     return added
 
 
-def _pods_deleted_first(scope: Scope, settings: Settings) -> tuple[str, ...]:
-    """Return the name prefixes of the pods that this run deletes before it reaches the toolkit."""
-    system = [
-        f"{name}-" for name in (service_objects.DEVICE_PLUGIN, service_objects.EXTENDER, names.NODE_AGENT)
-    ]
-    system.append(nvidia_plugin.PREFIX)
-    users = []
-    if not scope.limited:
-        system.append(f"{names.SECOND_SCHEDULER}-")
-        users += [f"{gateway.NAME}-", "kernel-"]
-        # `remove` deletes every workspace, and `rollback` only declared ones.
-        spaces = [""] if scope.everything else [f"{name}-" for name in settings.workspaces]
-        users += map(blueprint.object_name, spaces)
-    starts = [f"kube-system/{one}" for one in system] + [f"{settings.namespace}/{one}" for one in users]
-    # Docker does not record a pod's namespace.
-    return (*starts, *(f"pod/{one}" for one in system + users))
-
-
 def _runtime_users(scope: Scope, machine: Machine) -> str:
     """Say what still needs the nvidia runtime's binary, or return "" if nothing does.
 
@@ -84,14 +63,16 @@ def _runtime_users(scope: Scope, machine: Machine) -> str:
         return ""
     if machine.survey.kubelet_stopped:
         return "its kubelet is stopped, so it is not known whether the node's runtime still uses them"
-    going = _pods_deleted_first(scope, machine.settings)
+    going = own_pods.deleted_first(scope, machine.settings)
     users = [
         one.name for one in machine.survey.containers if one.nvidia_runtime and not one.name.startswith(going)
     ]
     if users:
         return f"the nvidia runtime started {harm.listed(users)}"
     after = {edit.path: edit.after for edit in reverted(machine, scope.on_host(machine, "runtime"))[0]}
-    for path in [path for path in machine.files if path.endswith((".toml", ".json"))]:
+    for path in [
+        path for path in machine.files if path.endswith((".toml", ".json")) and path != TOOLKIT_CONFIG
+    ]:
         content = after.get(path, machine.files[path])
         if isinstance(content, bytes) and BINARY.rpartition("/")[2].encode() in content:
             return f"{path} names the nvidia runtime"

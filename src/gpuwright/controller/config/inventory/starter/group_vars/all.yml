@@ -4,6 +4,12 @@
 # Every GPU node serves both shares of a card (aliyun.com/gpu-mem) and whole cards (nvidia.com/gpu).
 gpuwright_mode: mixed
 
+# A container that booked no GPU sees none.
+gpuwright_require_booking: true
+
+# Stop a pod at its share of GPU memory. This has not run on a real card yet: read docs/limits.md first.
+# gpuwright_enforcement: library
+
 # The share that each notebook kernel books, in GiB, and the idle seconds after which it is stopped.
 # gpuwright_kernel_gpu_mem: 2
 # gpuwright_kernel_idle_timeout: 3600

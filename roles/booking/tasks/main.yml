@@ -1,0 +1,6 @@
+---
+# Written by scripts/generate.py. Edit the step in src/, not this file.
+- name: Give no card without a booking
+  ansible.builtin.import_tasks: ../../common/tasks/hosts.yml
+  vars:
+    common_step: booking
