@@ -1,4 +1,4 @@
-/* What this process holds on its cards, so that each thing is refunded when it ends. No function here calls the driver. */
+/* What this process holds on its cards, so that each thing is refunded when it ends. Nothing here calls the driver. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* The messages between a process and the arbiter, one byte each. services/device_plugin/arbiter.py has the other end. */
+/* The one-byte messages between a process and the arbiter. services/device_plugin/arbiter.py has the other end. */
 #pragma once
 
 #include <errno.h>

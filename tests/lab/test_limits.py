@@ -97,7 +97,7 @@ def test_the_limit_holds_over_ssh_in_a_workspace_with_a_ratio(workspaces):
     workspaces(
         "create", "box", "--kind=ssh", "--gpu-mem=3", "--gpu-percent=30%", f"--key={workspaces.key('ann')}"
     )
-    done = workspaces("connect", "box", command=["python3", "-", "'start() or fill()'"], stdin=SOURCE)
+    done = workspaces("connect", "box", command=["python3", "-", "start() or fill()"], stdin=SOURCE)
     assert done.stdout == f"{3072 - CONTEXT_MIB}\n"
     assert "gpuwright: refused" in done.stderr
     assert [pod["percent"] for pod in pods_in(workspaces.site).values()] == [30]
@@ -165,7 +165,7 @@ def test_three_workspaces_of_8_gib_take_turns_on_one_card_of_14(workspaces):
 
         def run_in(name):
             (site.folder / "program.py").write_text(SOURCE)
-            steps = ("'start() or fill()'", "time.time\\(\\)", "time.sleep\\(8\\)", "time.time\\(\\)")
+            steps = ("start() or fill()", "time.time()", "time.sleep(8)", "time.time()")
             argv = (
                 BIN / "gpuwright",
                 "workspace",

@@ -125,8 +125,10 @@ class Grants:
 
     def prune(self, held_ids: Collection[str], live_pods: Collection[str]) -> None:
         """Delete the folders that no container can need again, and the libraries that only they had."""
+        known = (grant.ids for grant in self.by_name.values() if grant.owner in live_pods)
+        of_unknown_pods = set(held_ids).difference(*known)
         for name, grant in list(self.by_name.items()):
-            if grant.owner in live_pods or any(each in held_ids for each in grant.ids):
+            if grant.owner in live_pods or not of_unknown_pods.isdisjoint(grant.ids):
                 continue
             folder = self.root / name
             is_new = folder.exists() and time.time() - folder.stat().st_mtime < GRACE_SECONDS

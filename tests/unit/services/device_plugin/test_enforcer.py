@@ -134,14 +134,15 @@ def test_a_folder_goes_only_when_nothing_can_need_it(tmp_path):
         name: grants.Grant([name], {"x": 1}, 1, 1, pod=["ns", name, name])
         for name in ("live", "held", "gone")
     }
+    made["earlier"] = grants.Grant(["live", "more"], {"x": 1}, 1, 1, pod=["ns", "earlier", "earlier"])
     for grant in made.values():
         store.write(grant)
     store.prune((), ())
-    assert len(store.by_name) == 3
+    assert len(store.by_name) == 4
     for folder in tmp_path.glob("*/"):
         os.utime(folder, (0, 0))
     store = grants.Grants(tmp_path)
-    store.prune({"held"}, {"live"})
+    store.prune({"held", "live"}, {"live"})
     assert grants.Grants(tmp_path).by_name == {made[name].name: made[name] for name in ("live", "held")}
     store.prune((), ())
     assert list(tmp_path.iterdir()) == []
