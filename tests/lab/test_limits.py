@@ -244,6 +244,9 @@ def test_requiring_bookings_waits_for_older_pods_and_takes_no_card(provisioned, 
 
     site.start(restartable("newer"))
     site.lab.kubectl("delete", "pods", "older", "unbooked")
+    eventually(
+        lambda: "default/" not in site.gpuwright("plan", "--only", "booking").text, "their containers to end"
+    )
     apply()
     assert is_shut()
     restart_container("newer")
