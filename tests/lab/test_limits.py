@@ -138,11 +138,10 @@ def test_the_limit_outlasts_a_new_plugin_and_a_reboot_and_a_musl_image_still_run
     eventually(lambda: site.sh("gpu2", f"ls -d {HOST_FOLDER}/*/").count("\n") == 2, "the old folders to go")
     site.lab.power_off("gpu2")
     site.lab.power_on("gpu2")
-    eventually(
-        lambda: site.get("pod", "lasting")["status"]["containerStatuses"][0]["restartCount"], "a restart"
-    )
-    site.lab.kubectl("wait", "--for=condition=Ready", "--timeout=120s", "pod/lasting")
-    assert in_pod(site, "lasting", "start() or fill()") == [4096 - CONTEXT_MIB]
+    # A kubelet that boots rejects its GPU pods, because no device plugin has registered yet.
+    eventually(lambda: site.get("pod", "lasting")["status"]["phase"] == "Failed", "the kubelet's refusal")
+    site.start(with_python(site, "next", 4, node="gpu2"))
+    assert in_pod(site, "next", "start() or fill()") == [4096 - CONTEXT_MIB]
 
 
 @pytest.mark.full
