@@ -36,6 +36,8 @@
       tags: [whole_cards]
     - role: gateway
       tags: [gateway]
+    - role: teams
+      tags: [teams]
     - role: workspaces
       tags: [workspaces]
     - role: verify

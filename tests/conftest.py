@@ -30,6 +30,7 @@ _LAB_ORDER = (
     "workspace_mishaps",
     "extending",
     "limits",
+    "teams",
     "monitoring",
     "churn",
     "modes",

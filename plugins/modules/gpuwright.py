@@ -56,6 +56,7 @@ options:
       - scheduler
       - whole_cards
       - gateway
+      - teams
       - workspaces
   undo:
     description: Work on the undo of O(step), in the scope that V(choose_undo) has fixed.

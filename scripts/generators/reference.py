@@ -9,7 +9,8 @@ from gpuwright.controller.config.settings import PREFIX, Settings, describe
 from gpuwright.shared.kube.patches import Patch
 from gpuwright.shared.workspaces.kernel_settings import Kernel
 from gpuwright.shared.workspaces.pod_keys import Orion, PodKeys
-from gpuwright.shared.workspaces.workspace_settings import Workspace
+from gpuwright.shared.workspaces.team_settings import Dataset, Person, Source, Team
+from gpuwright.shared.workspaces.workspace_settings import Profile, Workspace
 
 from .formatting import FROM_SETTINGS, HEADER, ROOT, on_one_line, settings_table
 
@@ -66,13 +67,35 @@ A [kernel](notebooks.md) also takes:
 
 {keys_table(Kernel, PodKeys)}
 
-A [workspace](workspaces.md) also takes:
+A [workspace](workspaces.md), and a profile in `{PREFIX}profiles`, also take:
 
-{keys_table(Workspace, PodKeys)}
+{keys_table(Profile, PodKeys)}
+
+Only a workspace takes:
+
+{keys_table(Workspace, Profile)}
 
 The keys of `orion` are:
 
 {keys_table(Orion)}
+
+## Teams, people and datasets
+
+Each [team](teams.md) in `{PREFIX}teams` takes:
+
+{keys_table(Team)}
+
+Each person in `{PREFIX}people` takes:
+
+{keys_table(Person)}
+
+A team's `folder`, and each dataset in `{PREFIX}datasets`, take exactly one of:
+
+{keys_table(Source)}
+
+A dataset also takes:
+
+{keys_table(Dataset, Source)}
 
 ## Patches
 

@@ -71,7 +71,9 @@ class Site:
     @property
     def inventory(self):
         path = self.folder / "hosts.yml"
-        path.write_text(yaml.safe_dump(self.document, sort_keys=False))
+        text = yaml.safe_dump(self.document, sort_keys=False)
+        if not path.exists() or path.read_text() != text:  # A command in another thread may be reading it.
+            path.write_text(text)
         return str(path)
 
     def gpuwright(self, *arguments, **options):
@@ -178,6 +180,7 @@ class Site:
     def leftovers(self):
         """What shows that gpuwright has been here."""
         kinds = "all,configmaps,secrets,serviceaccounts,namespaces,roles,rolebindings,leases,priorityclasses"
+        kinds += ",networkpolicies,persistentvolumes,persistentvolumeclaims"
         objects = self.get(f"{kinds},clusterroles,clusterrolebindings", "-A", OURS)
         marks = [
             key

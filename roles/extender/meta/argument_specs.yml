@@ -42,3 +42,7 @@ argument_specs:
           card.'
         type: str
         default: pack
+      gpuwright_teams:
+        description: The teams, by name.
+        type: dict
+        default: {}

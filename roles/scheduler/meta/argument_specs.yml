@@ -24,3 +24,7 @@ argument_specs:
         description: The loopback port of the extender on each control plane.
         type: int
         default: 10276
+      gpuwright_teams:
+        description: The teams, by name.
+        type: dict
+        default: {}

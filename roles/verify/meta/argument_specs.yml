@@ -46,6 +46,10 @@ argument_specs:
         type: list
         elements: str
         default: []
+      gpuwright_teams:
+        description: The teams, by name.
+        type: dict
+        default: {}
       gpuwright_cuda_image:
         description: The image for the nvidia-smi test.
         type: str

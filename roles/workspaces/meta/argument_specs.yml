@@ -59,6 +59,10 @@ argument_specs:
         description: The memory limit of a kernel or workspace that names none. With it, every container
           has one.
         type: str
+      gpuwright_profiles:
+        description: Sets of keys that workspaces and jobs can name as their `profile`.
+        type: dict
+        default: {}
       gpuwright_workspaces:
         description: The workspaces that apply keeps, by name.
         type: dict
@@ -92,3 +96,19 @@ argument_specs:
         description: The folder on a node for new homes, where the cluster has no storage class to use.
         type: str
         default: /var/lib/gpuwright-homes
+      gpuwright_teams:
+        description: The teams, by name.
+        type: dict
+        default: {}
+      gpuwright_people:
+        description: The SSH keys of the teams' members, by name.
+        type: dict
+        default: {}
+      gpuwright_datasets:
+        description: The datasets that workspaces and jobs find under /data, by name.
+        type: dict
+        default: {}
+      gpuwright_job_grace:
+        description: Seconds that a job gets to save its work when it must give way.
+        type: int
+        default: 30

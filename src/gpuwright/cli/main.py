@@ -14,14 +14,18 @@ from gpuwright.cli import (
     doctor,
     inspect,
     interrupts,
+    job,
     lab,
     migrate,
+    node,
     preview,
+    queue,
     reading,
     simulate,
     starting,
+    usage,
     why,
-    workspace,
+    workspace_homes,
 )
 from gpuwright.shared.errors import GpuwrightError
 
@@ -44,6 +48,8 @@ for _command in (
     doctor.doctor,
     inspect.inspect,
     why.why,
+    queue.queue,
+    usage.usage,
     autoscale.autoscale,
     reading.render,
     dashboard.dashboard,
@@ -53,7 +59,9 @@ for _command in (
     starting.demo,
 ):
     app.command()(_command)
-app.add_typer(workspace.app, name="workspace")
+app.add_typer(workspace_homes.app, name="workspace")
+app.add_typer(job.app, name="job")
+app.add_typer(node.app, name="node")
 app.add_typer(preview.app, name="preview")
 app.add_typer(lab.app, name="lab")
 

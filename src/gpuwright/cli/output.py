@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
@@ -32,6 +32,23 @@ def say(console: Console, line: str, style: str = "") -> None:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
+
+
+def print_table(
+    titles: Sequence[str],
+    rows: Sequence[Sequence[str | None]],
+    hide_if_empty: Collection[str] = (),
+    right: Collection[str] = (),
+    console: Console = out,
+) -> None:
+    """Print a table whose cells are plain text. Outside a terminal, no cell is wrapped."""
+    shown = [n for n, title in enumerate(titles) if title not in hide_if_empty or any(row[n] for row in rows)]
+    table = Table(box=None, pad_edge=False)
+    for title in (titles[n] for n in shown):
+        table.add_column(title, overflow="fold", justify="right" if title in right else "left")
+    for row in rows:
+        table.add_row(*(Text("".join(filter(str.isprintable, row[n] or ""))) for n in shown))
+    (console if console.is_terminal else Console(stderr=console.stderr, width=10_000)).print(table)
 
 
 def print_plan(console: Console, plan: Plan, whole: bool = False) -> None:

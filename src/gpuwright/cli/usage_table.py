@@ -70,6 +70,7 @@ def _pod_row(pod: PodUsage, unit: int, is_enforced: bool = False) -> tuple[Text,
             f"{pod.percent}%" * bool(pod.percent),
             f"on {pod.cards} cards" * (pod.cards > 1),
         ]
+    notes = [pod.user, "borrowed" * pod.borrowed, *notes]
     name = Text.assemble((f"  {pod.namespace}/", "dim"), pod.name)
     used = _used(pod.used_mib)
     if pod.units and (pod.used_mib or 0) > pod.units * unit:

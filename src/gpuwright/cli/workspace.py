@@ -1,16 +1,16 @@
 """`workspace`: notebooks, SSH and VS Code on a GPU share."""
 
-import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gpuwright.cli import options
+from gpuwright.cli import options, pod_options
+from gpuwright.cli.pod_options import Call, Text, busy, option
 from gpuwright.shared.errors import GpuwrightError, InputError
 
 if TYPE_CHECKING:
@@ -20,157 +20,133 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, help="Notebooks, SSH and VS Code on a GPU share.")
 
 
-def _option(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text)
+def _checked_name(given: str) -> str:
+    from gpuwright.cli import workspace_input
+
+    return workspace_input.name(given)
 
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
-Text = str | None
-KeyFiles = Annotated[list[Path] | None, _option("--key", "FILE", "Public keys that may log in. Repeatable.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", callback=_checked_name)]
+KeyFiles = Annotated[list[Path] | None, option("--key", "FILE", "Public keys that may log in. Repeatable.")]
 Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Wait until the workspace is running.")]
+Kernels = Annotated[list[str] | None, option("--kernel", "NAME", "Only these kernels.")]
+IdleTimeout = Annotated[Text, option("--idle-timeout", "SECONDS", "Stop after this idle time. 0: never.")]
+Expose = Annotated[Text, option("--expose", "TYPE", "NodePort or LoadBalancer.")]
+Root = Annotated[bool | None, typer.Option("--root/--no-root", help="Run as root, so that apt works.")]
+HomeSize = Annotated[Text, option("--home-size", "SIZE", "The size of the home's volume claim.")]
 
 
-@dataclass(frozen=True)
-class Call:
-    """The options that all workspace commands share."""
-
-    hosts: options.Hosts
-    as_json: bool
-
-    @contextmanager
-    def connect(self) -> Iterator[tuple["Manager", "Runner"]]:
-        with self.hosts.connect() as runner:
-            from gpuwright.controller.planning.workspace_defaults import defaults_of
-            from gpuwright.shared.workspaces.manager import Manager
-
-            fleet = runner.fleet
-            yield Manager(fleet.required_cluster(), defaults_of(fleet.inventory.settings)), runner
-
-    def report(self, manager: "Manager", name: str, line: str) -> None:
-        if self.as_json:
-            from gpuwright.cli import output
-
-            found = manager.statuses(name)
-            output.print_json(asdict(found[0]) if found else {"name": name, "state": "deleted"})
-        else:
-            print(line)
+def command(name: str) -> Callable[[options.Command], object]:
+    return lambda function: app.command(name)(pod_options.with_call(function))
 
 
-def _command(name: str) -> Callable[[options.Command], None]:
-    """Register a function whose first parameter is a :class:`Call`."""
-
-    def register(function: options.Command) -> None:
-        def command(hosts: options.Hosts, as_json: options.AsJson = False, **given: Any) -> None:
-            if "name" in given:
-                from gpuwright.cli import workspace_input
-
-                given["name"] = workspace_input.name(given["name"])
-            function(Call(hosts, as_json), **given)
-
-        own = inspect.signature(function).parameters.values()
-        parameters = [*own, inspect.signature(command).parameters["as_json"]]
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        app.command(name, help=function.__doc__)(options.on_hosts()(command))
-
-    return register
+@contextmanager
+def managing(call: Call, name: str) -> Iterator[tuple["Manager", "Runner"]]:
+    with call.connect() as (directory, runner):
+        yield directory.manager_of(name), runner
 
 
-def _busy(description: str, if_interrupted: str) -> AbstractContextManager[None]:
-    from gpuwright.cli import output
-
-    return output.waiting(description, if_interrupted)
+def report(call: Call, manager: "Manager", name: str, line: str) -> None:
+    call.report(lambda: next(map(asdict, manager.statuses(name)), {"name": name, "state": "deleted"}), line)
 
 
-@_command("create")
+@command("create")
 def _create(
     call: Call,
     name: Name,
-    kind: Annotated[str, _option("--kind", "KIND", "jupyter, ssh or code-server.")],
+    kind: Annotated[Text, option("--kind", "KIND", "jupyter, ssh or code-server.")] = None,
+    user: pod_options.User = None,
+    team: pod_options.Team = None,
     key: KeyFiles = None,
-    gpu_mem: Annotated[Text, _option("--gpu-mem", "GIB", "A share of a card's memory.")] = None,
-    gpu_count: Annotated[Text, _option("--gpu-count", "N", "Divide the share evenly over N cards.")] = None,
-    gpu_percent: Annotated[
-        Text, _option("--gpu-percent", "PERCENT", "Its part of the compute while others are busy too.")
-    ] = None,
-    on_demand: Annotated[
-        bool | None, typer.Option("--on-demand", help="Hold the share only while a program uses it.")
-    ] = None,
-    gpus: Annotated[Text, _option("--gpus", "N", "Whole cards, instead of a share.")] = None,
-    gpu_model: Annotated[Text, _option("--gpu-model", "MODEL", "Only this card model.")] = None,
-    image: Annotated[Text, _option("--image", "IMAGE", "tensorflow, pytorch, or any image.")] = None,
-    cpu: Annotated[Text, _option("--cpu", "CORES", "The cores to request.")] = None,
-    memory: Annotated[Text, _option("--memory", "SIZE", "The main memory to request.")] = None,
-    cpu_limit: Annotated[Text, _option("--cpu-limit", "CORES", "The CPU limit, in cores.")] = None,
-    memory_limit: Annotated[Text, _option("--memory-limit", "SIZE", "The main memory limit.")] = None,
-    env: Annotated[
-        list[str] | None, _option("--env", "NAME[=VALUE]", "An environment variable. Repeatable.")
-    ] = None,
-    kernel: Annotated[list[str] | None, _option("--kernel", "NAME", "Only these kernels.")] = None,
-    idle_timeout: Annotated[
-        Text, _option("--idle-timeout", "SECONDS", "Stop after this idle time. 0: never.")
-    ] = None,
-    expose: Annotated[Text, _option("--expose", "TYPE", "NodePort or LoadBalancer.")] = None,
-    root: Annotated[bool | None, typer.Option("--root", help="Run as root, so that apt works.")] = None,
-    node: Annotated[Text, _option("--node", "NODE", "Only this Node.")] = None,
-    home_size: Annotated[Text, _option("--home-size", "SIZE", "The size of the home's volume claim.")] = None,
-    orion_mem: Annotated[Text, _option("--orion-mem", "MB", "GPU memory from OrionX.")] = None,
-    orion_ratio: Annotated[Text, _option("--orion-ratio", "PERCENT", "Compute from OrionX.")] = None,
-    orion_mode: Annotated[Text, _option("--orion-mode", "MODE", "reserved or on-demand.")] = None,
-    entrypoint: Annotated[
-        bool | None,
-        typer.Option("--entrypoint/--no-entrypoint", help="Start through the image's entry point."),
-    ] = None,
+    kernel: Kernels = None,
+    idle_timeout: IdleTimeout = None,
+    expose: Expose = None,
+    root: Root = None,
+    home_size: HomeSize = None,
+    orion_mem: Annotated[Text, option("--orion-mem", "MB", "GPU memory from OrionX.")] = None,
+    orion_ratio: Annotated[Text, option("--orion-ratio", "PERCENT", "Compute from OrionX.")] = None,
+    orion_mode: Annotated[Text, option("--orion-mode", "MODE", "reserved or on-demand.")] = None,
     stopped: Annotated[bool | None, typer.Option("--stopped", help="Do not start it yet.")] = None,
     wait: Wait = True,
+    **keys: Any,
 ) -> None:
     """Create a workspace and start it."""
-    given = dict(locals())
+    given = {**locals(), **keys}
     from gpuwright.cli import workspace_input
 
-    spec = workspace_input.spec(given)
-    with call.connect() as (manager, _):
-        with _busy(f"Creating {name}", f"{name} may be partly made. Run the same command again."):
-            remarks = manager.create(name, spec, workspace_input.identities(key or ()), wait)
+    if not keys["profile"]:  # Bad input is refused before any host is reached.
+        workspace_input.spec(given)
+    with call.connect() as (directory, _):
+        spec = workspace_input.spec(given, directory.settings.profiles)
+        with busy(f"Creating {name}", f"{name} may be partly made. Run the same command again."):
+            remarks = directory.create(name, spec, workspace_input.identities(key or ()), wait)
         for remark in remarks:
             print(remark, file=sys.stderr)
         idle = f"{name} is created, and stopped. To start it: gpuwright workspace start {name}"
-        call.report(manager, name, idle if spec.stopped else _started(name, wait))
+        report(call, directory.manager_of(name), name, idle if spec.stopped else _started(name, wait))
 
 
 def _started(name: str, waited: bool) -> str:
     return f"{name} is {'running' if waited else 'starting'}. To reach it: gpuwright workspace connect {name}"
 
 
-@_command("list")
-def _list(call: Call) -> None:
-    """Show every workspace, and the homes left by deleted workspaces."""
-    with call.connect() as (manager, _):
-        from rich.table import Table
-        from rich.text import Text
+@command("update")
+def _update(
+    call: Call,
+    name: Name,
+    kernel: Kernels = None,
+    idle_timeout: IdleTimeout = None,
+    expose: Expose = None,
+    root: Root = None,
+    home_size: HomeSize = None,
+    wait: Wait = True,
+    yes: options.Yes = False,
+    **keys: Any,
+) -> None:
+    """Resize a workspace, or change its image or other options. A running one restarts."""
+    given = {**locals(), **keys}
+    from gpuwright.cli import workspace_input
+    from gpuwright.cli.run import confirm
 
+    if not workspace_input.keys_in(given):
+        raise InputError("Give at least one option to change, such as --gpu-mem. Nothing was changed.")
+    with managing(call, name) as (manager, _):
+        question = f"{name} is running. Restart it, and end its programs?"
+        changed = workspace_input.spec(given, manager.settings.profiles, manager.find(name)[0].spec)
+        may_restart = (
+            yes or not manager.would_lose_work(name, changed) or confirm(question, "Nothing was changed.")
+        )
+        if not may_restart:
+            raise GpuwrightError("Nothing was changed.")
+        with busy(f"Updating {name}", f"{name} may be partly updated. Run the same command again."):
+            restarts = manager.update(name, changed, wait)
+        report(call, manager, name, _started(name, wait) if restarts else f"{name} is updated.")
+
+
+@command("list")
+def _list(call: Call, user: Annotated[Text, option("--user", "NAME", "Only this person's.")] = None) -> None:
+    """Show every workspace, and the homes left by deleted workspaces."""
+    with call.connect() as (directory, _):
         from gpuwright.cli import output
 
-        found = manager.statuses()
+        found = [one for one in directory.statuses() if user in (None, one.user)]
     if call.as_json:
         output.print_json({"workspaces": [asdict(one) for one in found]})
-        return
-    if not found:
+    elif not found:
         print("There is no workspace. `gpuwright workspace create` makes one.")
-        return
-    table = Table("Name", "Kind", "State", "GPU", "Node", "Notes", box=None, pad_edge=False)
-    for one in found:
-        notes = [
-            "declared" * one.declared,
-            f"{one.kernels} kernel(s)" * bool(one.kernels),
-            one.address,
-            one.detail,
-        ]
-        cells = one.name, one.kind, one.state, one.gpu, one.node, "; ".join(filter(None, notes))
-        table.add_row(*(Text(cell or "", overflow="fold") for cell in cells))
-    output.out.print(table)
+    else:
+        rows = []
+        for one in found:
+            kernels, last_notice = f"{one.kernels} kernel(s)" * bool(one.kernels), one.notices[-1:]
+            notes = ["declared" * one.declared, kernels, one.address, one.detail]
+            notes += last_notice if one.state == "stopped" else ()
+            cells = one.kind, one.state, one.gpu, one.node, "; ".join(filter(None, notes))
+            rows.append((one.name, one.user, one.team, *cells))
+        titles = ("Name", "Owner", "Team", "Kind", "State", "GPU", "Node", "Notes")
+        output.print_table(titles, rows, hide_if_empty=("Owner", "Team"))
 
 
-@_command("connect")
+@command("connect")
 def _connect(
     call: Call,
     name: Name,
@@ -182,32 +158,34 @@ def _connect(
     tty: Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")] = False,
 ) -> None:
     """Open a tunnel and print the URL or the SSH configuration, or run one command over SSH."""
-    with call.connect() as (manager, runner):
+    with managing(call, name) as (manager, runner):
         from gpuwright.cli import workspace_connect
 
         connection = workspace_connect.Connection(manager, runner, name, port, identity)
         raise typer.Exit(connection.run(command, tty) if command else connection.hold_open(call.as_json))
 
 
-@_command("stop")
-def _stop(call: Call, name: Name) -> None:
+@command("stop")
+def _stop(
+    call: Call, name: Name, reason: Annotated[str, option("--reason", "TEXT", "What its owner is told.")] = ""
+) -> None:
     """Free a workspace's GPU. Its home and its host key stay."""
-    with call.connect() as (manager, _):
-        with _busy(f"Stopping {name}", f"{name} may still hold its GPU. Run the same command again."):
-            manager.stop(name)
-        call.report(manager, name, f"{name} is stopped, and holds no GPU.")
+    with managing(call, name) as (manager, _):
+        with busy(f"Stopping {name}", f"{name} may still hold its GPU. Run the same command again."):
+            manager.stop(name, reason or "an operator ran `workspace stop`.")
+        report(call, manager, name, f"{name} is stopped, and holds no GPU.")
 
 
-@_command("start")
+@command("start")
 def _start(call: Call, name: Name, wait: Wait = True) -> None:
     """Start a stopped workspace, and apply any pending update."""
-    with call.connect() as (manager, _):
-        with _busy(f"Starting {name}", f"{name} may not be started. Run the same command again."):
+    with managing(call, name) as (manager, _):
+        with busy(f"Starting {name}", f"{name} may not be started. Run the same command again."):
             manager.start(name, wait)
-        call.report(manager, name, _started(name, wait))
+        report(call, manager, name, _started(name, wait))
 
 
-@_command("keys")
+@command("keys")
 def _keys(call: Call, name: Name, key: KeyFiles = None) -> None:
     """Replace the keys of an SSH workspace, with no restart. Logins with any other key are ended."""
     from gpuwright.cli import workspace_input
@@ -217,13 +195,14 @@ def _keys(call: Call, name: Name, key: KeyFiles = None) -> None:
             "Give --key for every key that may still log in. To block all logins, use `workspace stop`."
         )
     keys = workspace_input.keys(key)
-    with call.connect() as (manager, _):
-        with _busy(f"Changing the keys of {name}", "An old key may still work. Run the same command again."):
+    with managing(call, name) as (manager, _):
+        with busy(f"Changing the keys of {name}", "An old key may still work. Run the same command again."):
             manager.set_keys(name, keys, workspace_input.identities(key))
-        call.report(manager, name, f"{name} now accepts only the {len(keys)} key(s) given.")
+        also = ", and its owner's" * bool(manager.find(name)[0].spec.user)
+        report(call, manager, name, f"{name} now accepts only the {len(keys)} key(s) given{also}.")
 
 
-@_command("delete")
+@command("delete")
 def _delete(
     call: Call,
     name: Name,
@@ -231,7 +210,7 @@ def _delete(
     yes: options.Yes = False,
 ) -> None:
     """Delete a workspace. Its home stays, and a new workspace of that name gets it."""
-    with call.connect() as (manager, _):
+    with managing(call, name) as (manager, _):
         manager.require_deletable(name, data)
         if data and not yes:
             from gpuwright.cli.run import confirm
@@ -239,7 +218,7 @@ def _delete(
             unchanged = "Nothing was changed."
             if not confirm(f"Permanently delete every file in the home of {name}?", unchanged):
                 raise GpuwrightError(unchanged)
-        with _busy(f"Deleting {name}", f"{name} may be partly deleted. Run the same command again."):
+        with busy(f"Deleting {name}", f"{name} may be partly deleted. Run the same command again."):
             manager.delete(name, data)
         kept = f"Its home stays; `gpuwright workspace delete {name} --data` deletes that."
-        call.report(manager, name, f"{name} is deleted. {'So is its home.' if data else kept}")
+        report(call, manager, name, f"{name} is deleted. {'So is its home.' if data else kept}")

@@ -22,7 +22,9 @@ class Connection:
         self._manager, self._name, self._identity = manager, name, identity
         self._blueprint, parts = manager.find(name)
         self._port = forwarding.free_port(port)
-        self._routes = list(forwarding.forwarders(runner, parts["Service"], self._port))
+        self._routes = list(
+            forwarding.forwarders(runner, forwarding.Endpoint.of_service(parts["Service"]), self._port)
+        )
 
     def _require_running(self) -> None:
         for status in self._manager.statuses(self._name):
@@ -63,6 +65,10 @@ class Connection:
         return {"url": url, "password": token}, f"{url}\nPassword: {token}"
 
     def hold_open(self, as_json: bool) -> int:
+        for status in self._manager.statuses(self._name):
+            print(
+                *(f"gpuwright: {notice}\n" for notice in status.notices[-3:]), sep="", end="", file=sys.stderr
+            )
         self._require_running()
         fields, text = self._login_details()
         about = {"name": self._name, "kind": self._blueprint.spec.kind, "port": self._port, **fields}

@@ -1,7 +1,8 @@
-"""Conversion of the options of `workspace create` into a workspace's settings."""
+"""Conversion of the commands' options into the keys of a workspace or a job."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from gpuwright.controller.config.settings import first_problem
 from gpuwright.controller.formats import textfile
 from gpuwright.shared import public_keys
 from gpuwright.shared.errors import InputError
-from gpuwright.shared.workspaces.workspace_settings import Workspace, workspace_name
+from gpuwright.shared.jobs.request import JobRequest
+from gpuwright.shared.workspaces.pod_keys import PodKeys
+from gpuwright.shared.workspaces.workspace_settings import Profile, Workspace, with_profile, workspace_name
 
 _ORION = {"memory_mb": "orion_mem", "ratio": "orion_ratio", "mode": "orion_mode"}
 _OPTIONS = {"keys": "key", "kernels": "kernel", **_ORION}
@@ -51,20 +54,42 @@ def _variable(given: str) -> tuple[str, str]:
     return variable, value if has_value else os.environ[variable]
 
 
-def spec(options: Mapping[str, Any]) -> Workspace:
-    given = {key: options.get(_OPTIONS.get(key, key)) for key in Workspace.model_fields}
-    orion = {key: options[option] for key, option in _ORION.items() if options[option] is not None}
+def keys_in(options: Mapping[str, Any], model: type[PodKeys] = Workspace) -> dict[str, Any]:
+    """Return the keys of the model, and the profile, for which an option was given."""
+    given = {key: options.get(_OPTIONS.get(key, key)) for key in (*model.model_fields, "profile")}
+    orion = {key: options[option] for key, option in _ORION.items() if options.get(option) is not None}
     given |= {
-        "keys": keys(options["key"]) if options["key"] else None,
-        "env": dict(map(_variable, options["env"] or ())) or None,
-        "kernels": options["kernel"] or None,
-        "orion": orion or None,
+        "env": dict(map(_variable, options["env"] or ())),
+        "orion": orion,
+        **({"keys": keys(options["key"])} if options.get("key") else {}),
     }
+    return {key: value for key, value in given.items() if value not in (None, [], {})}
+
+
+def spec(
+    options: Mapping[str, Any], profiles: Mapping[str, Profile] | None = None, before: Workspace | None = None
+) -> Workspace:
+    """Return a new workspace's keys, or those of ``before`` with the options' changes."""
+    with _naming_options():
+        given = with_profile(keys_in(options), profiles or {})
+        return before.changed(given) if before else Workspace(**given)
+
+
+def job(options: Mapping[str, Any], profiles: Mapping[str, Profile]) -> JobRequest:
+    with _naming_options():
+        return JobRequest.with_profile({"command": (), **keys_in(options, JobRequest)}, profiles)
+
+
+@contextmanager
+def _naming_options() -> Iterator[None]:
+    """Turn a fault in the keys into an error that names the option."""
     try:
-        return Workspace(**given)
+        yield
     except ValidationError as error:
         place, cause = first_problem(error)
         key = place[-1] if place[:1] == ["orion"] else next(iter(place), None)
-        option = f"--{_OPTIONS.get(key, key).replace('_', '-')}: " if key else ""
-        cause = cause.replace("needs keys", "needs --key FILE")
+        option = f"--{_OPTIONS.get(key, key).replace('_', '-')}: " if key and key != "command" else ""
+        cause = cause.replace("needs keys", "needs --key FILE or --user NAME")
         raise InputError(f"{option}{cause}." if option else f"{cause[0].upper()}{cause[1:]}.") from None
+    except ValueError as error:
+        raise InputError(f"--profile: {error}.") from None

@@ -1,6 +1,7 @@
 """Find the pod, workspace or owner of pods that `gpuwright why` was asked about, and explain it."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from gpuwright.controller.autoscale.snapshot import Snapshot
 from gpuwright.controller.clients.cluster import Cluster
@@ -10,6 +11,8 @@ from gpuwright.shared.gpu.waiting import Explanation, explain
 from gpuwright.shared.kube import matching, owners
 from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.kube.pod_facts import labels_of, name_of
+from gpuwright.shared.teams.jobs import is_waiting
+from gpuwright.shared.teams.quota import OVER_QUOTA
 
 _OWNER_KINDS = "deployments,statefulsets,daemonsets,replicasets,jobs"
 
@@ -23,7 +26,12 @@ def about_pod(pod: KubeObject, seen: Snapshot, only: Collection[str] | None = No
         name: matching.mismatch(pod, (), node, node.get("spec", {}).get("taints") or ())
         for name, node in nodes.items()
     }
-    return explain(pod, list(seen.nodes), list(seen.pods), only, ruled_out, tainted)
+    found = explain(pod, list(seen.nodes), list(seen.pods), only, ruled_out, tainted)
+    if not found.node and OVER_QUOTA in found.scheduler:
+        return replace(
+            found, summary=f"{name_of(pod)} is over a quota. It starts when enough of that is free."
+        )
+    return found
 
 
 def find_owner(cluster: Cluster, namespace: str | None, name: str) -> KubeObject | None:
@@ -70,6 +78,8 @@ def about_owner(
     title = f"The workspace {workspace}" if workspace else f"The {owner['kind']} {name_of(owner)}"
     if refusal:
         summary = f"{title} {'lacks a pod' if own else 'has no pod'}, because {refusal}."
+    elif names.JOB_LABEL in labels_of(owner) and is_waiting(owner):
+        summary = f"{title} is in the queue. `gpuwright queue` says why it waits."
     elif wanted:
         summary = f"{title} has no pod yet, and Kubernetes reports no refusal."
     elif workspace:

@@ -43,6 +43,21 @@ WORKSPACE_LABEL = "gpuwright.io/workspace"
 # On a home's PersistentVolume: the Node that stores it.
 HOME_NODE = "gpuwright.io/node"
 
+# A team's namespace is this and the team's name.
+TEAM_PREFIX = "team-"
+# The ConfigMap in kube-system that has the teams' quotas, and the service that runs their jobs.
+TEAMS = "gpuwright-teams"
+QUEUE = "gpuwright-queue"
+QUEUE_PORT, QUEUE_PROBE_PORT = 9420, 9421
+# As an annotation, the name of the person who owns an object. As a label, a form of it that fits a label.
+USER = "gpuwright.io/user"
+# On a Job of the queue and on its pods: the job's name.
+JOB_LABEL = "gpuwright.io/job"
+# On a job's pod, with the value "true": it runs outside its team's quota, and may have to give way.
+BORROWED_LABEL = "gpuwright.io/borrowed"
+# Pod annotation from the extender's bind: the pod was within its quotas.
+QUOTA_CHECKED = "gpuwright.io/quota-checked"
+
 OWNER_LABEL = "app.kubernetes.io/managed-by"
 OWNER = "gpuwright"
 

@@ -49,3 +49,11 @@ def _checked(line: str, number: int) -> str:
     except (ValueError, UnsupportedAlgorithm):
         raise ValueError(f"line {number}: the key is cut short or damaged") from None
     return " ".join([kind, body, *"".join(filter(str.isprintable, comment or "")).split()])
+
+
+def parse_all(value: object) -> tuple[str, ...]:
+    """Parse a setting that is one text or a list of texts, and drop repeated keys."""
+    texts = [value] if isinstance(value, str) else value
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        raise ValueError("expected a list of public keys")
+    return tuple(dict.fromkeys(parse("\n".join(texts))))

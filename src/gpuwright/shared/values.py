@@ -29,6 +29,16 @@ def absolute_path(value: str) -> str:
     return value.rstrip("/")
 
 
+def duration(value: Any) -> int:
+    """Parse a time such as 90s, 15m, 1h30m or 7d into seconds. A bare number is seconds."""
+    text, part = str(value).strip().lower(), r"(\d{1,9}(?:\.\d{1,6})?) ?([smhdw]) ?"
+    text += "s" * text.isdecimal()
+    if not re.fullmatch(f"({part}){{1,5}}", text, re.ASCII):
+        raise ValueError("expected a time with its unit, such as 90s, 15m, 1h30m or 7d")
+    seconds = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+    return round(sum(float(number) * seconds[unit] for number, unit in re.findall(part, text)))
+
+
 def as_list(value: Any) -> Any:
     """Parse a list as an INI inventory or a person writes it: JSON, one item, or items with commas."""
     if isinstance(value, str):

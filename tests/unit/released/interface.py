@@ -36,7 +36,9 @@ def _commands(command, words):
     for parameter in command.params:
         if parameter.param_type_name == "option":
             yield from (f"{words} {flag}" for flag in (*parameter.opts, *parameter.secondary_opts))
-    yield f"{words} requires {sum(one.required for one in command.params)}"
+    # To require fewer than a release did is no break.
+    required = sum(one.required for one in command.params)
+    yield from (f"{words} requires {count}" for count in range(required, max(required, 2) + 1))
     for name, inner in getattr(command, "commands", {}).items():
         yield from _commands(inner, f"{words} {name}")
 

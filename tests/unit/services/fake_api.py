@@ -18,7 +18,7 @@ class FakeApi:
         self.credentials = credentials
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.objects = {"pods": {}, "nodes": {}}
+        self.objects = {"pods": {}, "nodes": {}, "configmaps": {}}
         self.events = []
         self.oldest_version = 0
         self.requests = []
@@ -39,7 +39,7 @@ class FakeApi:
         (self.credentials / "token").write_text(token)
 
     def put(self, item):
-        kind = "pods" if "spec" in item else "nodes"
+        kind = "pods" if "spec" in item else "configmaps" if "data" in item else "nodes"
         name = item["metadata"]["name"]
         self._emit(kind, "MODIFIED" if name in self.objects[kind] else "ADDED", item)
         self.objects[kind][name] = item
@@ -62,13 +62,14 @@ class FakeApi:
     async def running(self):
         """Serve, and yield a client."""
         app = web.Application(middlewares=[self._gate])
-        pod = "/api/v1/namespaces/default/{kind:pods}/{name}"
+        pod = "/api/v1/namespaces/{namespace}/{kind:pods}/{name}"
         app.add_routes(
             [
                 web.get("/api/v1/{kind}", self._list),
                 web.get("/api/v1/{kind}/{name}", self._get),
                 web.get(pod, self._get),
                 web.get("/api/v1/namespaces/kube-system/configmaps/{name}", self._config_map),
+                web.get("/api/v1/namespaces/kube-system/{kind:configmaps}", self._list),
                 web.post("/api/v1/namespaces/default/events", self._warn),
                 web.post(f"{pod}/binding", self._bind),
                 web.post(f"{pod}/eviction", self._evict),

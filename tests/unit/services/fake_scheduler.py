@@ -35,9 +35,9 @@ class Scheduler:
     async def fits(self, pod, node):
         return (await self.filter(pod, node)).get("NodeNames") == [node]
 
-    async def bind(self, name, node):
+    async def bind(self, name, node, namespace="default"):
         """Return the extender's error, which is empty on success."""
-        body = {"PodName": name, "PodNamespace": "default", "PodUID": f"uid-{name}", "Node": node}
+        body = {"PodName": name, "PodNamespace": namespace, "PodUID": f"uid-{name}", "Node": node}
         return (await self.post("bind", body))["Error"]
 
     async def status(self, path):
@@ -54,10 +54,10 @@ class Scheduler:
 
 
 @asynccontextmanager
-async def extender(kube, *, ready=True, placement="pack"):
+async def extender(kube, *, ready=True, placement="pack", teams=False):
     """Run an extender, and yield a scheduler that talks to it."""
     port = free_port()
-    task = asyncio.create_task(Extender(kube, placement).run(port))
+    task = asyncio.create_task(Extender(kube, placement, teams).run(port))
     try:
         async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as http:
             scheduler = Scheduler(http)

@@ -16,6 +16,7 @@ from gpuwright.shared import names
 from gpuwright.shared.gpu.requests import priority_of
 from gpuwright.shared.kube import matching, pod_facts, pods
 from gpuwright.shared.kube.objects import KubeObject
+from gpuwright.shared.teams.quota import OVER_QUOTA
 
 # The first three are about a machine, and the others about a pod that waits.
 Action = Literal["start", "park", "keep", "expect", "refuse"]
@@ -133,7 +134,7 @@ class _Round:
         Once a pod is refused, its replicas are refused for the same reason and are not tried.
         """
         waiting = sorted(
-            filter(pod_facts.is_demand, self.snapshot.pods_on("")),
+            filter(pod_facts.is_demand, [*self.snapshot.pods_on(""), *self.snapshot.queued]),
             key=lambda pod: (
                 -priority_of(pod),
                 pod["metadata"].get("creationTimestamp", ""),
@@ -153,6 +154,8 @@ class _Round:
         scheduled = pods.condition(pod, "PodScheduled")
         if "unbound immediate PersistentVolumeClaims" in scheduled.get("message", ""):
             return "it waits for a volume, which no machine would bring"
+        if OVER_QUOTA in scheduled.get("message", ""):
+            return "it is over its quota, which no machine would change"
         if (nominated := pod["status"].get("nominatedNodeName")) in self.board.nodes:
             place, reason = nominated, "it is next in line on {}"
         elif place := attempt.best([*self._usable_outside, *self._node_names("running")]):

@@ -6,9 +6,11 @@ from functools import cached_property
 
 from gpuwright.controller.clients.cluster import Cluster
 from gpuwright.controller.execute import lock
+from gpuwright.shared import names
 from gpuwright.shared.kube import lease
 from gpuwright.shared.kube.client import UNFINISHED_PODS, Query
 from gpuwright.shared.kube.objects import KubeObject
+from gpuwright.shared.teams.jobs import wanted_pod
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Snapshot:
     budgets: Sequence[KubeObject] = ()
     # Whether an apply, a rollback or a removal is under way.
     locked: bool = False
+    # The pods of the queue's jobs that one more node would start. They do not exist yet.
+    queued: Sequence[KubeObject] = ()
 
     @cached_property
     def _pods_by_node(self) -> dict[str, list[KubeObject]]:
@@ -35,8 +39,9 @@ class Snapshot:
 
 def read(cluster: Cluster) -> Snapshot:
     """Read the cluster. Pods are read before Nodes, so that every bound pod's Node and cards are known."""
-    pods, others, leases = cluster.find_each(
+    pods, jobs, others, leases = cluster.find_each(
         UNFINISHED_PODS,
+        Query("jobs", labels=names.JOB_LABEL),
         Query("nodes,persistentvolumes,persistentvolumeclaims,poddisruptionbudgets"),
         lock.QUERY,
     )
@@ -45,4 +50,5 @@ def read(cluster: Cluster) -> Snapshot:
         return [item for item in others if item["kind"] == kind]
 
     storage = of("PersistentVolume"), of("PersistentVolumeClaim")
-    return Snapshot(of("Node"), pods, *storage, of("PodDisruptionBudget"), any(map(lease.is_held, leases)))
+    locked, queued = any(map(lease.is_held, leases)), list(filter(None, map(wanted_pod, jobs)))
+    return Snapshot(of("Node"), pods, *storage, of("PodDisruptionBudget"), locked, queued)

@@ -10,6 +10,7 @@ from gpuwright.controller.doctor import (
     driver,
     escapes,
     host_setup,
+    isolation,
     node,
     packages,
     rivals,
@@ -127,6 +128,7 @@ def _no_cluster_access(nodes: Sequence[Machine]) -> Findings:
 
 def _judge_cluster(fleet: Fleet, world: World, on_nodes: Mapping[str, drift.Attempt]) -> list[Finding]:
     found = [*rivals.on_our_nodes(world), *rivals.in_cluster(world.cluster), *cards.idle_nodes(world)]
+    found += isolation.findings(world)
     for note in parking.notes(world.inventory):
         found.append(Finding("asleep", note.host, "note", note.text, "None is needed."))
     record = (takeover.find(world, KUBEADM_CONFIG) or {}).get("data", {}).get(kubeadm.KEY, "")

@@ -21,13 +21,12 @@ from gpuwright.controller.planning.nodes import selected_names
 from gpuwright.controller.planning.step import RenderInput, Step
 from gpuwright.controller.planning.survey import HOST_REQUEST, ClusterSurvey, HostSurvey, Machine
 from gpuwright.controller.planning.undo_scope import Scope, last_run
-from gpuwright.controller.planning.workspace_defaults import defaults_of
 from gpuwright.controller.steps import catalog
 from gpuwright.shared.changes import Note
 from gpuwright.shared.errors import GpuwrightError, InputError, UnreachableError
 from gpuwright.shared.gpu.usage import NodeUsage, cluster_usage
 from gpuwright.shared.kube.lease import new_run_id
-from gpuwright.shared.workspaces import homes
+from gpuwright.shared.names import JOB_LABEL
 
 NO_CLUSTER = (
     "No cluster access is configured. "
@@ -209,10 +208,10 @@ class Fleet:
 
     def world(self, machines: Sequence[Machine]) -> World:
         pods = cache(lambda: self.required_cluster().nodes_and_pods()[1])
-        storage = cache(
-            lambda: homes.survey(self.required_cluster(), defaults_of(self.inventory.settings)).items
-        )
-        return World(self.inventory, machines, self.cluster_survey(), pods, storage)
+        kinds = "namespaces,persistentvolumeclaims,persistentvolumes,storageclasses"
+        storage = cache(lambda: self.required_cluster().find(kinds))
+        jobs = cache(lambda: self.required_cluster().find("jobs", labels=JOB_LABEL))
+        return World(self.inventory, machines, self.cluster_survey(), pods, storage, jobs)
 
     def usage(self) -> list[NodeUsage]:
         """Return who holds each card now, and how much they use, on the selected nodes."""

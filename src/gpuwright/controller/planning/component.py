@@ -6,11 +6,11 @@ from typing import Any
 
 from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.planning import modes, own_image, parking
-from gpuwright.controller.planning.model import AwaitPods, World
+from gpuwright.controller.planning.model import AwaitPods, ReleaseNamespace, World
 from gpuwright.controller.planning.step import RenderInput, Step, StepDoc
 from gpuwright.controller.planning.undo_scope import Scope, delete_entries, found_before
 from gpuwright.shared import names
-from gpuwright.shared.changes import Action, Change, Disruption, Note, Planned
+from gpuwright.shared.changes import Action, Change, Disruption, Note, Planned, diff
 from gpuwright.shared.kube import drift, patches, tokens
 from gpuwright.shared.kube.actions import ApplyObjects, AwaitNoPods, DeleteObjects, PatchObject
 from gpuwright.shared.kube.objects import COMPONENT_LABEL, KubeObject
@@ -73,6 +73,10 @@ class Component(ABC):
         """Say how a restart of its pods would disturb running work. If it would, the update needs consent."""
         return ""
 
+    def in_use(self, world: World, item: KubeObject) -> bool:
+        """Tell whether pods still need an object that is no longer wanted. A later run deletes it."""
+        return False
+
     def describe_deletion(self, workloads: Sequence[KubeObject]) -> tuple[str, list[str]]:
         """Return what to call these workloads when they are deleted, and warnings about that."""
         return self.title, []
@@ -127,13 +131,14 @@ class Component(ABC):
         live, kept = self.live(world), map(drift.title, [*wanted, *self.also_kept(settings)])
         stale = [live[title] for title in sorted(live.keys() - set(kept))]
         # A namespace may hold users' data by now.
-        yield from self._delete([item for item in stale if item["kind"] != "Namespace"], journalled=True)
+        stale = [item for item in stale if item["kind"] != "Namespace" and not self.in_use(world, item)]
+        yield from self._delete(stale, journalled=True)
 
     def restore(self, scope: Scope, world: World) -> Planned:
         """Put the objects back as they were before the run in ``scope``. For `remove`, delete them all."""
         live, entries = self.live(world), scope.in_cluster(world, self.name)
-        before = dict.fromkeys(live) if scope.everything else found_before(entries, "objects")
-        before = {title: was for title, was in before.items() if not title.startswith("Namespace/")}
+        found = dict.fromkeys(live) if scope.everything else found_before(entries, "objects")
+        before = {title: was for title, was in found.items() if not title.startswith("Namespace/")}
         for title, was in before.items():
             if was and was["kind"] == "Secret" and title not in live:
                 secret = {key: value for key, value in was.items() if key != "data"}
@@ -141,7 +146,16 @@ class Component(ABC):
         wanted = [was for was in before.values() if was and was["kind"] != "Secret"]
         yield from self._apply(world, wanted, None, journalled=False)
         created = [live[title] for title, was in before.items() if not was and title in live]
-        yield from self._delete(created, journalled=False)
+        unused = [item for item in created if scope.everything or not self.in_use(world, item)]
+        yield from self._delete(unused, journalled=False)
+        for title, item in live.items():
+            if item["kind"] == "Namespace" and title in found:
+                yield Change(
+                    f"delete the namespace {item['metadata']['name']} if it is empty, or else "
+                    "just unlabel it",
+                    diff(title, drift.as_yaml(drift.reference(item)), None),
+                    [ReleaseNamespace(item)],
+                )
 
     def _apply(
         self, world: World, items: Sequence[KubeObject], on_nodes: Sequence[str] | None, journalled: bool
@@ -202,7 +216,11 @@ class Component(ABC):
 
 def _nodes_for(world: World, workload: KubeObject, among: Sequence[str] | None) -> list[str] | None:
     """Return the Nodes on which a workload must come up. None means that one pod anywhere is enough."""
-    if among is None:
-        return None
     labels = {node["metadata"]["name"]: node["metadata"].get("labels", {}) for node in world.cluster.nodes}
+    if among is None:
+        # In a rollback, the labels that a DaemonSet selects may come back only in a later step.
+        has_place = workload["kind"] != "DaemonSet" or any(
+            modes.selects(workload, own) for own in labels.values()
+        )
+        return None if has_place else []
     return [name for name in among if modes.selects(workload, labels[name])]

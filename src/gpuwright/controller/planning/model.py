@@ -223,8 +223,9 @@ class World:
     cluster: ClusterSurvey
     # Every unfinished pod. There are many and they are rarely needed, so they are surveyed on demand.
     pods: Callable[[], Sequence[KubeObject]] = list
-    # The workspaces' namespace, its claims, and the volumes and storage classes. Also surveyed on demand.
+    # The namespaces, claims, volumes and storage classes, and the queue's Jobs. Also surveyed on demand.
     homes: Callable[[], Sequence[KubeObject]] = list
+    jobs: Callable[[], Sequence[KubeObject]] = list
 
     @property
     def may_disrupt(self) -> bool:

@@ -8,12 +8,14 @@ from gpuwright.shared.kube.objects import (
     metadata,
     role,
     role_binding,
+    rule,
     service_account,
 )
 
 DEVICE_PLUGIN = names.DEVICE_PLUGIN
 EXTENDER = names.EXTENDER
 UNIT_FLAG = "--unit-mib="
+READ_QUOTAS = {**rule(["configmaps"], ["list", "watch"]), "resourceNames": [names.TEAMS]}
 
 CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 NOBODY = {
@@ -24,12 +26,12 @@ NOBODY = {
 }
 
 
-def extender_entry(port: int, mixed: bool = False) -> KubeObject:
+def extender_entry(port: int, whole_cards: bool = False) -> KubeObject:
     """Return the item for ``extenders`` in a scheduler configuration. It is the same from v1beta1 to v1.
 
-    Only in a cluster with ``mixed`` nodes do pods that ask for nvidia.com/gpu depend on the extender.
+    With ``whole_cards``, pods that ask for nvidia.com/gpu depend on it too. Mixed nodes and quotas need that.
     """
-    resources = [names.GPU_MEM, names.WHOLE_GPU] if mixed else [names.GPU_MEM]
+    resources = [names.GPU_MEM, names.WHOLE_GPU] if whole_cards else [names.GPU_MEM]
     return {
         "urlPrefix": f"http://127.0.0.1:{port}{names.EXTENDER_PATH}",
         # An older extender ignores the query, and keeps every node that fits.

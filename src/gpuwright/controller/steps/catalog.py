@@ -21,6 +21,7 @@ from gpuwright.controller.steps.images.step import IMAGES
 from gpuwright.controller.steps.labels.step import LABELS
 from gpuwright.controller.steps.runtime.step import RUNTIME
 from gpuwright.controller.steps.scheduler.step import SCHEDULER
+from gpuwright.controller.steps.teams.step import TEAMS
 from gpuwright.controller.steps.toolkit.step import TOOLKIT
 from gpuwright.controller.steps.whole_cards.step import WHOLE_CARDS
 from gpuwright.controller.steps.workspaces.step import WORKSPACES
@@ -41,6 +42,7 @@ STEPS = [
     SCHEDULER,
     WHOLE_CARDS,
     GATEWAY,
+    TEAMS,
     WORKSPACES,
 ]
 # Accepted as a step's name, but it plans nothing.

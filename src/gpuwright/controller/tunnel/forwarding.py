@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from gpuwright.controller.distributions import catalog as distributions
 from gpuwright.controller.engines.pyinfra.runner import Runner
@@ -41,18 +42,37 @@ def free_port(wanted: int) -> int:
         return int(trial.getsockname()[1])
 
 
-def forwarders(runner: Runner, service: KubeObject, port: int) -> Iterator[Forwarder]:
+@dataclass(frozen=True)
+class Endpoint:
+    """A port in the cluster. ``name`` is as kubectl takes it, such as service/NAME."""
+
+    namespace: str
+    name: str
+    address: str
+    port: int
+
+    @classmethod
+    def of_service(cls, service: KubeObject) -> Self:
+        about, spec = service["metadata"], service["spec"]
+        return cls(
+            about["namespace"], f"service/{about['name']}", spec["clusterIP"], spec["ports"][0]["port"]
+        )
+
+    @classmethod
+    def of_pod(cls, pod: KubeObject, port: int) -> Self:
+        return cls(
+            pod["metadata"]["namespace"], f"pod/{pod['metadata']['name']}", pod["status"]["podIP"], port
+        )
+
+
+def forwarders(runner: Runner, target: Endpoint, port: int) -> Iterator[Forwarder]:
     """Yield the commands that could forward the port, in the order to try them.
 
-    `ssh -L` through a control plane works because that host is a node, and so reaches the Service's address.
+    `ssh -L` through a control plane works because that host is a node, and so reaches the target's address.
     """
-    inventory, about, remote_port = (
-        runner.fleet.inventory,
-        service["metadata"],
-        service["spec"]["ports"][0]["port"],
-    )
-    forward = ["port-forward", f"--address={LOOPBACK}", f"--namespace={about['namespace']}"]
-    forward += [f"service/{about['name']}", f"{port}:{remote_port}"]
+    inventory = runner.fleet.inventory
+    forward = ["port-forward", f"--address={LOOPBACK}", f"--namespace={target.namespace}"]
+    forward += [target.name, f"{port}:{target.port}"]
     if inventory.settings.kubeconfig:
         cluster = runner.fleet.required_cluster()
         yield Forwarder(cluster.via, ["kubectl", *cluster.flags, *forward])
@@ -62,7 +82,7 @@ def forwarders(runner: Runner, service: KubeObject, port: int) -> Iterator[Forwa
         if connection.login.ssh:
             yield Forwarder(
                 name,
-                *connection.forwarding(f"{LOOPBACK}:{port}:[{service['spec']['clusterIP']}]:{remote_port}"),
+                *connection.forwarding(f"{LOOPBACK}:{port}:[{target.address}]:{target.port}"),
             )
         else:
             kubeconfig = first_present(distributions.admin_kubeconfigs())

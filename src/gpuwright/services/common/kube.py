@@ -24,6 +24,8 @@ _PAGE_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
 # The server ends a watch after this long, so a longer silence means that the connection is dead.
 _WATCH_SECONDS = 60
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=_WATCH_SECONDS + 15)
+# A quiet log cannot be told from a dead connection, so the reader has to open it again now and then.
+_STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=600)
 
 
 class ApiError(GpuwrightError):
@@ -58,7 +60,8 @@ class Kube:
         except OSError as error:
             raise InputError(f"{credentials}: cannot read the service account: {error}") from error
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls or True),
+            # No limit on connections, since each running job's log takes one.
+            connector=aiohttp.TCPConnector(ssl=tls or True, limit=0),
             headers={"User-Agent": f"gpuwright/{__version__}", "Accept": "application/json"},
         )
 
@@ -74,8 +77,19 @@ class Kube:
     async def create(self, path: str, body: dict[str, Any]) -> None:
         await self._call("POST", path, json=body)
 
-    async def patch(self, path: str, body: dict[str, Any]) -> None:
-        await self._call("PATCH", path, json=body, content_type="application/strategic-merge-patch+json")
+    async def patch(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        return await self._call(
+            "PATCH", path, json=body, content_type="application/strategic-merge-patch+json"
+        )
+
+    async def delete(self, path: str) -> None:
+        await self._call("DELETE", path)
+
+    @asynccontextmanager
+    async def stream(self, path: str, query: Mapping[str, str]) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Open an answer that may never end, such as a log."""
+        async with self._open("GET", path, params=query, timeout=_STREAM_TIMEOUT) as response:
+            yield response.content.iter_any()
 
     async def pages(self, path: str, selector: str = "") -> AsyncIterator[dict[str, Any]]:
         """Yield a consistent list, one page at a time."""

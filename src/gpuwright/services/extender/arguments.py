@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.gpu.requests import priority_of, request_fault, size_of
 from gpuwright.shared.gpu.sizes import Size
+from gpuwright.shared.teams.quota import Asker
 
 # Several times what Kubernetes supports: 5,000 nodes, and 110 pods on each.
 MAX_NODES = 20_000
@@ -23,6 +24,7 @@ class Asking(NamedTuple):
     size: Size
     priority: int
     fault: str
+    asker: Asker
 
 
 def _within(most: int, entries: Any, field: str) -> Any:
@@ -55,7 +57,8 @@ def of_preempt(body: dict[str, Any]) -> tuple[Asking, dict[str, tuple[list[str],
 def _pod_argument(body: dict[str, Any]) -> Asking:
     try:
         pod = body["Pod"]
-        return Asking(str(pod["metadata"].get("uid", "")), size_of(pod), priority_of(pod), request_fault(pod))
+        uid = str(pod["metadata"].get("uid", ""))
+        return Asking(uid, size_of(pod), priority_of(pod), request_fault(pod), Asker.of(pod))
     except _MALFORMED as error:
         raise InputError(f"Pod is not a valid pod: {error}") from None
 

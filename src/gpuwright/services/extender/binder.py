@@ -20,6 +20,7 @@ from gpuwright.shared.gpu.ledger import Ledger
 from gpuwright.shared.gpu.policy import Policy
 from gpuwright.shared.gpu.refusals import Refusal
 from gpuwright.shared.gpu.shares import ASSUME_TIME, Share, card_annotations, share_of
+from gpuwright.shared.teams.quota import Asker, Quotas
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +37,8 @@ _REJECTED = frozenset({400, 401, 403, 404, 422, 429})
 
 
 class Binder:
-    def __init__(self, kube: Kube, ledger: Ledger, policy: Policy) -> None:
-        self._kube, self._ledger, self._policy = kube, ledger, policy
+    def __init__(self, kube: Kube, ledger: Ledger, policy: Policy, quotas: Quotas) -> None:
+        self._kube, self._ledger, self._policy, self._quotas = kube, ledger, policy, quotas
         self._sent: deque[tuple[float, Share]] = deque()
         # When the latest series of requests without a pause began, and when its last request came.
         self._run_began = self._last_asked = -math.inf
@@ -50,31 +51,33 @@ class Binder:
             self._run_began = now
         in_burst, self._last_asked = now - self._last_asked < _BATCH_SECONDS, now
         share = self._ledger.share(uid) or await self._fetch(namespace, name, uid)
-        if share is None or (share.size.whole and not self._ledger.is_ours(node)):
-            # The scheduler also sends pods that ask for 0, and those for another device plugin's cards.
+        if share is None:  # The scheduler also sends pods that ask for 0.
             await self._send(namespace, name, uid, node, {})
             return
         if (share.namespace, share.name) != (namespace, name):
             raise GpuwrightError(f"{namespace}/{name} is not the pod with UID {uid}")
-        unseen = [] if self._caught_up() else await self._shares_on(node, share)
+        self._require_quota(share, node)  # Here too, since the pod holds quota while its node is listed.
+        # Another device plugin chooses the cards itself.
+        is_ours = not share.size.whole or self._ledger.is_ours(node)
+        unseen = await self._shares_on(node, share) if is_ours and not self._caught_up() else []
 
-        # Nothing is awaited from here to the reservation, so no other bind can take the same room.
+        # Nothing is awaited from here to the reservation, so no other bind can take the same room or quota.
         share = self._ledger.share(uid) or share
         if share.node:
             if share.node != node:
                 raise GpuwrightError(f"{namespace}/{name} is already bound to {share.node}")
             return
-        cards = self._policy.place(self._ledger.account_for(uid, node, unseen), share.size)
+        self._require_quota(share, node)
+        cards = self._policy.place(self._ledger.account_for(uid, node, unseen), share.size) if is_ours else []
         if isinstance(cards, Refusal):
             raise GpuwrightError(f"{node}: {cards.reason}")
         booking = self._reserve(share, node, cards)
         self._sent.append((time.monotonic(), booking))
 
-        annotations = {
-            **card_annotations(cards, share.size, assigned=False),
-            names.BOOKED_CARD: ",".join(booking.cards),
-            ASSUME_TIME: str(time.time_ns()),
-        }
+        annotations = {names.QUOTA_CHECKED: "true"} if self._quotas.rules.team_in(namespace) else {}
+        if cards:
+            annotations |= card_annotations(cards, share.size, assigned=False)
+            annotations |= {names.BOOKED_CARD: ",".join(booking.cards), ASSUME_TIME: str(time.time_ns())}
         if in_burst:
             await asyncio.sleep(-time.monotonic() % _BATCH_SECONDS)
         try:
@@ -84,6 +87,11 @@ class Binder:
                 self._ledger.release(booking)
             raise
         log.info("bound %s/%s to %s, cards %s", namespace, name, node, [card.index for card in cards])
+
+    def _require_quota(self, share: Share, node: str) -> None:
+        refusals = self._quotas.refusals(Asker.of_share(share), share.size, [node], share.uid)
+        if refusals and not share.node:
+            raise GpuwrightError(refusals[node])
 
     async def run(self) -> None:
         """Release the reservations of binds that never took effect, since no watch event will do that."""

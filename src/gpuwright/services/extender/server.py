@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from aiohttp import web
 
-from gpuwright.services.common import service
+from gpuwright.services.common import service, team_rules
 from gpuwright.services.common.kube import NODES, PODS, Kube
 from gpuwright.services.common.mirror import Mirror
 from gpuwright.services.extender import arguments
@@ -22,6 +22,8 @@ from gpuwright.shared.gpu import policy, preemption
 from gpuwright.shared.gpu.ledger import Ledger
 from gpuwright.shared.gpu.refusals import Refusal, refusal
 from gpuwright.shared.gpu.usage import NodeUsage, node_usage
+from gpuwright.shared.teams.quota import Quotas
+from gpuwright.shared.teams.rules import Rules
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +38,18 @@ class Extender:
     other.
     """
 
-    def __init__(self, kube: Kube, placement: policy.Placement = "pack") -> None:
+    def __init__(self, kube: Kube, placement: policy.Placement = "pack", teams: bool = False) -> None:
         self._ledger = ledger = Ledger()
         self._policy = policy.Policy(placement)
-        self._binder = Binder(kube, ledger, self._policy)
+        self._quotas = Quotas(ledger, Rules())
+        self._binder = Binder(kube, ledger, self._policy, self._quotas)
         self._preemptor = Preemptor(kube, ledger, self._policy)
         self._impossible = Impossible(kube, ledger)
         live = "status.phase!=Succeeded,status.phase!=Failed"
         self._mirrors = (
             Mirror(kube, NODES, key="name", see=ledger.see_node, forget=ledger.forget_node),
             Mirror(kube, PODS, key="uid", see=self._see_pod, forget=ledger.forget_pod, selector=live),
+            *([team_rules.mirror(kube, self._quotas)] if teams else ()),
         )
 
     async def run(self, port: int) -> None:
@@ -90,13 +94,17 @@ class Extender:
             return _failure(str(error), status=400)
         if problem := self._problem():
             return _failure(problem)
+        if over := self._quotas.refusals(pod.asker, pod.size, nodes, pod.uid):
+            nodes = [node for node in nodes if node not in over]
+        # Evicting other pods from a node would not bring the pod within its quota.
+        refused = {node: Refusal(reason, resolvable=False) for node, reason in over.items()}
         ours, others = self._divide(pod, nodes)
         if "best" in request.query and not pod.fault:
             best = self._policy.best_nodes(self._ledger, pod.uid, ours, pod.size) if ours else []
             if best or others:
                 return _filtered([*best, *others], {})
-        refused = {node: why for node in ours if (why := self._refusal(pod, node))}
-        if len(refused) == len(nodes):
+        refused |= {node: why for node in ours if (why := self._refusal(pod, node))}
+        if nodes and len(refused) == len(nodes) + len(over):
             await self._preemptor.make_room(
                 pod.uid, [node for node, why in refused.items() if why.resolvable]
             )
@@ -130,7 +138,7 @@ class Extender:
 
     async def _preempt(self, request: web.Request) -> web.Response:
         try:
-            (uid, size, priority, _), proposals = arguments.of_preempt(await _body(request))
+            (uid, size, priority, _, asker), proposals = arguments.of_preempt(await _body(request))
         except InputError as error:
             return _failure(str(error), status=400)
         # This answer has no field for an error either, and only a failed call makes the scheduler retry soon.
@@ -138,10 +146,12 @@ class Extender:
             return _failure(problem, status=503)
         if self._preemptor.is_waiting(uid):
             proposals = {}
+        over = self._quotas.refusals(asker, size, list(proposals), uid)
         # A node with no victims would fail the whole attempt, so it is left out.
         candidates = {
             node: {"Pods": [{"UID": victim} for victim in chosen], "NumPDBViolations": violations}
             for node, (proposed, violations) in proposals.items()
+            if node not in over
             if (chosen := preemption.victims(self._ledger, node, proposed, uid, size, priority))
         }
         return web.json_response({arguments.VICTIMS: candidates})
@@ -218,10 +228,11 @@ def main() -> None:
     parser = service.argument_parser(__doc__)
     parser.add_argument("--port", type=int, required=True, help="the port to listen on, at 127.0.0.1")
     parser.add_argument("--placement", choices=get_args(policy.Placement), default="pack")
+    parser.add_argument("--teams", action="store_true", help="hold pods to their teams' quotas")
     flags = parser.parse_args()
     # The ledger has hundreds of thousands of objects and no cycles, so frequent collections only add pauses.
     gc.set_threshold(50_000)
-    service.run(flags, lambda kube: Extender(kube, flags.placement).run(flags.port))
+    service.run(flags, lambda kube: Extender(kube, flags.placement, flags.teams).run(flags.port))
 
 
 if __name__ == "__main__":

@@ -138,6 +138,7 @@ class KernelPod(KubernetesProcessProxy):  # type: ignore[misc]
         gateway = os.environ["POD_NAME"], os.environ["POD_UID"]
         own = {"kernel_id": self.kernel_id, "component": "kernel", cluster.GATEWAY_LABEL: gateway[1]}
         metadata = {"name": self.kernel_pod_name, "labels": self.proxy_config["labels"] | own}
+        metadata["annotations"] = self.proxy_config.get("annotations", {})
         replaces = await self._await_earlier_pod() or self.kernel_manager.restarting
         deadline = time.monotonic() + _QUOTA_SECONDS
         while True:

@@ -1,6 +1,7 @@
 """The parts of a workspace's pod, each a subcommand."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="gpuwright.services.guest")
     parser.add_argument("--notes", type=Path, default=guest.NOTES)
     parser.add_argument("--keys", type=Path, default=guest.KEYS)
+    parser.add_argument("--notices", type=Path, default=guest.NOTICES)
     parts = parser.add_subparsers(dest="part", required=True)
     part = parts.add_parser("hand-over", help="As root, give the home to its user.")
     part.add_argument("--home", type=Path, required=True)
@@ -33,6 +35,12 @@ def main() -> None:
     )
     parts.add_parser("keys", help="Print the keys that may log in now.")
     parts.add_parser("wipe", help="Empty a home.").add_argument("home", type=Path)
+    parts.add_parser("serve-home", help="Serve a home as an archive, and take one.").add_argument(
+        "home", type=Path
+    )
+    part = parts.add_parser("fetch-home", help="Copy the home that another pod serves.")
+    part.add_argument("address")
+    part.add_argument("home", type=Path)
     given = parser.parse_args()
 
     # Imported late, since some subcommands run as long as the workspace does and should use little memory.
@@ -53,13 +61,22 @@ def main() -> None:
     elif given.part == "sshd":
         from gpuwright.services.guest import sshd
 
-        sshd.run(given.address, given.port, given.token.read_text(), given.keys, given.notes)
+        sshd.run(given.address, given.port, given.token.read_text(), given.keys, given.notes, given.notices)
     elif given.part == "stop-when-idle":
         from gpuwright.services.guest import stopper
 
         stopper.run(given.notes, given.deployment)
     elif given.part == "keys":
         print(given.keys.read_text(), end="")
+    elif given.part == "serve-home":
+        from gpuwright.services.guest import transfer
+
+        every_address = "::" if ":" in os.environ["POD_IP"] else ""
+        transfer.server(given.home, os.environ["TOKEN"], every_address, guest.TRANSFER_PORT).serve_forever()
+    elif given.part == "fetch-home":
+        from gpuwright.services.guest import transfer
+
+        transfer.fetch(given.address, guest.TRANSFER_PORT, os.environ["TOKEN"], given.home)
     else:
         from gpuwright.services.guest import home
 

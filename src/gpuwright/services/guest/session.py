@@ -17,6 +17,8 @@ from gpuwright.services.guest.supervisor import own_environment
 
 Session = asyncssh.SSHServerProcess[bytes]
 _CHUNK = 1 << 16
+# The sessions that have a terminal now.
+terminals: set[Session] = set()
 
 
 def _environment(session: Session) -> dict[str, str]:
@@ -103,6 +105,8 @@ async def _on_terminal(session: Session, argv: list[str], env: dict[str, str]) -
         cleanup.callback(lambda: None if sink.is_closing() else sink.abort())
         keyboard = asyncio.StreamWriter(sink, flow, None, loop)
         cleanup.callback(asyncio.create_task(_feed(session, keyboard, child.pid, resize)).cancel)
+        terminals.add(session)
+        cleanup.callback(terminals.discard, session)
         pumping = asyncio.create_task(_pump(output, session.stdout))
         cleanup.callback(pumping.cancel)
         await _until_closed(session, asyncio.ensure_future(child.wait()))

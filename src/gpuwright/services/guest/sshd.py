@@ -9,6 +9,7 @@ import asyncssh
 
 from gpuwright.services.guest import session
 from gpuwright.services.guest.activity import LOGIN
+from gpuwright.services.guest.notices import Notices
 from gpuwright.shared.guest import hostkey
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -102,12 +103,17 @@ async def listen(address: str, port: int, token: str, logins: Logins) -> asyncss
     )
 
 
-async def _serve(address: str, port: int, token: str, logins: Logins) -> None:
+async def _serve(address: str, port: int, token: str, logins: Logins, notices: Notices) -> None:
     await listen(address, port, token, logins)
     while True:
         logins.review()
+        if session.terminals and (text := notices.take_new()):
+            for terminal in session.terminals:
+                with contextlib.suppress(OSError):
+                    terminal.stdout.write(text)
         await asyncio.sleep(0.5)
 
 
-def run(address: str, port: int, token: str, keys: Path, notes: Path) -> None:
-    asyncio.run(_serve(address, port, token, Logins(keys, notes)))
+def run(address: str, port: int, token: str, keys: Path, notes: Path, notices: Path) -> None:
+    news = Notices(notices, Path.home() / ".gpuwright-last-notice")
+    asyncio.run(_serve(address, port, token, Logins(keys, notes), news))

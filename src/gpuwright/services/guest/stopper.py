@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from gpuwright.services.guest.activity import IDLE
-from gpuwright.shared.guest import ACCOUNT
+from gpuwright.shared.guest import ACCOUNT, IDLE_STOP
 
 
 def run(notes: Path, deployment: str) -> None:
@@ -22,6 +22,7 @@ def run(notes: Path, deployment: str) -> None:
         try:
             _scale_to_zero(deployment)
             print("The workspace is idle, and stops.")
+            Path("/dev/termination-log").write_text(IDLE_STOP)
             signal.pause()
         except (OSError, http.client.HTTPException) as error:
             print(f"The workspace is idle, but cannot be stopped: {error}")

@@ -101,15 +101,13 @@ class Agent:
         return web.Response(body=encode(self._registry), headers={"Content-Type": kind})
 
     async def _use(self, request: web.Request) -> web.Response:
-        """Answer `gpuwright inspect`."""
+        """Answer `gpuwright inspect` and the queue."""
 
-        def by_pod(card: CardUse) -> dict[str, int | None]:
-            return {"{namespace}/{name}".format_map(use.pod["metadata"]): use.used_mib for use in card.pods}
+        def about(one: CardUse) -> dict[str, object]:
+            pods = {"{namespace}/{name}".format_map(use.pod["metadata"]): use.used_mib for use in one.pods}
+            return {"used_mib": one.card.used_mib, "busy_percent": one.card.busy_percent, "pods": pods}
 
-        cards = self._metrics.report or ()
-        return web.json_response(
-            {one.card.uuid: {"used_mib": one.card.used_mib, "pods": by_pod(one)} for one in cards}
-        )
+        return web.json_response({one.card.uuid: about(one) for one in self._metrics.report or ()})
 
     async def _measure(self) -> None:
         while True:

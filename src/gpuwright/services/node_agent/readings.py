@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from gpuwright.shared.gpu import smi
 
 _FORMAT = "--format=csv,noheader,nounits"
-CARDS_QUERY = ("nvidia-smi", "--query-gpu=uuid,index,memory.total,memory.used", _FORMAT)
+CARDS_QUERY = ("nvidia-smi", "--query-gpu=uuid,index,memory.total,memory.used,utilization.gpu", _FORMAT)
 # The process name is left out: its owner chooses it, and could use it to forge rows.
 PROCESSES_QUERY = ("nvidia-smi", "--query-compute-apps=gpu_uuid,pid,used_memory", _FORMAT)
 
-_CARD_ROW = re.compile(r"(?m)^(GPU-[\w-]+), (\d+), ([^,\n]+), ([^,\n]+)$")
+_CARD_ROW = re.compile(r"(?m)^(GPU-[\w-]+), (\d+), ([^,\n]+), ([^,\n]+)(?:, ([^,\n]+))?$")
 _PROCESS_ROW = re.compile(r"(?m)^(GPU-[\w-]+), ([^,\n]+), ([^,\n]+)$")
 
 Runner = Callable[..., Awaitable[tuple[int, str]]]
@@ -31,6 +31,8 @@ class CardReading:
     used_mib: int | None = None
     # None where they could not be listed.
     processes: tuple[Process, ...] | None = None
+    # The part of the driver's last sample period in which a kernel ran.
+    busy_percent: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +55,8 @@ async def take_sample(run: Runner, known: list[str]) -> Sample:
 async def _read(run: Runner, *selection: str) -> Sample:
     code, output = await run(*CARDS_QUERY, *selection)
     cards = [
-        CardReading(uuid, int(index), _number(total), _number(used))
-        for uuid, index, total, used in _CARD_ROW.findall(output)
+        CardReading(uuid, int(index), _number(total), _number(used), busy_percent=_number(busy))
+        for uuid, index, total, used, busy in _CARD_ROW.findall(output)
     ]
     if code or not cards or "[GPU is lost]" in output:
         return Sample(tuple(cards), _problem(code, output))

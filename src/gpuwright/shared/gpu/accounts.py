@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self
 
 from gpuwright.shared import names
 from gpuwright.shared.gpu.amounts import allocatable
-from gpuwright.shared.gpu.cards import SharedCard, published_cards
+from gpuwright.shared.gpu.cards import UNIT_MIB, SharedCard, published_cards
+from gpuwright.shared.gpu.offer import expected_units
 from gpuwright.shared.gpu.shares import Share
 from gpuwright.shared.gpu.sizes import Gap, Room, Size
 
@@ -26,6 +27,8 @@ class Supply(NamedTuple):
     # Whether our device plugin serves it.
     ours: bool = False
     mode: str = ""
+    # The memory behind one of its ``other_gpus``.
+    other_gpu_mib: int = 0
 
     @classmethod
     def of(cls, node: dict[str, Any]) -> Self:
@@ -39,7 +42,16 @@ class Supply(NamedTuple):
             0 if ours else allocatable(node, names.WHOLE_GPU),
             ours,
             labels.get(names.MODE_LABEL, ""),
+            _labelled_mib(labels),
         )
+
+
+def _labelled_mib(labels: dict[str, str]) -> int:
+    """Return a card's size in whole GiB, as our device plugin would offer it, divided by its time slices."""
+    size, slices = labels.get(names.MEMORY_LABEL, "").removesuffix("MiB"), labels.get(names.SLICES_LABEL, "1")
+    if not (size.isdecimal() and slices.isdecimal() and int(size) and int(slices)):
+        return 0
+    return expected_units(int(size), UNIT_MIB) * UNIT_MIB // int(slices)
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,6 +33,7 @@ class Ledger:
         self._changed: set[str] = set()
         self._ordinary: defaultdict[str, dict[str, _Ordinary]] = defaultdict(dict)
         self._ordinary_nodes: dict[str, str] = {}
+        self._by_namespace: defaultdict[str, dict[str, Share]] = defaultdict(dict)
 
     @classmethod
     def of(cls, nodes: Iterable[dict[str, Any]], pods: Iterable[dict[str, Any]]) -> Self:
@@ -70,7 +71,7 @@ class Ledger:
             if share.node or (known and known.node):
                 self.forget_pod(share.uid)
             if share.node:
-                self._bound[share.node][share.uid] = share
+                self._bound[share.node][share.uid] = self._by_namespace[share.namespace][share.uid] = share
                 self._touch(share.node)
             self._shares[share.uid] = share
 
@@ -83,6 +84,7 @@ class Ledger:
         share = self._shares.pop(uid, None)
         if share and share.node:
             self._bound[share.node].pop(uid, None)
+            self._by_namespace[share.namespace].pop(uid, None)
             self._touch(share.node)
 
     def reserve(self, booking: Share) -> None:
@@ -106,6 +108,15 @@ class Ledger:
 
     def share(self, uid: str) -> Share | None:
         return self._shares.get(uid)
+
+    def held_in(self, namespace: str) -> list[Share]:
+        """Return the claims of a namespace's pods that are bound, or are being bound."""
+        coming = (held[-1] for held in self._reservations.values() if held[-1].namespace == namespace)
+        return [*self._by_namespace.get(namespace, {}).values(), *coming]
+
+    def held_on(self, node: str) -> list[Share]:
+        """Return the claims of a node's pods that are bound, or are being bound."""
+        return [*self._bound.get(node, {}).values(), *dict.fromkeys(self._reserved.get(node, ()))]
 
     def priority(self, uid: str) -> int:
         """Return the priority of a pod, with or without a GPU, or 0 if the pod is not known."""
@@ -136,7 +147,7 @@ class Ledger:
     def account(self, node: str) -> NodeAccount:
         if account := self._accounts.get(node):
             return account
-        account = self._balance(node, self._claims(node))
+        account = self._balance(node, self.held_on(node))
         if node in self._supplies:
             self._accounts[node] = account
         return account
@@ -147,12 +158,12 @@ class Ledger:
         if not also and not (own and any(booking.node == node for booking in own)):
             return self.account(node)
         # The two sources may disagree on a pod's cards. It then counts in both places.
-        claims = {(s.uid, s.cards): s for s in (*also, *self._claims(node)) if s.uid != uid}
+        claims = {(s.uid, s.cards): s for s in (*also, *self.held_on(node)) if s.uid != uid}
         return self._balance(node, claims.values())
 
     def account_without(self, uids: Collection[str], node: str) -> NodeAccount:
         """Return the node's account as it would be without these pods."""
-        return self._balance(node, [share for share in self._claims(node) if share.uid not in uids], uids)
+        return self._balance(node, [share for share in self.held_on(node) if share.uid not in uids], uids)
 
     def _balance(self, node: str, shares: Iterable[Share], without: Collection[str] = ()) -> NodeAccount:
         supply = self.supply(node)
@@ -165,6 +176,3 @@ class Ledger:
     def _touch(self, node: str) -> None:
         self._accounts.pop(node, None)
         self._changed.add(node)
-
-    def _claims(self, node: str) -> list[Share]:
-        return [*self._bound.get(node, {}).values(), *dict.fromkeys(self._reserved.get(node, ()))]

@@ -39,6 +39,9 @@ class Share:
     terminating: bool = False
     # What holds it to its share: "library", "driver", or "" for nothing.
     limit: str = ""
+    # The person who owns it, if anyone does, and whether it runs outside its team's quota.
+    user: str = ""
+    borrowed: bool = False
 
     def units_of(self, card: SharedCard) -> int:
         """Return what the pod takes of one of its cards."""
@@ -71,6 +74,16 @@ def share_of(pod: dict[str, Any]) -> Share | None:
         priority=priority_of(pod),
         terminating="deletionTimestamp" in meta,
         limit=recorded_limit(pod) if granted else "",
+        user=(meta.get("annotations") or {}).get(names.USER, ""),
+        borrowed=is_borrowed(pod),
+    )
+
+
+def is_borrowed(pod: dict[str, Any]) -> bool:
+    """Tell whether the queue has lent the pod its GPU. Only the pod of a Job can be put back in the queue."""
+    meta = pod["metadata"]
+    return (meta.get("labels") or {}).get(names.BORROWED_LABEL) == "true" and any(
+        owner["kind"] == "Job" for owner in meta.get("ownerReferences") or ()
     )
 
 

@@ -27,6 +27,9 @@ class PodUsage:
     percent: int = 0
     # What it really uses of the card, if the node agent has said.
     used_mib: int | None = None
+    # The person who owns it, if anyone does, and whether it runs outside its team's quota.
+    user: str = ""
+    borrowed: bool = False
 
 
 @dataclass(frozen=True)
@@ -199,6 +202,8 @@ def _pods(shares: Iterable[Share], card: SharedCard | None = None) -> list[PodUs
             size.whole,
             one.limit,
             size.percent,
+            user=one.user,
+            borrowed=one.borrowed,
         )
         for one in ordered
         for size in [one.size]

@@ -5,6 +5,12 @@ RUNTIME = "/.gpuwright/runtime"
 KEYS = "/.gpuwright/keys/authorized_keys"
 TOKEN = "/.gpuwright/secret/token"
 NOTES = "/.gpuwright/notes"
+# Where a helper pod serves a home.
+TRANSFER_PORT = 9430
+# Messages for the workspace's owner, one in each file.
+NOTICES = "/.gpuwright/notices"
+# The last words of the container that stops an idle workspace.
+IDLE_STOP = "The workspace was stopped, because nobody was connected and no program used its GPU"
 
 
 def command(*arguments: str, runtime: str = RUNTIME) -> list[str]:

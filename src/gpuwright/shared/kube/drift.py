@@ -95,7 +95,7 @@ def restorable(live: KubeObject | None) -> KubeObject | None:
         "labels": live["metadata"]["labels"],
         **({"annotations": {STAMP: stamp}} if stamp else {}),
     }
-    for assigned in ("clusterIP", "clusterIPs"):
+    for assigned in ("clusterIP", "clusterIPs", "claimRef"):
         kept.get("spec", {}).pop(assigned, None)
     kept.get("spec", {}).get("template", {}).get("metadata", {}).pop("creationTimestamp", None)
     return kept

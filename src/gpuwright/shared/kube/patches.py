@@ -75,5 +75,5 @@ def _our_fields(item: KubeObject, original: KubeObject) -> Any:
     identity["metadata"] |= {"labels": original["metadata"]["labels"]}
     if template := original.get("spec", {}).get("template"):
         pods = {"metadata": {"labels": template["metadata"]["labels"]}}
-        identity["spec"] = {"selector": original["spec"]["selector"], "template": pods}
+        identity["spec"] = {"selector": original["spec"].get("selector"), "template": pods}
     return drift.our_part(item, identity)

@@ -46,6 +46,12 @@ def containers_of(pod: KubeObject) -> list[KubeObject]:
     return [*(pod["spec"].get("initContainers") or ()), *pod["spec"]["containers"]]
 
 
+def claims_of(pod: KubeObject) -> set[str]:
+    """Return the names of the claims that a pod mounts."""
+    sources = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes") or ())
+    return {source["claimName"] for source in sources if source}
+
+
 def _asked(container: KubeObject) -> dict[str, str]:
     resources = container.get("resources") or {}
     return {**(resources.get("limits") or {}), **(resources.get("requests") or {})}

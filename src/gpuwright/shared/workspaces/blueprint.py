@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from gpuwright.shared import names
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.kube.objects import COMPONENT_LABEL, KubeObject, metadata
-from gpuwright.shared.workspaces import gateway, users
+from gpuwright.shared.teams import ownership
+from gpuwright.shared.workspaces import data, gateway, users
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 from gpuwright.shared.workspaces.kernel_settings import Kernel
 from gpuwright.shared.workspaces.kernels import Home
@@ -68,6 +69,21 @@ class Blueprint:
     # These two follow from the cluster's state, and are not recorded.
     home_access: HomeAccess = HomeAccess.HAND_OVER
     steering: Steering | None = None
+    # What messages call it, if it stands for something else than a workspace.
+    subject: str = ""
+
+    @classmethod
+    def of(cls, name: str, spec: Workspace, settings: WorkspaceDefaults) -> Self:
+        """Return a declared or new workspace. One with an owner is in the namespace of the owner's team."""
+        if not spec.user:
+            return cls(name, spec, settings)
+        try:
+            team = settings.team_for(spec.user, spec.team)
+        except InputError as error:
+            raise InputError(f"The workspace {name}: {error}") from None
+        return cls(
+            name, spec.model_copy(update={"team": team}), settings.in_namespace(ownership.namespace_of(team))
+        )
 
     @classmethod
     def recorded_in(cls, config_map: KubeObject, settings: WorkspaceDefaults) -> Self:
@@ -87,6 +103,14 @@ class Blueprint:
         spec = self.spec.model_dump(mode="json", exclude_unset=True)
         record = {"format": _FORMAT, "spec": spec, "identities": self.identities}
         return {_RECORD: json.dumps(record, indent=1, sort_keys=True) + "\n"}
+
+    @property
+    def title(self) -> str:
+        return self.subject or f"The workspace {self.name}"
+
+    @property
+    def has_lost_owner(self) -> bool:
+        return bool(self.spec.user and not self.settings.is_member(self.spec.user, self.spec.team))
 
     @property
     def object_name(self) -> str:
@@ -116,12 +140,14 @@ class Blueprint:
 
     @property
     def authorized_keys(self) -> str:
-        return "".join(f"{key}\n" for key in self.spec.keys)
+        owner = self.settings.people.get(self.spec.user or "") if self.kind.uses_ssh else None
+        keys = () if self.has_lost_owner else (*(owner.keys if owner else ()), *self.spec.keys)
+        return "".join(f"{key}\n" for key in dict.fromkeys(keys))
 
     def item(self, kind: str, api: str = "v1", **fields: object) -> KubeObject:
         own = metadata(self.object_name, self.settings.namespace, component=self.component)
         own["labels"][names.WORKSPACE_LABEL] = self.name
-        return {"apiVersion": api, "kind": kind, "metadata": own, **fields}
+        return {"apiVersion": api, "kind": kind, "metadata": ownership.marked(own, self.spec.user), **fields}
 
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
@@ -163,6 +189,8 @@ class Blueprint:
 
     @cached_property
     def gateway(self) -> gateway.Gateway | None:
-        home = Home(HOME, self.object_name, {names.WORKSPACE_LABEL: self.name})
+        about = ownership.marked({"labels": {names.WORKSPACE_LABEL: self.name}}, self.spec.user)
+        mounts = data.mounts(self.settings)
+        home = Home(HOME, self.object_name, about["labels"], about.get("annotations", {}), mounts)
         wanted = self.kind.has_kernels
         return gateway.Gateway(self.object_name, self.settings, self.kernels, home) if wanted else None

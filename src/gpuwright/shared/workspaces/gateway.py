@@ -45,7 +45,7 @@ def namespace(settings: WorkspaceDefaults) -> KubeObject:
     It enforces the baseline Pod Security Standard, since anyone who can create pods there could otherwise
     mount a node's disk.
     """
-    own = metadata(settings.namespace, component=_STEP)
+    own = metadata(settings.namespace, component="teams" if settings.team else _STEP)
     own["labels"]["pod-security.kubernetes.io/enforce"] = "baseline"
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": own}
 

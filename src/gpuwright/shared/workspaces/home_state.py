@@ -1,12 +1,15 @@
 """What the cluster says about workspaces' homes, and what follows from that for their pods."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from gpuwright.shared import names
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.kube.objects import KubeObject
-from gpuwright.shared.workspaces.blueprint import Blueprint, HomeAccess, object_name
+from gpuwright.shared.teams.ownership import user_of
+from gpuwright.shared.workspaces.blueprint import Blueprint, HomeAccess, name_of, object_name
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 
 # On the claim of a home that has used fsGroup for access since it was created.
@@ -26,13 +29,42 @@ def node_of(volume: KubeObject | None) -> str | None:
 
 @dataclass(frozen=True)
 class Homes:
-    """``items`` are the workspaces' namespace, its claims, and the cluster's volumes and storage classes."""
+    """``items`` are namespaces, claims, volumes and storage classes. Other namespaces' are ignored."""
 
     settings: WorkspaceDefaults
     items: Sequence[KubeObject]
 
+    @cached_property
+    def _by_kind(self) -> defaultdict[str, dict[str, KubeObject]]:
+        found: defaultdict[str, dict[str, KubeObject]] = defaultdict(dict)
+        for item in self.items:
+            if item["metadata"].get("namespace") in (None, self.settings.namespace):
+                found[item["kind"]][item["metadata"]["name"]] = item
+        return found
+
     def _all(self, kind: str) -> dict[str, KubeObject]:
-        return {item["metadata"]["name"]: item for item in self.items if item["kind"] == kind}
+        return self._by_kind[kind]
+
+    @property
+    def has_namespace(self) -> bool:
+        return self.settings.namespace in self._all("Namespace")
+
+    def has_claim(self, claim: str) -> bool:
+        return claim in self._all("PersistentVolumeClaim")
+
+    def owned_by(self, user: str) -> list[str]:
+        """Return the names of a person's homes."""
+        items = (*self._all("PersistentVolumeClaim").values(), *map(self.folder, self.folder_nodes()))
+        return sorted({name for item in items if item and user_of(item) == user and (name := name_of(item))})
+
+    def require_owner(self, blueprint: Blueprint) -> None:
+        """Raise InputError if the workspace would get a home that is another person's."""
+        home = self.claim(blueprint.name) or self.folder(blueprint.name)
+        if home and user_of(home) not in (None, blueprint.spec.user):
+            raise InputError(
+                f"The name {blueprint.name} is taken: its home belongs to {user_of(home)}. Choose "
+                "another name."
+            )
 
     def claim(self, name: str) -> KubeObject | None:
         return self._all("PersistentVolumeClaim").get(object_name(name))
@@ -81,8 +113,8 @@ class Homes:
     @property
     def forbids_root(self) -> bool:
         """Whether the namespace enforces the restricted Pod Security Standard."""
-        spaces = self._all("Namespace").values()
-        return any(one["metadata"].get("labels", {}).get(_ENFORCED) == "restricted" for one in spaces)
+        space = self._all("Namespace").get(self.settings.namespace, {"metadata": {}})
+        return bool(space["metadata"].get("labels", {}).get(_ENFORCED) == "restricted")
 
     def access(self, blueprint: Blueprint) -> HomeAccess:
         """Choose how the workspace's user gets to write in the home.

@@ -1,16 +1,16 @@
 """A workspace's home: a volume claim that outlives it, and that no step owns."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 
-from gpuwright.shared import names, progress
-from gpuwright.shared.errors import GpuwrightError, InputError
-from gpuwright.shared.kube import drift, pods
+from gpuwright.shared import names
+from gpuwright.shared.errors import GpuwrightError, InputError, some
+from gpuwright.shared.kube import drift, pods, volumes
 from gpuwright.shared.kube.client import KubeClient, Query
 from gpuwright.shared.kube.objects import KubeObject
-from gpuwright.shared.polling import poll
-from gpuwright.shared.workspaces import placing, users, workspace_pod
-from gpuwright.shared.workspaces.asking import GpuRequest
+from gpuwright.shared.kube.pod_facts import claims_of
+from gpuwright.shared.teams.jobs import is_finished
+from gpuwright.shared.teams.ownership import marked, team_of
+from gpuwright.shared.workspaces import helpers, placing
 from gpuwright.shared.workspaces.blueprint import HOME, Blueprint, HomeAccess, name_of, object_name
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 from gpuwright.shared.workspaces.home_state import FS_GROUP, Homes, folder_volume_name, node_of
@@ -32,40 +32,63 @@ def ensure(cluster: KubeClient, blueprint: Blueprint) -> None:
         raise GpuwrightError(
             f"{drift.title(claim)}, an earlier home, is being deleted. Try again after that."
         )
+    known.require_owner(blueprint)
+    record = move_record(settings, blueprint.name)["metadata"]
+    for found in cluster.find("configmaps", record["name"], record["namespace"]):
+        raise unfinished_move(blueprint.name, found)
     nodes, residents = cluster.nodes_and_pods()
     neighbours = list(_neighbours(cluster, known, residents))
     node = placing.best_node(blueprint, nodes, residents, node_of(volume), neighbours)
     if volume:  # A `delete --data` that was killed leaves its pod running.
-        cluster.delete([_wiper(settings, blueprint.name)])
+        cluster.delete([helpers.reference("wipe", blueprint.name, settings.namespace)])
     if claim:
         return
-    mode, about = "ReadWriteOnce", {"labels": {names.WORKSPACE_LABEL: blueprint.name}}
-    if volume is None and (storage_class := known.storage_class()):
-        source = {"storageClassName": storage_class}
-        mode = "ReadWriteMany" if settings.home_shared else mode
+    if volume:  # Its claim was deleted with the namespace, but the volume still has that claim's uid.
+        cluster.patch(volume, {"spec": {"claimRef": {"uid": None, "resourceVersion": None}}})
+        wanted = folder_objects(blueprint, node, "", volume["spec"]["capacity"]["storage"])[1:]
+    elif storage_class := known.storage_class():
+        mode = "ReadWriteMany" if settings.home_shared else "ReadWriteOnce"
+        wanted = [_claim(blueprint, blueprint.spec.home_size, mode, storageClassName=storage_class)]
         if known.access(blueprint) == HomeAccess.FS_GROUP:
-            about["annotations"] = {FS_GROUP: "true"}
+            wanted[0]["metadata"].setdefault("annotations", {})[FS_GROUP] = "true"
+    elif known.forbids_root:
+        raise InputError(
+            f"The workspace {blueprint.name} needs a storage class for its home: set "
+            "gpuwright_home_storage_class. Only root can prepare a folder on a node, and the namespace "
+            f"{settings.namespace} enforces the restricted Pod Security Standard."
+        )
     else:
-        source = {"storageClassName": "", "volumeName": folder_volume_name(settings, blueprint.name)}
-        if volume:  # Its claim was deleted with the namespace, but the volume still has that claim's uid.
-            cluster.patch(volume, {"spec": {"claimRef": {"uid": None, "resourceVersion": None}}})
-        elif known.forbids_root:
-            raise InputError(
-                f"The workspace {blueprint.name} needs a storage class for its home: set "
-                "gpuwright_home_storage_class. Only root can prepare a folder on a node, and the namespace "
-                f"{settings.namespace} enforces the restricted Pod Security Standard."
-            )
-        else:
-            cluster.create(_folder_volume(blueprint, node))
-    size = volume["spec"]["capacity"]["storage"] if volume else blueprint.spec.home_size
-    cluster.create(
-        {
-            "apiVersion": "v1",
-            "kind": "PersistentVolumeClaim",
-            "metadata": {"name": blueprint.object_name, "namespace": settings.namespace, **about},
-            "spec": {"accessModes": [mode], "resources": {"requests": {"storage": size}}, **source},
-        }
+        path = f"{settings.home_dir}/{settings.namespace}/{blueprint.name}"
+        wanted = folder_objects(blueprint, node, path, blueprint.spec.home_size)
+    for item in wanted:
+        cluster.create(item)
+
+
+def move_record(settings: WorkspaceDefaults, name: str) -> KubeObject:
+    """Return a reference to the ConfigMap that exists while a home changes its node."""
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": f"move.{name}", "namespace": settings.namespace},
+    }
+
+
+def unfinished_move(name: str, record: KubeObject) -> InputError:
+    target = record["data"]["to"]
+    return InputError(
+        f"The move of {name} is not finished. Run `gpuwright workspace move {name} --node {target}`."
     )
+
+
+def require_unused(cluster: KubeClient, settings: WorkspaceDefaults, name: str) -> None:
+    """Raise GpuwrightError if a job waits for the home, or runs in it."""
+    using = [
+        job["metadata"]["name"]
+        for job in (cluster.find("jobs", namespace=settings.namespace) if team_of(settings.namespace) else ())
+        if not is_finished(job) and object_name(name) in claims_of(job["spec"]["template"])
+    ]
+    if using:
+        raise GpuwrightError(f"The home of {name} is needed by {some(using)}. Wait for that, or cancel it.")
 
 
 def _neighbours(
@@ -85,30 +108,21 @@ def _neighbours(
             yield placing.Neighbour(nodes[name], limits if spec["replicas"] and name not in placed else {})
 
 
-def _folder_volume(blueprint: Blueprint, node: KubeObject) -> KubeObject:
-    settings, about = blueprint.settings, node["metadata"]
-    hostname = "kubernetes.io/hostname"
-    there = {"key": hostname, "operator": "In", "values": [about["labels"][hostname]]}
-    return {
-        "apiVersion": "v1",
-        "kind": "PersistentVolume",
-        "metadata": {
-            "name": folder_volume_name(settings, blueprint.name),
-            "labels": {names.WORKSPACE_LABEL: blueprint.name},
-            "annotations": {names.HOME_NODE: about["name"]},
-        },
-        "spec": {
-            "capacity": {"storage": blueprint.spec.home_size},
-            "accessModes": ["ReadWriteOnce"],
-            "persistentVolumeReclaimPolicy": "Retain",
-            "claimRef": {"namespace": settings.namespace, "name": blueprint.object_name},
-            "hostPath": {
-                "path": f"{settings.home_dir}/{settings.namespace}/{blueprint.name}",
-                "type": "DirectoryOrCreate",
-            },
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [there]}]}},
-        },
-    }
+def _marks(blueprint: Blueprint, **about: object) -> KubeObject:
+    return marked({**about, "labels": {names.WORKSPACE_LABEL: blueprint.name}}, blueprint.spec.user)
+
+
+def _claim(blueprint: Blueprint, size: str, mode: str, **source: str) -> KubeObject:
+    about = _marks(blueprint, name=blueprint.object_name, namespace=blueprint.settings.namespace)
+    return volumes.claim(about, size, mode, **source)
+
+
+def folder_objects(blueprint: Blueprint, node: KubeObject, path: str, size: str) -> list[KubeObject]:
+    """Return the volume and the claim of a home that is a folder on a node."""
+    name = folder_volume_name(blueprint.settings, blueprint.name)
+    claim = _claim(blueprint, size, "ReadWriteOnce", storageClassName="", volumeName=name)
+    about = _marks(blueprint, name=name, annotations={names.HOME_NODE: node["metadata"]["name"]})
+    return [volumes.folder(about, claim, node, path), claim]
 
 
 def erase(cluster: KubeClient, settings: WorkspaceDefaults, name: str) -> None:
@@ -124,47 +138,17 @@ def erase(cluster: KubeClient, settings: WorkspaceDefaults, name: str) -> None:
     cluster.delete([drift.reference(item) for item in (claim, volume) if item])
 
 
-def _wiper(settings: WorkspaceDefaults, name: str) -> KubeObject:
-    """Return a reference to the pod that empties a home."""
-    about = {
-        "name": f"wipe-{hashlib.sha256(name.encode()).hexdigest()[:12]}",
-        "namespace": settings.namespace,
-    }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": about}
-
-
 def _wipe(cluster: KubeClient, settings: WorkspaceDefaults, name: str, node: str, as_root: bool) -> None:
     if not any(map(pods.is_ready, cluster.find("nodes", node))):
         raise GpuwrightError(
             f"The home of {name} is stored on {node}, which is not up. It was not deleted. "
             "Try again when the node is ready."
         )
-    container = workspace_pod.helper("wipe", settings, ["wipe", HOME], {"home": HOME})
-    pod, pull = _wiper(settings, name), pods.PullWatch()
-    spec = {
-        "nodeName": node,
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": False,
-        **GpuRequest().placing(settings),
-        "securityContext": users.IDENTITY,
-        "containers": [workspace_pod.as_root(container) if as_root else container],
-        "volumes": [{"name": "home", "persistentVolumeClaim": {"claimName": object_name(name)}}],
-    }
-
-    def ended() -> KubeObject | None:
-        found = cluster.find("pods", pod["metadata"]["name"], settings.namespace)
-        if not found:
-            raise GpuwrightError(f"The pod that empties the home of {name} was deleted. Its claim stays.")
-        pull.see(now := found[0])
-        progress.waiting_for(f"its home on {node} is being emptied")
-        return now if pull.given_up or now["status"]["phase"] in ("Succeeded", "Failed") else None
-
-    cluster.delete([pod])
-    cluster.create({**pod, "spec": spec})
+    pod, volume = helpers.reference("wipe", name, settings.namespace), volumes.by_claim(object_name(name))
     try:
-        end = poll(ended, settings.pod_timeout)
-    finally:
-        cluster.delete([pod])
-    if not end or end["status"]["phase"] != "Succeeded":
-        cause = pods.why_not_running(end) if end else "it took too long"
-        raise GpuwrightError(f"The home of {name} on {node} could not be emptied: {cause}. Its claim stays.")
+        helper = helpers.Helper(cluster, settings, pod, volume, node, as_root)
+        helper.run(["wipe", HOME], f"its home on {node} is being emptied", settings.pod_timeout)
+    except GpuwrightError as error:
+        raise GpuwrightError(
+            f"The home of {name} on {node} could not be emptied: {error}. Its claim stays."
+        ) from None

@@ -1,10 +1,12 @@
 """Kernel specs, each holding the whole pod that gateway/kernel_pod.py starts for it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gpuwright.shared.kube import pods
 from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.workspaces import users
+from gpuwright.shared.workspaces.data import Mount
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 from gpuwright.shared.workspaces.kernel_settings import Kernel
 from gpuwright.shared.workspaces.pod_keys import FRAMEWORKS
@@ -20,11 +22,13 @@ class Home:
     path: str = "/work"
     claim: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    data: Sequence[Mount] = ()
 
 
 def kernel_spec(name: str, kernel: Kernel, home: Home, settings: WorkspaceDefaults) -> KubeObject:
     volume = {"persistentVolumeClaim": {"claimName": home.claim}} if home.claim else {"emptyDir": {}}
-    container = {
+    container: KubeObject = {
         "name": "kernel",
         "image": kernel.image,
         "env": users.references(kernel),
@@ -34,6 +38,7 @@ def kernel_spec(name: str, kernel: Kernel, home: Home, settings: WorkspaceDefaul
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": "work", "mountPath": home.path}, {"name": "shm", "mountPath": "/dev/shm"}],
     }
+    container["volumeMounts"] += [mount.volume_mount() for mount in home.data]
     pod = {
         "restartPolicy": "Never",
         # The share comes back only when the process has ended, and a restart waits for that.
@@ -43,7 +48,11 @@ def kernel_spec(name: str, kernel: Kernel, home: Home, settings: WorkspaceDefaul
         **users.placing(kernel, settings),
         "securityContext": users.IDENTITY,
         "containers": [container],
-        "volumes": [{"name": "work", **volume}, users.SHARED_MEMORY],
+        "volumes": [
+            {"name": "work", **volume},
+            users.SHARED_MEMORY,
+            *(mount.volume() for mount in home.data),
+        ],
     }
     config = {
         "image_name": kernel.image,
@@ -58,10 +67,11 @@ def kernel_spec(name: str, kernel: Kernel, home: Home, settings: WorkspaceDefaul
         },
         "entrypoint": kernel.entrypoint is not False,
         "labels": home.labels | users.wish(kernel).labels(),
+        **({"annotations": home.annotations} if home.annotations else {}),
         "own_home": bool(home.claim),
         "same_node": bool(home.claim) and not settings.home_shared,
         "asks": users.gpu_in_words(kernel) if users.gpu_limits(kernel, settings) else "a place",
-        "patience": settings.share_wait,
+        "patience": settings.room_wait,
         "hopeless_pull": pods.HOPELESS_PULL,
     }
     title = FRAMEWORKS.get(name, name)

@@ -11,6 +11,7 @@ from gpuwright.shared.errors import GpuwrightError
 from gpuwright.shared.kube.client import KubeClient
 from gpuwright.shared.kube.lease import BusyError, Holder, Lease
 from gpuwright.shared.polling import poll
+from gpuwright.shared.teams.ownership import team_of
 from gpuwright.shared.workspaces.blueprint import object_name
 from gpuwright.shared.workspaces.updates import state_of
 
@@ -32,8 +33,9 @@ class WorkspaceLocks:
     def held(self, namespace: str, name: str) -> Iterator[Callable[[], None]]:
         """Hold the workspace's Lease for the block, which is given a function that renews it."""
         holder = Holder.of(self.run, os.getpid())
-        # Not in the workspace's namespace, which need not exist.
-        lease = Lease(f"gpuwright-workspace.{namespace}.{name}", "kube-system", f"The workspace {name}")
+        # Not in the workspace's namespace, which need not exist. All teams share one Lease for a name.
+        scope = "teams" if team_of(namespace) else namespace
+        lease = Lease(f"gpuwright-workspace.{scope}.{name}", "kube-system", f"The workspace {name}")
 
         def take() -> None:
             lease.take(self.cluster, holder, self.pod_timeout + _MARGIN_SECONDS)

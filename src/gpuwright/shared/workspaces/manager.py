@@ -14,9 +14,21 @@ from gpuwright.shared.kube.lease import new_run_id
 from gpuwright.shared.kube.objects import COMPONENT_LABEL, KubeObject
 from gpuwright.shared.kube.tokens import TOKEN_KEY
 from gpuwright.shared.polling import poll
-from gpuwright.shared.workspaces import actions, homes, planning, status, waiting
-from gpuwright.shared.workspaces.blueprint import BY_COMMAND, DECLARED, Blueprint, object_name
+from gpuwright.shared.teams.ownership import user_of
+from gpuwright.shared.workspaces import (
+    actions,
+    admission,
+    homes,
+    moving,
+    placing,
+    planning,
+    status,
+    telling,
+    waiting,
+)
+from gpuwright.shared.workspaces.blueprint import BY_COMMAND, DECLARED, Blueprint, name_of, object_name
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
+from gpuwright.shared.workspaces.home_state import node_of
 from gpuwright.shared.workspaces.lease import WorkspaceLocks
 from gpuwright.shared.workspaces.updates import Parts, is_started, may_hold_work
 from gpuwright.shared.workspaces.workspace_settings import Workspace
@@ -71,27 +83,38 @@ class Manager:
         ):
             waiting.until_running(self.cluster, blueprint)
 
-    def create(self, name: str, spec: Workspace, identities: tuple[str, ...], wait: bool) -> list[str]:
-        """Create a workspace, and return what the user should know."""
+    def create(
+        self,
+        name: str,
+        spec: Workspace,
+        identities: tuple[str, ...],
+        wait: bool,
+        require_name: Callable[[], None] = lambda: None,
+    ) -> list[str]:
+        """Create a workspace, and return what the user should know. ``require_name`` may refuse its name."""
         self._refuse_declared(name, "gpuwright apply creates it.")
         blueprint = Blueprint(name, spec, self.settings, BY_COMMAND, identities)
         with self._held(name):
+            require_name()
             parts = self.parts(name)
             if parts.keys() >= {"Deployment", "ConfigMap"}:
                 raise InputError(
-                    f"There is a workspace {name} already. To change it, delete it and create it again: "
-                    "its home stays."
+                    f"There is a workspace {name} already. `gpuwright workspace update` changes it."
                 )
-            nodes, spaces = self.cluster.find_each(
-                Query("nodes"), Query("namespaces", self.settings.namespace)
+            (nodes, residents), known = (
+                self.cluster.nodes_and_pods(),
+                homes.survey(self.cluster, self.settings),
             )
+            planning.require_team(self.settings, known.has_namespace)
             planning.require_possible(blueprint, nodes)
-            known = homes.survey(self.cluster, self.settings)
-            blueprint = planning.fitted(blueprint, known, nodes, lambda: self.cluster.nodes_and_pods()[1])
+            admission.require_room(blueprint, nodes, () if spec.stopped else residents)
+            blueprint = planning.fitted(blueprint, known, nodes, lambda: residents)
             said = self._carry_out(
-                planning.plan_namespace(self.settings, [space["metadata"]["name"] for space in spaces])
+                planning.plan_namespace(self.settings, [self.settings.namespace] * known.has_namespace)
             )
             said += self._converge(blueprint, planning.objects(blueprint), parts, start=not spec.stopped)
+        if blueprint.kind.uses_ssh and spec.user and not blueprint.authorized_keys:
+            said.append(f"{spec.user} has no key yet, so nobody can log in. Add one to gpuwright_people.")
         if known.exists(name):
             said.append(f"It has the home of an earlier workspace {name}, with its files.")
         elif known.new_ones_are_folders:
@@ -116,6 +139,8 @@ class Manager:
             parts, known = self.parts(name), homes.survey(self.cluster, self.settings)
             blueprint = self._as_wanted(name, parts)
             nodes, residents = self.cluster.nodes_and_pods()
+            if not is_started(parts):
+                admission.require_room(blueprint, nodes, _others(name, residents))
             blueprint = planning.fitted(blueprint, known, nodes, lambda: residents)
             wanted = planning.objects(blueprint)
             if may_hold_work(parts, residents):
@@ -131,15 +156,73 @@ class Manager:
     def _as_wanted(self, name: str, parts: Parts) -> Blueprint:
         """Return the workspace as the inventory declares it, or else as its ConfigMap records it."""
         if name in self.settings.workspaces and _components(parts) == {DECLARED}:
-            return Blueprint(name, self.settings.workspaces[name], self.settings)
+            declared = Blueprint.of(name, self.settings.workspaces[name], self.settings)
+            if declared.settings.namespace == self.settings.namespace:
+                return declared
         if "ConfigMap" not in parts:
             raise self._missing_error(name, parts)
-        return Blueprint.recorded_in(parts["ConfigMap"], self.settings)
+        blueprint = Blueprint.recorded_in(parts["ConfigMap"], self.settings)
+        if blueprint.has_lost_owner:
+            spec = blueprint.spec
+            raise InputError(f"The owner of {name}, {spec.user}, is no longer in the team {spec.team}.")
+        return blueprint
 
-    def stop(self, name: str) -> None:
+    def _planned_update(self, name: str, spec: Workspace) -> tuple[Blueprint, Parts, bool]:
+        """Return the workspace with new keys, its objects, and whether a restart would end its programs."""
+        self._refuse_declared(name, "Change it there, and run gpuwright apply.")
+        parts, known = self.find(name)[1], homes.survey(self.cluster, self.settings)
+        nodes, residents = self.cluster.nodes_and_pods()
+        blueprint = replace(self._as_wanted(name, parts), spec=spec)
+        planning.require_possible(blueprint, nodes)
+        admission.require_room(blueprint, nodes, _others(name, residents) if is_started(parts) else ())
+        placing.best_node(blueprint, nodes, residents, node_of(known.folder(name)))
+        blueprint = planning.fitted(blueprint, known, nodes, lambda: residents)
+        restarts = planning.ends_pod(planning.objects(blueprint), parts, runs=True)
+        return blueprint, parts, restarts and may_hold_work(parts, residents)
+
+    def would_lose_work(self, name: str, spec: Workspace) -> bool:
+        return self._planned_update(name, spec)[2]
+
+    def update(self, name: str, spec: Workspace, wait: bool) -> bool:
+        """Give a workspace new keys, and return whether it restarts for them."""
+        with self._held(name):
+            blueprint, parts, _ = self._planned_update(name, spec)
+            known, wanted = homes.survey(self.cluster, self.settings), planning.objects(blueprint)
+            claim, is_resized = (
+                known.claim(name),
+                spec.home_size != self._as_wanted(name, parts).spec.home_size,
+            )
+            if claim and is_resized and not known.folder(name):
+                self.cluster.patch(claim, {"spec": {"resources": {"requests": {"storage": spec.home_size}}}})
+            self._converge(blueprint, wanted, parts, start=False)
+        if (restarts := planning.ends_pod(wanted, parts, runs=True)) and wait:
+            self._await(blueprint)
+        return restarts
+
+    def require_still(self, name: str) -> None:
+        """Raise an error unless the workspace is stopped, and no job needs its home."""
+        if is_started(self.parts(name)):
+            raise InputError(
+                f"The workspace {name} is started. Stop it first, so that its files do not change."
+            )
+        self._until_gone(name)
+        homes.require_unused(self.cluster, self.settings, name)
+
+    def move(self, name: str, node: str) -> None:
+        """Move a stopped workspace's home to another node."""
+        with self._held(name) as renew:
+            move = moving.Move(self.cluster, self.find(name)[0], node)
+            move.check()
+            self.require_still(name)
+            move.run(renew)
+
+    def stop(self, name: str, reason: str = "") -> None:
+        """Stop a workspace. Its owner is told the ``reason``, if there is one."""
         with self._held(name):
             if "Deployment" not in (parts := self.parts(name)):
                 raise self._missing_error(name, parts)
+            if reason and user_of(parts["Deployment"]) and is_started(parts):
+                telling.tell(self.cluster, parts["Deployment"], f"The workspace was stopped: {reason}")
             self.cluster.patch(parts["Deployment"], {"spec": {"replicas": 0}})
             self._until_gone(name)
 
@@ -177,6 +260,8 @@ class Manager:
 
     def require_deletable(self, name: str, data: bool) -> None:
         parts = self.parts(name)
+        if data:
+            homes.require_unused(self.cluster, self.settings, name)
         if BY_COMMAND not in _components(parts):
             self._refuse_declared(name, "Remove it there, and run gpuwright apply.")
         if not parts:
@@ -201,6 +286,10 @@ class Manager:
 
     def statuses(self, name: str | None = None) -> list[status.Status]:
         return status.statuses(self.cluster, self.settings, name)
+
+
+def _others(name: str, residents: Iterable[KubeObject]) -> list[KubeObject]:
+    return [pod for pod in residents if name_of(pod) != name]
 
 
 def _components(parts: Parts) -> set[str]:

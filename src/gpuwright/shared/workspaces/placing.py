@@ -195,7 +195,7 @@ def _tolerates(toleration: KubeObject, taint: KubeObject) -> bool:
 
 def _why_no_node(blueprint: Blueprint, nodes: Sequence[KubeObject], home_on: str | None) -> str:
     user, asks = blueprint.gpu_user, users.gpu_in_words(blueprint.gpu_user)
-    start = f"The workspace {blueprint.name} asks for {asks}"
+    start = f"{blueprint.title} asks for {asks}"
     labels = [node["metadata"]["labels"] for node in nodes]
     models = sorted({own[names.MODEL_LABEL] for own in labels if names.MODEL_LABEL in own})
     if home_on:

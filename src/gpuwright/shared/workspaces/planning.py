@@ -28,6 +28,11 @@ def require_orion(about: str, askers: Iterable[PodKeys], nodes: Sequence[KubeObj
         )
 
 
+def require_team(settings: WorkspaceDefaults, has_namespace: bool) -> None:
+    if settings.team and not has_namespace:
+        raise InputError(f"The team {settings.team} is not set up yet. Run gpuwright apply.")
+
+
 def plan_namespace(settings: WorkspaceDefaults, existing: Sequence[str]) -> Planned:
     if settings.namespace not in existing:
         namespace = gateway.namespace(settings)
@@ -51,13 +56,14 @@ def objects(blueprint: Blueprint) -> list[KubeObject]:
 
 
 def may_select_any_workspace(patch: patches.Patch) -> bool:
-    """Tell whether a patch has a pattern for workspaces, which may be made later by `workspace create`."""
+    """Tell whether a patch has a pattern for workspaces or jobs, which a command may make later."""
     kinds = ("serviceaccount", "role", "rolebinding", "configmap", "service", "deployment")
-    return patch.kind.lower() in kinds and patch.name.startswith(object_name("")) and "*" in patch.name
+    is_for_workspaces = patch.kind.lower() in kinds and patch.name.startswith(object_name(""))
+    return "*" in patch.name and (is_for_workspaces or patch.kind.lower() == "job")
 
 
 def declared(settings: WorkspaceDefaults) -> list[Blueprint]:
-    return [Blueprint(name, spec, settings) for name, spec in sorted(settings.workspaces.items())]
+    return [Blueprint.of(name, spec, settings) for name, spec in sorted(settings.workspaces.items())]
 
 
 def grouped(items: Iterable[KubeObject]) -> dict[tuple[str, str], dict[str, KubeObject]]:
@@ -79,7 +85,7 @@ def require_possible(blueprint: Blueprint, nodes: Sequence[KubeObject]) -> None:
 
     Nothing more can be checked here: on a first run, the other steps have not found the GPUs yet.
     """
-    spec, about = blueprint.spec, f"The workspace {blueprint.name}"
+    spec, about = blueprint.spec, blueprint.title
     require_orion(about, blueprint.kernels.values() if blueprint.gateway else [spec], nodes)
     known = [node["metadata"]["name"] for node in nodes]
     if spec.node and spec.node not in known:
@@ -154,6 +160,7 @@ def converge(
         actions.append(AwaitKeys(blueprint))
     needs_consent = ends and in_use
     about = users.gpu_in_words(blueprint.gpu_user) + ("" if runs else ", stopped")
+    about += f", for {blueprint.spec.user}" * bool(blueprint.spec.user)
     warnings = ["Its home stays."] * needs_consent
     if diffs.get("Service") and blueprint.spec.expose != "none" and not blueprint.kind.uses_ssh:
         warnings.append(

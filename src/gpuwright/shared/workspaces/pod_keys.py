@@ -94,10 +94,23 @@ def by_name(value: Any) -> Any:
     return {str(name).strip(): {} if keys is None else keys for name, keys in value.items()}
 
 
+def overlaid(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return keys with changes. A change to another kind of GPU drops the keys of the old kind."""
+    changes = {key: value for key, value in changes.items() if value not in (None, "")}
+    kinds = ({"gpu_mem", "gpu_count", "gpu_percent", "on_demand"}, {"gpus"}, {"orion"})
+    named = changes.keys() & {"gpu_mem", "gpus", "orion"}
+    dropped = set().union(*(kind for kind in kinds if named and not kind & named))
+    merged = {**{key: value for key, value in base.items() if key not in dropped}, **changes}
+    if "env" in base and isinstance(env := as_text_mapping(changes.get("env")), Mapping):
+        merged["env"] = {**base["env"], **env}
+    return merged
+
+
 def as_word(value: Any) -> str:
     return str(value).lower().replace("_", "-")
 
 
+Gibibytes = Annotated[float, BeforeValidator(_gibibytes)]
 Cpu = Annotated[str, BeforeValidator(_cpu)]
 Size = Annotated[str, BeforeValidator(_size)]
 Line = Annotated[str, BeforeValidator(str), Field(pattern=r"^[^\x00-\x1f\x7f]*$", max_length=100)]
@@ -130,7 +143,7 @@ class PodKeys(Keys):
         None,
         description="Start through the image's entry point. Default: yes for a kernel, no for a workspace.",
     )
-    gpu_mem: Annotated[float, BeforeValidator(_gibibytes), Field(le=1024)] | None = Field(
+    gpu_mem: Annotated[Gibibytes, Field(le=1024)] | None = Field(
         None, description="The share to book, in GiB. 0 means no GPU."
     )
     gpu_count: Number = Field(1, ge=1, le=64, description="Divide `gpu_mem` evenly over this many cards.")

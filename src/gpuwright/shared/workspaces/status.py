@@ -1,7 +1,7 @@
 """The state of workspaces, and the cause when one does not run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuwright.shared import names
 from gpuwright.shared.errors import InputError
@@ -10,6 +10,8 @@ from gpuwright.shared.kube import owners, pods
 from gpuwright.shared.kube.client import KubeClient, Query
 from gpuwright.shared.kube.objects import NAME_LABEL, KubeObject
 from gpuwright.shared.redact import redact
+from gpuwright.shared.teams import notices
+from gpuwright.shared.teams.ownership import team_of, user_of
 from gpuwright.shared.workspaces import blueprint as workspace
 from gpuwright.shared.workspaces import users
 from gpuwright.shared.workspaces.blueprint import DECLARED, Blueprint
@@ -17,7 +19,7 @@ from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 from gpuwright.shared.workspaces.home_state import node_of
 from gpuwright.shared.workspaces.updates import Parts, is_started
 
-_KINDS = "configmaps,services,deployments,persistentvolumeclaims,persistentvolumes,pods"
+KINDS = "configmaps,services,deployments,persistentvolumeclaims,persistentvolumes,pods"
 _CRASHES = ("CrashLoopBackOff", "CreateContainerConfigError")
 
 
@@ -34,6 +36,10 @@ class Status:
     declared: bool = False
     address: str | None = None
     detail: str = ""
+    user: str | None = None
+    team: str | None = None
+    # What its owner has been told, the oldest first.
+    notices: tuple[str, ...] = ()
 
 
 def query(settings: WorkspaceDefaults, kinds: str, name: str | None = None) -> Query:
@@ -49,18 +55,43 @@ def find(
     return cluster.find_each(query(settings, kinds, name))[0]
 
 
+def namespace_of(item: KubeObject) -> str:
+    """Return an object's namespace, or for a volume that of its claim."""
+    holder = item["spec"].get("claimRef", {}) if item["kind"] == "PersistentVolume" else item["metadata"]
+    return str(holder.get("namespace", ""))
+
+
 def by_workspace(settings: WorkspaceDefaults, found: Sequence[KubeObject]) -> dict[str, list[KubeObject]]:
     groups: dict[str, list[KubeObject]] = {}
     for item in found:
-        owner = item["spec"].get("claimRef", {}) if item["kind"] == "PersistentVolume" else item["metadata"]
-        if owner.get("namespace") == settings.namespace:
+        if namespace_of(item) == settings.namespace:
             groups.setdefault(str(workspace.name_of(item)), []).append(item)
     return dict(sorted(groups.items()))
 
 
 def statuses(cluster: KubeClient, settings: WorkspaceDefaults, name: str | None = None) -> list[Status]:
-    groups = by_workspace(settings, find(cluster, settings, _KINDS, name))
-    return [_status(cluster, settings, name, items) for name, items in groups.items()]
+    return with_notices(cluster, statuses_among(cluster, settings, find(cluster, settings, KINDS, name)))
+
+
+def statuses_among(
+    cluster: KubeClient, settings: WorkspaceDefaults, found: Sequence[KubeObject]
+) -> list[Status]:
+    """Return the state of each workspace that has objects among these, in the settings' namespace."""
+
+    def owned(name: str, items: list[KubeObject]) -> Status:
+        user = next(filter(None, map(user_of, items)), None)
+        return replace(
+            _status(cluster, settings, name, items), user=user, team=user and team_of(settings.namespace)
+        )
+
+    return [owned(name, items) for name, items in by_workspace(settings, found).items()]
+
+
+def with_notices(cluster: KubeClient, found: Sequence[Status]) -> list[Status]:
+    selector = f"{notices.LABEL}={found[0].name}" if len(found) == 1 else notices.LABEL
+    maps = cluster.find("configmaps", labels=selector) if any(one.user for one in found) else []
+    texts = {one["metadata"]["labels"][notices.LABEL]: tuple(notices.texts(one)) for one in maps}
+    return [replace(one, notices=texts.get(one.name, ())) for one in found]
 
 
 def servers(items: Sequence[KubeObject]) -> list[KubeObject]:

@@ -16,6 +16,7 @@ IDENTITY = {
     "runAsGroup": GROUP,
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+ROOT = {"runAsNonRoot": False, "runAsUser": 0, "runAsGroup": 0}
 CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 # For /dev/shm. Data loaders need more than the runtime's 64 MiB.
 SHARED_MEMORY = {"name": "shm", "emptyDir": {"medium": "Memory"}}
@@ -82,6 +83,11 @@ def placing(keys: PodKeys, settings: WorkspaceDefaults) -> KubeObject:
 def near_images(settings: WorkspaceDefaults) -> KubeObject:
     """Return an affinity for GPU nodes if the images came from a bundle, since only those nodes have them."""
     return {"affinity": on_any_of([names.MODEL_LABEL])} if settings.images_preloaded else {}
+
+
+def near_own_image(settings: WorkspaceDefaults) -> KubeObject:
+    """Return an affinity for GPU nodes, unless every node can pull our image."""
+    return {} if settings.own_image_in_registry else {"affinity": on_any_of([names.MODEL_LABEL])}
 
 
 def variables(keys: PodKeys) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum, auto
 
 from gpuwright.shared import guest, progress
@@ -53,7 +54,7 @@ class _Start:
             _Stage.REFUSED: _REFUSAL_SECONDS,
             _Stage.OVER_QUOTA: _REFUSAL_SECONDS,
             _Stage.UNBOUND: _BINDING_SECONDS,
-            _Stage.NO_ROOM: settings.share_wait,
+            _Stage.NO_ROOM: settings.room_wait,
             # An autoscaler may be bringing the home's node back.
             _Stage.HOME_AWAY: settings.pod_timeout if wait_for_home else settings.share_wait,
             _Stage.STARTING: settings.pod_timeout,
@@ -97,19 +98,22 @@ class _Start:
 
 def _follow(cluster: KubeClient, blueprints: Sequence[Blueprint], wait_for_home: bool) -> list[_Start]:
     """Wait for all the workspaces at once. Return those that do not run in the end."""
-    settings = blueprints[0].settings
+    spaces = {blueprint.settings.namespace: blueprint.settings for blueprint in blueprints}
     only = blueprints[0].name if len(blueprints) == 1 else None
     starts = [_Start(cluster, blueprint, wait_for_home) for blueprint in blueprints]
     pending = list(starts)
 
     def done() -> bool | None:
-        found = status.find(cluster, settings, "deployments,persistentvolumes,pods", only)
-        groups = status.by_workspace(settings, found)
+        query = status.query(blueprints[0].settings, "deployments,persistentvolumes,pods", only)
+        [found] = cluster.find_each(query if len(spaces) == 1 else replace(query, namespace=""))
+        groups = {
+            name: own for one in spaces.values() for name, own in status.by_workspace(one, found).items()
+        }
         pending[:] = [start for start in pending if not start.is_over(groups.get(start.name, ()))]
         progress.waiting_for("; ".join(one.cause if only else f"{one.name}: {one.cause}" for one in pending))
         return not pending or None
 
-    poll(done, settings.pod_timeout)
+    poll(done, blueprints[0].settings.pod_timeout)
     return [start for start in starts if start.stage != _Stage.RUNNING]
 
 

@@ -5,17 +5,19 @@ import copy
 from gpuwright.shared import guest, names
 from gpuwright.shared.guest import ACCOUNT
 from gpuwright.shared.kube.objects import NAME_LABEL, KubeObject, rule
-from gpuwright.shared.workspaces import gateway, users
+from gpuwright.shared.teams import notices, ownership
+from gpuwright.shared.workspaces import data, gateway, users
 from gpuwright.shared.workspaces.blueprint import HOME, Blueprint, HomeAccess, Steering
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 from gpuwright.shared.workspaces.kinds import GATEWAY_PORT, CopiedFolder, ServerInput
 from gpuwright.shared.workspaces.pod_keys import PodKeys
 
 CONTAINER = "workspace"
+# The name of the only port that a team's NetworkPolicy opens to others. It asks for a key or a token.
+LOGIN_PORT = "login"
 _RBAC = "rbac.authorization.k8s.io"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_ROOT = {"runAsNonRoot": False, "runAsUser": 0, "runAsGroup": 0}
 _FS_GROUP = {"fsGroup": users.GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
 _ACCOUNTS = {
     "passwd": f"root:x:0:0::/root:/bin/sh\nuser:x:{users.USER}:{users.GROUP}::{HOME}:/bin/sh\n",
@@ -26,7 +28,7 @@ _ACCOUNTS = {
 def workspace_objects(plan: Blueprint) -> list[KubeObject]:
     """Return a workspace's objects, without its home and its Secret. The Deployment comes last."""
     name, own_gateway = plan.object_name, plan.gateway
-    data = {**plan.record(), "authorized_keys": plan.authorized_keys, **_ACCOUNTS}
+    files = {**plan.record(), "authorized_keys": plan.authorized_keys, **_ACCOUNTS}
     port = {"name": "main", "port": 22 if plan.kind.uses_ssh else 80, "targetPort": plan.kind.port}
     exposure = "ClusterIP" if plan.spec.expose == "none" else plan.spec.expose
     own_scale = {**rule(["deployments/scale"], ["patch"], group="apps"), "resourceNames": [name]}
@@ -40,7 +42,7 @@ def workspace_objects(plan: Blueprint) -> list[KubeObject]:
             roleRef={"apiGroup": _RBAC, "kind": "Role", "name": name},
             subjects=[account],
         ),
-        plan.item("ConfigMap", data=data | (own_gateway.data() if own_gateway else {})),
+        plan.item("ConfigMap", data=files | (own_gateway.data() if own_gateway else {})),
         plan.item("Service", spec={"type": exposure, "selector": {NAME_LABEL: name}, "ports": [port]}),
         _deployment(plan),
     ]
@@ -65,7 +67,7 @@ def helper(
 def as_root(container: KubeObject) -> KubeObject:
     """Return the container set to run as root, with only the capabilities needed to change files."""
     rights = {"drop": ["ALL"], "add": ["CHOWN", "DAC_OVERRIDE", "FOWNER"]}
-    return {**container, "securityContext": {**users.CONFINED, **_ROOT, "capabilities": rights}}
+    return {**container, "securityContext": {**users.CONFINED, **users.ROOT, "capabilities": rights}}
 
 
 def _mounts(paths: dict[str, str]) -> list[KubeObject]:
@@ -91,31 +93,51 @@ def _deployment(plan: Blueprint) -> KubeObject:
         "enableServiceLinks": False,
         "hostname": plan.name,
         "terminationGracePeriodSeconds": 10,
-        **_placing(plan),
-        "securityContext": users.IDENTITY | (_FS_GROUP if plan.home_access == HomeAccess.FS_GROUP else {}),
+        **placing(plan),
+        "securityContext": identity(plan),
         "initContainers": first,
         "containers": containers,
         "volumes": [volume for volume in _volumes(plan) if volume["name"] in used],
     }
-    about = {"labels": {NAME_LABEL: name, names.WORKSPACE_LABEL: plan.name}}
+    about: KubeObject = {"labels": {NAME_LABEL: name, names.WORKSPACE_LABEL: plan.name}}
     about["labels"] |= users.wish(_server_keys(plan)).labels()
     about |= {"annotations": own_gateway.annotations()} if own_gateway else {}
     # No replicas: `start`, `stop` and the idle limit own those. Recreate, as the old pod holds the GPU.
     keeping = {"strategy": {"type": "Recreate"}, "revisionHistoryLimit": 1}
-    template = {"selector": {"matchLabels": {NAME_LABEL: name}}, "template": {"metadata": about, "spec": pod}}
+    template = {
+        "selector": {"matchLabels": {NAME_LABEL: name}},
+        "template": {"metadata": ownership.marked(about, plan.spec.user), "spec": pod},
+    }
     return plan.item("Deployment", "apps/v1", spec=keeping | template)
+
+
+def identity(plan: Blueprint) -> KubeObject:
+    """Return the pod's ``securityContext``."""
+    return users.IDENTITY | (_FS_GROUP if plan.home_access == HomeAccess.FS_GROUP else {})
+
+
+def handing_over(plan: Blueprint, home: bool = True) -> list[KubeObject]:
+    """Return the init containers that give the home and the team's folder to their user."""
+    if plan.home_access != HomeAccess.HAND_OVER:
+        return []
+    settings, team_folders = plan.settings, [one for one in data.mounts(plan.settings) if one.is_ours]
+    found = [hand_over("hand-over", settings, "home", HOME, plan.spec.root)] if home else []
+    return found + [hand_over("hand-over-team", settings, one.name, one.path) for one in team_folders]
+
+
+def hand_over(
+    name: str, settings: WorkspaceDefaults, volume: str, path: str, to_root: bool = False
+) -> KubeObject:
+    """Return an init container that makes the user the owner of a volume."""
+    owner = ("0", "0") if to_root else (str(users.USER), str(users.GROUP))
+    return as_root(helper(name, settings, ["hand-over", "--home", path, "--owner", *owner], {volume: path}))
 
 
 def _preparation(plan: Blueprint) -> list[KubeObject]:
     """Return the init containers that give the home to its user, check it, and copy our programs."""
-    root, settings, mounts = plan.spec.root, plan.settings, {"home": HOME}
-    install = helper("install", settings, ["install", "--home", HOME], {**mounts, "runtime": guest.RUNTIME})
-    first = [as_root(install) if root else install]
-    if plan.home_access == HomeAccess.HAND_OVER:
-        owner = ("0", "0") if root else (str(users.USER), str(users.GROUP))
-        arguments = ["hand-over", "--home", HOME, "--owner", *owner]
-        first.insert(0, as_root(helper("hand-over", settings, arguments, mounts)))
-    return first
+    mounts = {"home": HOME, "runtime": guest.RUNTIME}
+    install = helper("install", plan.settings, ["install", "--home", HOME], mounts)
+    return [*handing_over(plan), as_root(install) if plan.spec.root else install]
 
 
 def steered(deployment: KubeObject, steering: Steering) -> KubeObject:
@@ -147,17 +169,17 @@ def _server_keys(plan: Blueprint) -> PodKeys:
     return PodKeys(env=plan.spec.env) if plan.gateway else plan.spec
 
 
-def _placing(plan: Blueprint) -> KubeObject:
-    placing = users.placing(_server_keys(plan), plan.settings)
+def placing(plan: Blueprint) -> KubeObject:
+    fields = users.placing(_server_keys(plan), plan.settings)
     term: KubeObject = {}
     if selector := plan.node_selector():
-        placing["nodeSelector"] = selector
+        fields["nodeSelector"] = selector
     if not (plan.settings.own_image_in_registry or plan.gpu_user.orion):  # Only GPU nodes have our image.
         term["matchExpressions"] = [{"key": names.MODEL_LABEL, "operator": "Exists"}]
     if plan.spec.node:
         term["matchFields"] = [{"key": "metadata.name", "operator": "In", "values": [plan.spec.node]}]
     required = {_REQUIRED: {"nodeSelectorTerms": [term]}}
-    return placing | ({"affinity": {"nodeAffinity": required}} if term else {})
+    return fields | ({"affinity": {"nodeAffinity": required}} if term else {})
 
 
 def _main(plan: Blueprint) -> KubeObject:
@@ -174,6 +196,8 @@ def _main(plan: Blueprint) -> KubeObject:
         watching += [f"--port={plan.kind.port}", *([f"--gateway={GATEWAY_PORT}"] if plan.gateway else [])]
     if plan.gateway:
         mounts |= gateway.SERVER_MOUNTS
+    if plan.kind.uses_ssh and spec.user:
+        mounts["notices"] = guest.NOTICES
     if plan.kind.copies:
         mounts[plan.kind.name] = plan.kind.copies.target
     accounts = [{"name": name, "mountPath": f"/etc/{name}", "subPath": name} for name in _ACCOUNTS]
@@ -203,9 +227,15 @@ def _main(plan: Blueprint) -> KubeObject:
         "resources": users.resources(keys, settings),
         # Only at the start: a later probe would look like a user.
         "startupProbe": {"tcpSocket": {"port": plan.kind.port}, "periodSeconds": 1, "failureThreshold": 300},
-        "securityContext": _ROOT if spec.root else users.CONFINED,
+        "securityContext": users.ROOT if spec.root else users.CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [runtime, *_mounts(mounts), *([] if spec.root else accounts)],
+        "volumeMounts": [
+            runtime,
+            *_mounts(mounts),
+            *([] if spec.root else accounts),
+            *(mount.volume_mount() for mount in data.mounts(settings)),
+        ],
+        **({"ports": [{"name": LOGIN_PORT, "containerPort": plan.kind.port}]} if spec.user else {}),
     }
 
 
@@ -248,4 +278,6 @@ def _volumes(plan: Blueprint) -> list[KubeObject]:
         {"name": "secret", "secret": {"secretName": plan.object_name}},
         {"name": "api", "projected": {"sources": credentials}},
         *([plan.gateway.volume()] if plan.gateway else []),
+        {"name": "notices", "configMap": {"name": notices.object_name(plan.name), "optional": True}},
+        *(mount.volume() for mount in data.mounts(plan.settings)),
     ]

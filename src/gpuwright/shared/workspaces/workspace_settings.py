@@ -1,16 +1,26 @@
 """The settings of workspaces and their homes."""
 
 import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from gpuwright.shared import pins, public_keys
+from gpuwright.shared import pins
 from gpuwright.shared.setting import setting
 from gpuwright.shared.values import Image, NodeName, Number, absolute_path, as_list
 from gpuwright.shared.workspaces.kernel_settings import KernelName
 from gpuwright.shared.workspaces.kinds import KINDS
-from gpuwright.shared.workspaces.pod_keys import PodKeys, Size, as_word, by_name
+from gpuwright.shared.workspaces.pod_keys import PodKeys, Size, as_word, by_name, overlaid
+from gpuwright.shared.workspaces.team_settings import PersonName, PublicKeys, ShortName
 
 if TYPE_CHECKING:
     KindName = str
@@ -27,23 +37,13 @@ def workspace_name(name: str) -> str:
     return name
 
 
-def _keys(value: Any) -> Any:
-    texts = [value] if isinstance(value, str) else value
-    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
-        raise ValueError("expected a list of public keys")
-    return tuple(dict.fromkeys(public_keys.parse("\n".join(texts))))
-
-
 def _exposure(value: Any) -> Any:
     return _EXPOSURES.get(as_word(value).replace("-", ""), value)
 
 
-class Workspace(PodKeys):
-    kind: Annotated[KindName, BeforeValidator(as_word)] = Field(
-        description=f"One of {', '.join(f'`{name}`' for name in KINDS)}. Required."
-    )
-    keys: Annotated[tuple[str, ...], BeforeValidator(_keys)] = Field(
-        (), description="The public keys that may log in. Required for `ssh`."
+class Profile(PodKeys):
+    kind: Annotated[KindName, BeforeValidator(as_word)] | None = Field(
+        None, description=f"One of {', '.join(f'`{name}`' for name in KINDS)}. A workspace needs one."
     )
     kernels: Annotated[tuple[KernelName, ...], BeforeValidator(as_list)] = Field(
         (), description="For `jupyter`: only these kernels, of which the first is the default."
@@ -56,16 +56,28 @@ class Workspace(PodKeys):
     )
     root: bool = Field(False, description="Run as root, so that apt works. Not for `jupyter`.")
     node: NodeName | None = Field(None, description="Only this Node.")
+    home_size: Size = Field("20Gi", description="What a new home asks of its storage class.")
+
+
+class Workspace(Profile):
+    kind: Annotated[KindName, BeforeValidator(as_word)]
+    profile: ShortName | None = Field(
+        None, description="The profile that gives the keys that are not set here."
+    )
+    user: PersonName | None = Field(None, description="Its owner, whose team's namespace and quota it gets.")
+    team: ShortName | None = Field(None, description="Which team that is, if the owner is in several.")
+    keys: PublicKeys = Field((), description="Public keys that may log in, besides the owner's. For `ssh`.")
     stopped: bool = Field(
         False, description="Create it stopped. Changing this key later stops or starts the workspace once."
     )
-    home_size: Size = Field("20Gi", description="What a new home asks of its storage class.")
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         kind = KINDS[self.kind]
-        if kind.uses_ssh and "keys" not in self.model_fields_set:
+        if kind.uses_ssh and "keys" not in self.model_fields_set and not self.user:
             raise ValueError("an ssh workspace needs keys, since there is no default key or password")
+        if self.team and not self.user:
+            raise ValueError("a team's workspace needs a user")
         takes = {"keys": kind.uses_ssh, "kernels": kind.has_kernels, "root": not kind.has_kernels}
         for key, allowed in takes.items():
             if getattr(self, key) and not allowed:
@@ -76,12 +88,30 @@ class Workspace(PodKeys):
             raise ValueError("gpu_percent and on_demand are for a share, so give gpu_mem with them")
         return self
 
+    def changed(self, keys: Mapping[str, Any]) -> Self:
+        """Return the workspace with some keys changed. Its kind stays, whatever a profile says."""
+        return type(self)(**overlaid(self.model_dump(exclude_unset=True), {**keys, "kind": self.kind}))
+
 
 WorkspaceName = Annotated[str, AfterValidator(workspace_name)]
 
 
+def with_profile(keys: Mapping[str, Any], profiles: Mapping[str, Profile]) -> dict[str, Any]:
+    """Return the keys of a workspace or a job, with those of the profile that they name filled in."""
+    if not (name := str(keys.get("profile") or "").strip()):
+        return dict(keys)
+    if name not in profiles:
+        raise ValueError(
+            f"there is no profile {name[:50]}. gpuwright_profiles has: {', '.join(profiles) or 'none'}"
+        )
+    return overlaid(profiles[name].model_dump(exclude_unset=True), keys)
+
+
 class WorkspaceSettings(BaseModel):
-    workspaces: Annotated[dict[WorkspaceName, Workspace], BeforeValidator(by_name)] = setting(
+    profiles: Annotated[dict[ShortName, Profile], BeforeValidator(by_name)] = setting(
+        {}, "Sets of keys that workspaces and jobs can name as their `profile`.", _STEP, cluster=True
+    )
+    workspaces: dict[WorkspaceName, Workspace] = setting(
         {}, "The workspaces that apply keeps, by name.", _STEP, cluster=True
     )
     workspace_idle_timeout: Number = setting(
@@ -121,3 +151,14 @@ class WorkspaceSettings(BaseModel):
         _STEP,
         cluster=True,
     )
+
+    @field_validator("workspaces", mode="before")
+    @classmethod
+    def _fill_in_profiles(cls, given: Any, info: ValidationInfo) -> Any:
+        # If the profiles are bad, their own error is enough.
+        if (profiles := info.data.get("profiles")) is None:
+            return {}
+        return {
+            name: with_profile(keys, profiles) if isinstance(keys, Mapping) else keys
+            for name, keys in by_name(given).items()
+        }

@@ -45,15 +45,15 @@ def test_a_new_step_gets_its_role_playbook_and_deploy_script():
 def test_steps_are_undone_last_first_and_the_journal_goes_at_the_end():
     order = " ".join(step.name for step in catalog.undo_steps(Scope(None, False)))
     assert order == (
-        "fence workspaces gateway whole_cards scheduler extender booking device_plugin labels images runtime "
-        "cluster driver toolkit"
+        "fence workspaces teams gateway whole_cards scheduler extender booking device_plugin labels images "
+        "runtime cluster driver toolkit"
     )
 
 
 def test_an_unknown_step_is_an_error():
     for find in (catalog.named, lambda name: catalog.select([name])):
-        with pytest.raises(InputError, match=r"There is no step 'portal'. The steps are: driver, "):
-            find("portal")
+        with pytest.raises(InputError, match=r"There is no step 'kitchen'. The steps are: driver, "):
+            find("kitchen")
 
 
 def test_every_setting_names_steps_that_exist():

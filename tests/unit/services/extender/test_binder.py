@@ -9,6 +9,8 @@ from gpuwright.services.extender import binder
 from gpuwright.shared import names
 from gpuwright.shared.gpu.ledger import Ledger
 from gpuwright.shared.gpu.policy import Policy
+from gpuwright.shared.teams.quota import Quotas
+from gpuwright.shared.teams.rules import Rules
 from tests.unit.services.builders import node, pod
 
 
@@ -16,7 +18,7 @@ class Site:
     def __init__(self):
         self.now, self.lists, self.undelivered = 0.0, 0, []
         self.ledger = Ledger.of([node("n", 64)], [pod(f"p{i}", 1) for i in range(30)])
-        self.binder = binder.Binder(self, self.ledger, Policy())
+        self.binder = binder.Binder(self, self.ledger, Policy(), Quotas(self.ledger, Rules()))
 
     async def pods_on(self, _):
         self.lists += 1

@@ -41,7 +41,7 @@ def test_json_carries_the_totals_and_the_pods():
     assert (data["booked"], data["total"], data["unit_mib"]) == (28, 42, 1024)
     assert data["nodes"][1]["cards"][0]["pods"] == [
         {"namespace": "default", "name": "c", "units": 11, "cards": 1, "whole": False}
-        | {"limit": "", "percent": 0, "used_mib": None}
+        | {"limit": "", "percent": 0, "used_mib": None, "user": "", "borrowed": False}
     ]
 
 

@@ -25,6 +25,7 @@ from gpuwright.controller.config.settings.verify import VerifySettings
 from gpuwright.shared.errors import InputError, SettingError, SettingErrors, about_hosts
 from gpuwright.shared.names import ON_DEMAND_MODE
 from gpuwright.shared.workspaces.kernel_settings import NotebookSettings
+from gpuwright.shared.workspaces.team_settings import TeamSettings
 from gpuwright.shared.workspaces.workspace_settings import WorkspaceSettings
 
 PREFIX = "gpuwright_"
@@ -35,6 +36,7 @@ class Settings(
     ExtensionSettings,
     PoolSettings,
     VerifySettings,
+    TeamSettings,
     WorkspaceSettings,
     NotebookSettings,
     MonitoringSettings,

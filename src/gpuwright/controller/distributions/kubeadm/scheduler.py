@@ -68,7 +68,8 @@ def _kubespray_warning(edit: SchedulerEdit, machine: Machine) -> list[str]:
 
 
 def _entry(machine: Machine) -> dict[str, Any]:
-    return extender_entry(machine.settings.extender_port, machine.target.cluster_is_mixed)
+    settings = machine.settings
+    return extender_entry(settings.extender_port, machine.target.cluster_is_mixed or bool(settings.teams))
 
 
 def edit_for(machine: Machine) -> SchedulerEdit:

@@ -18,11 +18,16 @@ _MODULES = (
     "shared/__init__.py",
     "shared/errors.py",
     "shared/names.py",
+    *(
+        f"shared/kube/{name}.py"
+        for name in ("__init__", "matching", "objects", "pod_facts", "pods", "volumes")
+    ),
 )
 _FOLDERS = (
-    *(f"services/{name}" for name in ("common", "device_plugin", "extender", "guest", "node_agent")),
+    *(f"services/{name}" for name in ("common", "device_plugin", "extender", "guest", "node_agent", "queue")),
     "shared/gpu",
     "shared/guest",
+    "shared/teams",
 )
 
 

@@ -4,6 +4,7 @@ from gpuwright.controller.planning.service_objects import (
     CONTROL_PLANE_LABELS,
     EXTENDER,
     NOBODY,
+    READ_QUOTAS,
     confinement,
     daemon_objects,
     probes,
@@ -22,6 +23,7 @@ def extender_objects(
     port: int,
     placement: str = "pack",
     mixed: bool = False,
+    teams: bool = False,
 ) -> list[KubeObject]:
     """Return the objects that run the extender on the loopback interface of every control plane."""
     rules = [
@@ -29,8 +31,9 @@ def extender_objects(
         rule(["pods"], ["get", "list", "watch"]),
         rule(["pods/binding", "events"], ["create"]),
         *([EVICTIONS] if mixed else []),
+        *([READ_QUOTAS] if teams else []),
     ]
-    container = extender_container(image, pull_policy, port, placement)
+    container = extender_container(image, pull_policy, port, placement, teams)
     container |= probes({"host": "127.0.0.1", "port": port})
     pod = {
         "hostNetwork": True,
@@ -42,13 +45,13 @@ def extender_objects(
     return daemon_objects(EXTENDER, namespace, rules, pod, component="extender", max_unavailable=1)
 
 
-def extender_container(image: str, pull_policy: str, port: int, placement: str) -> KubeObject:
+def extender_container(image: str, pull_policy: str, port: int, placement: str, teams: bool) -> KubeObject:
     return {
         "name": "extender",
         "image": image,
         "imagePullPolicy": pull_policy,
         "command": ["python3", "-m", "gpuwright.services.extender.server"],
-        "args": [f"--port={port}", f"--placement={placement}"],
+        "args": [f"--port={port}", f"--placement={placement}", *["--teams"] * teams],
         # Enough for 5,000 nodes. docs/performance.md has the measurement.
         "resources": {"requests": {"cpu": "50m", "memory": "160Mi"}},
         **confinement(),

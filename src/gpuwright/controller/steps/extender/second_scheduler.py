@@ -21,9 +21,15 @@ def objects(settings: Settings, cluster_version: str | None, mixed: bool = False
     image, version = image_for(settings.scheduler_image, cluster_version)
     port = settings.extender_port
     extender = extender_container(
-        own_image.reference(settings), own_image.pull_policy(settings), port, settings.placement
+        own_image.reference(settings),
+        own_image.pull_policy(settings),
+        port,
+        settings.placement,
+        bool(settings.teams),
     )
-    return second_scheduler_objects(image, version, extender, port, bool(settings.image_registry), mixed)
+    return second_scheduler_objects(
+        image, version, extender, port, bool(settings.image_registry), mixed, bool(settings.teams)
+    )
 
 
 def image_for(image: str, cluster_version: str | None) -> tuple[str, tuple[int, int]]:

@@ -32,7 +32,7 @@ _STOCK_ROLES = {
 }
 
 
-def configuration(version: tuple[int, int], port: int, mixed: bool = False) -> KubeObject:
+def configuration(version: tuple[int, int], port: int, whole_cards: bool = False) -> KubeObject:
     return {
         "apiVersion": newest_version(version),
         "kind": KIND,
@@ -40,12 +40,18 @@ def configuration(version: tuple[int, int], port: int, mixed: bool = False) -> K
         # Needed even with one replica: a pod on an unreachable node may keep running beside its replacement.
         "leaderElection": {"leaderElect": True, "resourceName": NAME, "resourceNamespace": _NAMESPACE},
         "profiles": [{"schedulerName": NAME}],
-        "extenders": [service_objects.extender_entry(port, mixed)],
+        "extenders": [service_objects.extender_entry(port, whole_cards)],
     }
 
 
 def second_scheduler_objects(
-    image: str, version: tuple[int, int], extender: KubeObject, port: int, anywhere: bool, mixed: bool
+    image: str,
+    version: tuple[int, int],
+    extender: KubeObject,
+    port: int,
+    anywhere: bool,
+    mixed: bool,
+    teams: bool = False,
 ) -> list[KubeObject]:
     """Return the second scheduler's objects, in apply order.
 
@@ -59,10 +65,13 @@ def second_scheduler_objects(
     if mixed:
         evicting = role(f"{NAME}-evictions", [EVICTIONS], component=_STEP)
         bindings += [evicting, role_binding(evicting, account)]
+    if teams:
+        reading = role(f"{NAME}-quotas", [service_objects.READ_QUOTAS], _NAMESPACE, component=_STEP)
+        bindings += [reading, role_binding(reading, account)]
     for ending, (stock, namespace) in _STOCK_ROLES.items():
         bindings.append(role_binding(role(stock, [], namespace, component=_STEP), account))
         bindings[-1]["metadata"]["name"] = f"{NAME}-{ending}"
-    text = json.dumps(configuration(version, port, mixed), indent=1) + "\n"
+    text = json.dumps(configuration(version, port, mixed or teams), indent=1) + "\n"
     config_map = {
         "apiVersion": "v1",
         "kind": "ConfigMap",

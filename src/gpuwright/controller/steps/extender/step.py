@@ -26,6 +26,7 @@ class Extender(Component):
             port=settings.extender_port,
             placement=settings.placement,
             mixed=given.has_mixed_nodes,
+            teams=bool(settings.teams),
         )
 
     def plan(self, world: World) -> Planned:

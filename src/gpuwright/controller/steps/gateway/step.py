@@ -8,9 +8,8 @@ from gpuwright.controller.planning import (
     parking,
 )
 from gpuwright.controller.planning.component import Component
-from gpuwright.controller.planning.model import ReleaseNamespace, World
+from gpuwright.controller.planning.model import World
 from gpuwright.controller.planning.step import RenderInput, StepDoc
-from gpuwright.controller.planning.undo_scope import Scope, found_before
 from gpuwright.controller.planning.workspace_defaults import defaults_of
 from gpuwright.shared.changes import Change, Note, Planned, diff
 from gpuwright.shared.kube import drift, tokens
@@ -71,18 +70,6 @@ class SharedGateway(Component):
 
     def describe_deletion(self, workloads: Sequence[KubeObject]) -> tuple[str, list[str]]:
         return self.title, ["Running kernels stop with the gateway that started them."]
-
-    def restore(self, scope: Scope, world: World) -> Planned:
-        yield from super().restore(scope, world)
-        created = found_before(scope.in_cluster(world, self.name), "objects")
-        for title, item in self.live(world).items():
-            if item["kind"] == "Namespace" and (scope.everything or title in created):
-                yield Change(
-                    f"delete the namespace {item['metadata']['name']} if it is empty, "
-                    "or else just unlabel it",
-                    diff(title, drift.as_yaml(drift.reference(item)), None),
-                    [ReleaseNamespace(item)],
-                )
 
 
 def _render_note(settings: Settings) -> str:

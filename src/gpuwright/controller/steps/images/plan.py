@@ -37,6 +37,8 @@ def _users_images(settings: Settings) -> Iterator[str]:
     if settings.gateway or any(one.kind.has_kernels for one in spaces):
         yield settings.gateway_image
         yield from (kernel.image for kernel in settings.all_kernels().values() if kernel.image)
+    if settings.teams:  # The image of a job that names none.
+        yield settings.workspace_image
     for one in spaces:
         yield one.image
         if one.kind.has_kernels:

@@ -38,7 +38,7 @@ def _roll_back(scope: Scope, world: World) -> Planned:
     made_since = planning.live(BY_COMMAND, world.cluster.objects)
     for key, parts in earlier.items():
         if key not in made_since:
-            settings = defaults_of(world.inventory.settings).model_copy(update={"namespace": key[0]})
+            settings = defaults_of(world.inventory.settings).in_namespace(key[0])
             wanted = [item for item in parts.values() if item["kind"] != "Secret"]
             blueprint = Blueprint.recorded_in(parts["ConfigMap"], settings)
             yield from planning.converge(blueprint, wanted, present.get(key, {}))

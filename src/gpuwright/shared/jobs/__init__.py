@@ -1,0 +1,1 @@
+"""Submitting and following the jobs of the queue."""
