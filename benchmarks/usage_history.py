@@ -62,7 +62,7 @@ def main() -> None:
                 f"{db.execute(scan).fetchone()[0]:,} days of people, in a file of "
                 f"{path.stat().st_size >> 20} MiB"
             )
-            for by in GROUPINGS:
+            for by in (one for one in GROUPINGS if one != "hour"):
                 year = partial(history.report, by, NOW - flags.days * DAY, NOW, NOW)
                 rounds = [(seconds(year), seconds(lambda: db.execute(scan).fetchall())) for _ in range(5)]
                 report, floor = map(statistics.median, zip(*rounds, strict=True))

@@ -38,6 +38,8 @@
       tags: [gateway]
     - role: teams
       tags: [teams]
+    - role: portal
+      tags: [portal]
     - role: workspaces
       tags: [workspaces]
     - role: verify

@@ -31,6 +31,7 @@ _LAB_ORDER = (
     "extending",
     "limits",
     "teams",
+    "portal",
     "monitoring",
     "churn",
     "modes",

@@ -57,6 +57,7 @@ options:
       - whole_cards
       - gateway
       - teams
+      - portal
       - workspaces
   undo:
     description: Work on the undo of O(step), in the scope that V(choose_undo) has fixed.

@@ -9,6 +9,7 @@ from gpuwright.controller.config.settings import PREFIX, Settings, describe
 from gpuwright.shared.kube.patches import Patch
 from gpuwright.shared.workspaces.kernel_settings import Kernel
 from gpuwright.shared.workspaces.pod_keys import Orion, PodKeys
+from gpuwright.shared.workspaces.portal_settings import Oidc
 from gpuwright.shared.workspaces.team_settings import Dataset, Person, Source, Team
 from gpuwright.shared.workspaces.workspace_settings import Profile, Workspace
 
@@ -96,6 +97,12 @@ A team's `folder`, and each dataset in `{PREFIX}datasets`, take exactly one of:
 A dataset also takes:
 
 {keys_table(Dataset, Source)}
+
+## The portal's provider
+
+`{PREFIX}portal_oidc` takes:
+
+{keys_table(Oidc)}
 
 ## Patches
 

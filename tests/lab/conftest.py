@@ -5,6 +5,7 @@ import os
 import pytest
 
 from gpuwright.lab import Lab, LabSpec
+from tests.lab.group import Group
 from tests.lab.site import Site
 
 
@@ -66,6 +67,14 @@ def provisioned(labs, site, request):
     yield site
     kept = request.node.get_closest_marker("keeps_provisioning")
     labs.provisioned = bool(kept) and request.session.testsfailed == failures
+
+
+@pytest.fixture
+def group(labs, site):
+    """Three teams in the inventory. They are not applied yet."""
+    labs.provisioned, made = False, Group(site)
+    yield made
+    made.clear()
 
 
 @pytest.fixture(params=["pyinfra", "ansible"])

@@ -101,20 +101,24 @@ class Group:
         result.ended = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
     def clear(self):
-        """What a failed test has left is shown before it goes. The next `apply` takes the quotas out."""
-        kubectl, queue = self.site.lab.kubectl, ("-n", "kube-system", f"deployment/{names.QUEUE}")
-        print(kubectl("get", "jobs,pods", "-A", "-o", "wide", "-l", names.USER).stdout)
-        print(kubectl("logs", *queue, "--tail=40", check=False).stdout)
-        spaces = [f"team-{team}" for team in ("vision", "speech", "robots")]
-        for space in spaces:
-            kubectl("delete", "jobs,deployments,pods", "--all", "--force", "--grace-period=0", "-n", space)
-        kubectl("delete", *queue, "--ignore-not-found")
-        kubectl("delete", "namespaces", *spaces, "--ignore-not-found")
-        kubectl(
-            "delete", "-n", "kube-system", f"pvc/{names.QUEUE}", f"pv/{names.QUEUE}", "--ignore-not-found"
-        )
-        for volume in kubectl("get", "pv", "-o", "name").stdout.split():
-            if ".team-" in volume:
-                kubectl("delete", volume)
-        for host in self.site.hosts:
-            self.site.sh(host, f"rm -rf /var/lib/gpuwright-homes {DATASET}")
+        clear_teams(self.site)
+        for host in ("gpu1", "gpu2"):
+            self.site.sh(host, f"rm -rf {DATASET}")
+
+
+def clear_teams(site):
+    """What a failed test has left is shown before it goes. The next `apply` takes the quotas out."""
+    kubectl, queue = site.lab.kubectl, ("-n", "kube-system", f"deployment/{names.QUEUE}")
+    print(kubectl("get", "jobs,pods", "-A", "-o", "wide", "-l", names.USER).stdout)
+    for service in (names.QUEUE, names.PORTAL):
+        print(kubectl("logs", "-n", "kube-system", f"deployment/{service}", "--tail=40", check=False).stdout)
+    spaces = [f"team-{team}" for team in ("vision", "speech", "robots")]
+    for space in spaces:
+        kubectl("delete", "jobs,deployments,pods", "--all", "--force", "--grace-period=0", "-n", space)
+    kubectl("delete", *queue, "--ignore-not-found")
+    kubectl("delete", "namespaces", *spaces, "--ignore-not-found")
+    kubectl("delete", "-n", "kube-system", f"pvc/{names.QUEUE}", f"pv/{names.QUEUE}", "--ignore-not-found")
+    if volumes := [one for one in kubectl("get", "pv", "-o", "name").stdout.split() if ".team-" in one]:
+        kubectl("delete", *volumes)
+    for host in site.hosts:
+        site.sh(host, f"cd /var/lib/gpuwright-homes && rm -rf team-* kube-system/{names.QUEUE}", check=False)

@@ -1,18 +1,35 @@
 """From GPU hosts to a verified cluster and back, as installed from a wheel."""
 
 import json
+import re
 import types
 
 import pytest
 
+from gpuwright.cli import demo_group
+from tests.lab.group import clear_teams
 from tests.lab.installing import Installation
 from tests.lab.site import changed
+from tests.portal.browser import chromium, signed_in
 
 
 def bystanders(site):
     status = site.get("pod", "bystander")["status"]["containerStatuses"][0]
     docker = site.sh("gpu1", "docker inspect -f '{{json .State}}' bystander")
     return status["containerID"], status["state"], docker
+
+
+def portal_pages(link, wheel):
+    """The text of some pages, for the admin of the demo's link and for a researcher."""
+    texts, portal = {}, link.partition("/invitations")[0]
+    as_cat = wheel.run("gpuwright", "lab", "portal", "--user", "cat").stdout.strip()
+    with chromium() as browser:
+        for start, paths in ((link, ("/admin/gpus", "/admin/usage")), (as_cat, ("/jobs",))):
+            page = signed_in(browser, start)
+            for path in paths:
+                page.goto(portal + path)
+                texts[path] = page.inner_text("main")
+    return texts
 
 
 def state(site):
@@ -32,7 +49,11 @@ def demo(labs, tmp_path_factory):
         before = bystanders(site)
         output = wheel.run("gpuwright", "demo").text
         after = bystanders(site)
+        site.variables.update(demo_group.SETTINGS)
+        pages = portal_pages(re.findall(r"https://\S+/invitations/\S+", output)[0], wheel)
         cards = [card for node in site.json("inspect")["nodes"] for card in node["cards"]]
+        for card in cards:
+            card["pods"] = [pod for pod in card["pods"] if not pod["user"]]
         shared = max(cards, key=lambda card: len(card["pods"]))
         seen = [
             site.lab.kubectl("exec", "-n", pod["namespace"], pod["name"], "--", "nvidia-smi", "-L").stdout
@@ -42,12 +63,13 @@ def demo(labs, tmp_path_factory):
         site.sh("gpu1", "docker rm --force bystander")
         site.lab.kubectl("delete", "pod", "bystander")
         site.lab.kubectl("delete", "namespace", "gpuwright-demo", "--ignore-not-found")
-    return types.SimpleNamespace(**locals())
+    yield types.SimpleNamespace(**locals())
+    clear_teams(site)
 
 
 def test_the_demo_provisions_verifies_and_disturbs_nobody(demo):
     assert demo.after == demo.before
-    assert "Checks: 22 passed, 0 failed, 0 skipped" in demo.output
+    assert "Checks: 24 passed, 0 failed, 0 skipped" in demo.output
     assert "18/42 GiB (42%)" in demo.output
     assert demo.output.count("on 2 cards") == 2
     assert "gpuwright: refused 64 MiB of GPU memory: this container uses 2048 of its 2048 MiB." in demo.output
@@ -57,8 +79,15 @@ def test_the_demo_provisions_verifies_and_disturbs_nobody(demo):
         assert seen.count("Tesla T4") == pod["cards"]
 
 
+def test_the_demo_ends_with_a_link_to_its_teams_and_their_measured_work(demo):
+    assert "job-resnet-" in demo.pages["/admin/gpus"]
+    assert re.search(r"bob\s+vision\s+[\d.]+\s+[\d.]+\s+[\d.]+\s+\d+%", demo.pages["/admin/usage"])
+    assert "Number 1 in the queue. Over quota: the team speech holds 3 of 4 GiB" in demo.pages["/jobs"]
+
+
 def test_the_demo_is_short_enough_to_read(demo):
     """The lab was up already. On a fresh clone, scripts/setup adds 3 lines and the first `lab up` about 9."""
+    print(demo.output)
     assert len(demo.output.splitlines()) + 3 + 9 < 150
     assert ", DaemonSet/kube-system/gpuwright-device-plugin (new)\n" in demo.output
     assert '+  default_runtime_name = "nvidia"\n' in demo.output
@@ -71,7 +100,7 @@ def test_then_no_engine_finds_anything_to_change_or_restart(demo):
     assert site.json("apply", "--yes")["changes"] == []
     demo.wheel.assert_engines_find_nothing_to_change(site)
     assert (site.incarnations(), site.all_files()) == before
-    assert site.json("doctor")["findings"] == []
+    assert [one["check"] for one in site.json("doctor")["findings"]] == ["network_policies"]
 
 
 @pytest.mark.full

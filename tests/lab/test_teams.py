@@ -11,9 +11,11 @@ import httpx
 import pytest
 
 from gpuwright.shared import names
-from tests.lab.group import SMITH, Group
-from tests.lab.site import BIN, eventually
+from tests.lab.group import SMITH
+from tests.lab.site import BIN, Site, eventually
 from tests.lab.test_monitoring import USE_CARD
+
+pytestmark = pytest.mark.full
 
 QUEUE = ("--namespace=kube-system", f"--selector=app.kubernetes.io/name={names.QUEUE}")
 SERVICES = (
@@ -23,13 +25,6 @@ SERVICES = (
 UNTIL_TOLD = (
     "trap 'echo saving; exit 143' TERM; echo began; until [ -e /tmp/end ]; do sleep 0.2; done; echo ended"
 )
-
-
-@pytest.fixture
-def group(provisioned):
-    made = Group(provisioned)
-    yield made
-    made.clear()
 
 
 def test_a_day_of_three_teams(group):
@@ -52,7 +47,7 @@ def test_a_day_of_three_teams(group):
         assert "over quota: the team speech holds 10 of 14 GiB (" in refused
         assert all(f"{pod}" in refused for pod in group.running("speech"))
 
-        group.create_in("speech", site.pod("sneak", share=5, nodeName="gpu2"))
+        group.create_in("speech", site.pod("sneak", share=5, nodeName="gpu1"))
         eventually(
             lambda: "GPUQuotaExceeded" in kubectl("get", "events", "-n", "team-speech").stdout, "an eviction"
         )
@@ -119,7 +114,6 @@ def test_a_day_of_three_teams(group):
     assert "the demo is over" in group("workspace", "list").stdout
 
 
-@pytest.mark.full
 def test_jobs_end_for_a_reason_and_use_is_measured(group):
     site = group.site
     group.apply()
@@ -166,7 +160,6 @@ def test_jobs_end_for_a_reason_and_use_is_measured(group):
     assert "network_policies" in {one["check"] for one in site.json("doctor", code=None)["findings"]}
 
 
-@pytest.mark.full
 def test_a_home_is_backed_up_restored_and_moved_and_a_drain_tells_its_people(group):
     site = group.site
     group.apply()
@@ -228,7 +221,6 @@ def test_a_home_is_backed_up_restored_and_moved_and_a_drain_tells_its_people(gro
     assert "big" in site.sh(target, "ls /var/lib/gpuwright-homes/team-vision/ann")
 
 
-@pytest.mark.full
 def test_kernels_count_against_the_quota_and_an_idle_stop_is_explained(group):
     site = group.site
     site.set(workspaces={"nb": {"kind": "jupyter", "user": "bob", "gpu_mem": 5}})
@@ -252,9 +244,11 @@ def test_kernels_count_against_the_quota_and_an_idle_stop_is_explained(group):
     assert "because nobody was connected" in eventually(notices, "the idle stop")[-1]
 
 
-@pytest.mark.full
 def test_teams_are_rolled_back_and_removed_without_their_data(group, engine):
     site = group.site
+    plain = Site(site.lab, site.folder / "plain")
+    plain.folder.mkdir()
+    plain.gpuwright("apply", "--yes", "--skip-tensorflow")
     before = site.leftovers()
     site.playbook("site") if engine == "ansible" else group.apply()
     site.gpuwright("plan", "--exit-code")

@@ -2,14 +2,11 @@
 
 import contextlib
 import json
-import os
-import shutil
 import subprocess
-
-from playwright.sync_api import sync_playwright
 
 from gpuwright.shared import names
 from tests.lab.site import BIN, run
+from tests.portal.browser import chromium, new_page
 
 HOMES = "/var/lib/gpuwright-homes/gpuwright"
 
@@ -79,20 +76,10 @@ class Workspaces:
             if entry.endswith("-workspaces"):
                 kubectl("delete", "-n", "kube-system", entry)
         for host in self.site.hosts:
-            self.site.sh(host, "rm -rf /var/lib/gpuwright-homes")
+            self.site.sh(host, f"rm -rf {HOMES}")
 
 
 @contextlib.contextmanager
 def browser_page():
-    quiet = ("gpu", "quic", "background-networking", "component-update", "sync")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium") or "chromium",
-            chromium_sandbox=os.geteuid() != 0,
-            args=["--no-first-run", "--no-proxy-server", *(f"--disable-{name}" for name in quiet)],
-        )
-        page = browser.new_page(viewport={"width": 1100, "height": 620})
-        page.set_default_timeout(90_000)
-        page.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda route: route.abort())
-        yield page
-        browser.close()
+    with chromium() as browser:
+        yield new_page(browser)

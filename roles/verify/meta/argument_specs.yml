@@ -50,6 +50,10 @@ argument_specs:
         description: The teams, by name.
         type: dict
         default: {}
+      gpuwright_portal:
+        description: Run the portal.
+        type: bool
+        default: false
       gpuwright_cuda_image:
         description: The image for the nvidia-smi test.
         type: str

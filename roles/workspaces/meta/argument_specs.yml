@@ -112,3 +112,7 @@ argument_specs:
         description: Seconds that a job gets to save its work when it must give way.
         type: int
         default: 30
+      gpuwright_portal:
+        description: Run the portal.
+        type: bool
+        default: false

@@ -1,10 +1,9 @@
 """`job`: run a command on a GPU, through the teams' queue."""
 
+import io
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -13,27 +12,22 @@ from gpuwright.cli.pod_options import Call, Text, option, with_call
 from gpuwright.shared.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuwright.cli.job_following import Follower
-    from gpuwright.shared.jobs.manager import Jobs
+    from gpuwright.shared.jobs.following import JobSource, QueueSource
 
 app = typer.Typer(no_args_is_help=True, help="Run a command on a GPU, through the teams' queue.")
 
 Name = Annotated[str, typer.Argument(metavar="JOB")]
 
 
-@contextmanager
-def _jobs(call: Call) -> Iterator["Jobs"]:
-    with call.connect() as (directory, _):
-        from gpuwright.shared.jobs.manager import Jobs
+def _follow(call: Call, jobs: "JobSource", queue: "QueueSource", name: str, with_output: bool) -> NoReturn:
+    """Follow a job to its end, and exit as it did."""
+    from gpuwright.shared.jobs.following import Follower
 
-        yield Jobs(directory.cluster, directory.settings)
-
-
-def _follower(jobs: "Jobs", name: str) -> "Follower":
-    from gpuwright.cli.job_following import Follower
-    from gpuwright.shared.jobs.queue_client import QueueClient
-
-    return Follower(jobs.identify, QueueClient.through_exec(jobs.cluster), name)
+    output = (sys.stderr if call.as_json else sys.stdout).buffer
+    code = (follower := Follower(jobs, queue, name, output if with_output else None)).finish()
+    if call.as_json:
+        call.report(lambda: asdict(follower.status), "")
+    raise typer.Exit(code)
 
 
 @app.command("run")
@@ -59,20 +53,22 @@ def _run(
 ) -> None:
     """Submit a job, and follow it. The job goes on if you leave."""
     given = {**locals(), **keys}
-    from gpuwright.cli import workspace_input
+    with call.jobs_and_queue() as (jobs, queue):
+        from gpuwright.cli import workspace_input
+        from gpuwright.shared.jobs.manager import Jobs
+        from gpuwright.shared.jobs.request import JobRequest
 
-    with _jobs(call) as jobs:
-        if not jobs.settings.teams:
+        if not isinstance(jobs, Jobs):
+            job, remarks = jobs.submit({"command": [], **workspace_input.keys_in(given, JobRequest)})
+        elif jobs.settings.teams:
+            job, remarks = jobs.submit(workspace_input.job(given, jobs.settings.profiles))
+        else:
             raise InputError("Jobs run in a team's queue. Declare gpuwright_teams, and run gpuwright apply.")
-        job, remarks = jobs.submit(workspace_input.job(given, jobs.settings.profiles))
-        follower = _follower(jobs, job)
         for remark in remarks:
             print(remark, file=sys.stderr)
-        if not wait:
-            call.report(lambda: asdict(follower.status), job)
-            return
-        print(f"{job} is in the queue.", file=sys.stderr)
-        follower.finish(call, with_output=True)
+        if wait:
+            _follow(call, jobs, queue, job, with_output=True)
+        call.report(lambda: asdict(jobs.status(job)), job)
 
 
 @app.command("list")
@@ -85,7 +81,7 @@ def _list(
     ] = False,
 ) -> None:
     """Show the jobs that wait or run, and those that finished last."""
-    with _jobs(call) as jobs:
+    with call.jobs_and_queue() as (jobs, _):
         from gpuwright.cli import output
 
         found = jobs.statuses(user)
@@ -115,23 +111,34 @@ def _logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job has ended.")] = False,
 ) -> None:
     """Print a job's output. It stays after the job has ended."""
-    with _jobs(call) as jobs:
-        _follower(jobs, name).print_log(follow, call.as_json)
+    with call.jobs_and_queue() as (jobs, queue):
+        from gpuwright.shared.jobs.following import Follower
+
+        kept = io.BytesIO()
+        (follower := Follower(jobs, queue, name, kept if call.as_json else sys.stdout.buffer)).print_log(
+            follow
+        )
+    if call.as_json:
+        call.report(
+            lambda: {"name": follower.status.name, "log": kept.getvalue().decode(errors="replace")}, ""
+        )
 
 
 @app.command("wait")
 @with_call
 def _wait(call: Call, name: Name) -> None:
     """Wait until a job has ended, and exit as it did."""
-    with _jobs(call) as jobs:
-        _follower(jobs, name).finish(call, with_output=False)
+    with call.jobs_and_queue() as (jobs, queue):
+        _follow(call, jobs, queue, name, with_output=False)
 
 
 @app.command("cancel")
 @with_call
 def _cancel(call: Call, name: Name) -> None:
     """End a job that waits or runs. Its log stays."""
-    with _jobs(call) as jobs:
+    with call.jobs_and_queue() as (jobs, queue):
+        from gpuwright.shared.jobs.following import Follower
+
         jobs.cancel(name)
-        ended = _follower(jobs, name).until_ended(with_output=False)
+        ended = Follower(jobs, queue, name, None).until_ended()
     call.report(lambda: asdict(ended), f"{ended.name}: {ended.in_words}. It holds no GPU.")

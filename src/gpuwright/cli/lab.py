@@ -71,6 +71,19 @@ def inventory() -> None:
 
 
 @app.command()
+def portal(
+    user: Annotated[str, typer.Option("--user", metavar="NAME", help="Who the link signs in.")] = "admin",
+) -> None:
+    """Print a link that opens the lab's portal, once."""
+    from gpuwright.cli import options
+    from gpuwright.cli.pod_options import Call
+    from gpuwright.cli.portal import print_invitation
+    from gpuwright.lab import Lab
+
+    print_invitation(Call(options.Hosts([str(Lab().inventory)]), False), user, 86400)
+
+
+@app.command()
 def power(state: Annotated[Power, typer.Argument(case_sensitive=False)], host: str) -> None:
     """Boot HOST, or cut its power. Its disk stays."""
     from gpuwright.lab import Lab

@@ -16,8 +16,10 @@ from gpuwright.cli import (
     interrupts,
     job,
     lab,
+    login,
     migrate,
     node,
+    portal,
     preview,
     queue,
     reading,
@@ -50,6 +52,8 @@ for _command in (
     why.why,
     queue.queue,
     usage.usage,
+    login.login,
+    login.logout,
     autoscale.autoscale,
     reading.render,
     dashboard.dashboard,
@@ -61,6 +65,7 @@ for _command in (
     app.command()(_command)
 app.add_typer(workspace_homes.app, name="workspace")
 app.add_typer(job.app, name="job")
+app.add_typer(portal.app, name="portal")
 app.add_typer(node.app, name="node")
 app.add_typer(preview.app, name="preview")
 app.add_typer(lab.app, name="lab")

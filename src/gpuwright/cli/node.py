@@ -7,21 +7,12 @@ from typing import Annotated
 import typer
 
 from gpuwright.cli import options
-from gpuwright.cli.pod_options import Call, busy, option, with_call
-from gpuwright.shared.errors import GpuwrightError, InputError
+from gpuwright.cli.pod_options import Call, busy, option, seconds, with_call
+from gpuwright.shared.errors import GpuwrightError
 
 app = typer.Typer(no_args_is_help=True, help="Take a node out of service, and bring it back.")
 
 Node = Annotated[str, typer.Argument(metavar="NODE")]
-
-
-def _seconds(flag: str, text: str) -> int:
-    from gpuwright.shared.values import duration
-
-    try:
-        return duration(text)
-    except ValueError as error:
-        raise InputError(f"{flag}: {error}.") from None
 
 
 @app.command()
@@ -38,7 +29,7 @@ def drain(
     yes: options.Yes = False,
 ) -> None:
     """Show who is affected, tell them, wait for jobs, and then empty a node."""
-    times = _seconds("--deadline", deadline), _seconds("--warning", warning)
+    times = seconds("--deadline", deadline), seconds("--warning", warning)
     with call.connect() as (directory, runner):
         from gpuwright.cli import output
         from gpuwright.cli.run import confirm

@@ -1,17 +1,23 @@
 """The options that workspaces and jobs have in common, and the plumbing of their commands."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gpuwright.cli import options
+from gpuwright.shared.errors import InputError
 
 if TYPE_CHECKING:
     from gpuwright.controller.engines.pyinfra.runner import Runner
+    from gpuwright.shared.jobs.manager import Jobs
+    from gpuwright.shared.jobs.queue_client import QueueClient
+    from gpuwright.shared.portal_client import PortalClient
     from gpuwright.shared.workspaces.directory import Directory
 
 Text = str | None
@@ -63,6 +69,24 @@ class Call:
     hosts: options.Hosts
     as_json: bool
 
+    @cached_property
+    def portal(self) -> "PortalClient | None":
+        """The portal that the person has signed in to, unless an inventory is named."""
+        from gpuwright.cli import login
+
+        return None if self.hosts.sources or os.environ.get("GPUWRIGHT_INVENTORY") else login.stored()
+
+    @contextmanager
+    def jobs_and_queue(self) -> Iterator[tuple["Jobs | PortalClient", "QueueClient | PortalClient"]]:
+        if self.portal:
+            yield self.portal, self.portal
+            return
+        with self.connect() as (directory, _):
+            from gpuwright.shared.jobs.manager import Jobs
+            from gpuwright.shared.jobs.queue_client import QueueClient
+
+            yield Jobs(directory.cluster, directory.settings), QueueClient(directory.cluster)
+
     @contextmanager
     def connect(self) -> Iterator[tuple["Directory", "Runner"]]:
         with self.hosts.connect() as runner:
@@ -94,6 +118,15 @@ def with_call(function: options.Command) -> options.Command:
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__name__, command.__doc__ = function.__name__, function.__doc__
     return options.on_hosts()(command)
+
+
+def seconds(flag: str, text: str) -> int:
+    from gpuwright.shared.values import duration
+
+    try:
+        return duration(text)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}.") from None
 
 
 def busy(description: str, if_interrupted: str) -> AbstractContextManager[None]:

@@ -9,10 +9,8 @@ from gpuwright.cli.pod_options import Call, with_call
 @with_call
 def queue(call: Call) -> None:
     """Show the teams against their quotas, and which jobs wait, in what order and why."""
-    with call.connect() as (directory, _):
-        from gpuwright.shared.jobs.queue_client import QueueClient
-
-        _show(QueueClient.through_exec(directory.cluster).overview(), call.as_json)
+    with call.jobs_and_queue() as (_, source):
+        _show(source.overview(), call.as_json)
 
 
 def _show(seen: dict[str, Any], as_json: bool) -> None:

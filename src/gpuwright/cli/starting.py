@@ -53,14 +53,15 @@ def where() -> None:
 
 
 def demo() -> None:
-    """Start the lab, provision it, run a few pods that share cards, and stop one at its limit."""
-    from gpuwright.cli import output
+    """Start the lab, provision it, share its cards between pods and teams, and link to its portal."""
+    from gpuwright.cli import demo_group, output
     from gpuwright.controller.config.inventory import reader
     from gpuwright.lab import Lab
 
     lab = Lab()
     _gpuwright("lab", "up")
     inventory = str(lab.inventory)
+    demo_group.declare(lab.inventory)
     _gpuwright("apply", "-i", inventory, "--yes", "--only", _every_step())
     settings = reader.load([inventory]).inventory.settings
     image = settings.cuda_image
@@ -71,10 +72,13 @@ def demo() -> None:
         lab.kubectl("wait", "--namespace", _DEMO_NAMESPACE, *ready)
     _show_limit(lab, settings)
     _gpuwright("inspect", "-i", inventory)
+    demo_group.start_work(lab, image)
     print(
         f"The lab is still up. Its inventory is {inventory}; `gpuwright lab down` removes it.",
         file=sys.stderr,
     )
+    print("This link signs the admin in. For a researcher's pages, add --user ann.", file=sys.stderr)
+    _gpuwright("lab", "portal")
 
 
 def _show_limit(lab: "Lab", settings: "Settings") -> None:

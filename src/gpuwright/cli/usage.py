@@ -16,7 +16,7 @@ def usage(
     call: Call,
     since: Annotated[str, option("--since", "TIME", "How far back, such as 7d, or a date in UTC.")] = "7d",
     until: Annotated[Text, option("--until", "TIME", "The end of the period. Default: now.")] = None,
-    by: Annotated[str, option("--by", "WHAT", "user, team, gpu or day.")] = "user",
+    by: Annotated[str, option("--by", "WHAT", "user, team, gpu, day or hour.")] = "user",
     user: Annotated[Text, option("--user", "NAME", "Only this person's.")] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the result as CSV.")] = False,
     backup: Annotated[
@@ -29,18 +29,13 @@ def usage(
     if as_csv and call.as_json:
         raise InputError("Give only one of --csv and --json.")
     period = reports.period(since, until, time.time())
-    with call.connect() as (directory, _):
+    if backup:
+        _back_up(call, backup)
+        return
+    with call.jobs_and_queue() as (_, source):
         from gpuwright.cli import output
-        from gpuwright.controller.tunnel.backups import new_file
-        from gpuwright.shared.jobs.queue_client import QueueClient
 
-        client = QueueClient.through_exec(directory.cluster)
-        if backup:
-            with new_file(backup) as file:
-                size = sum(map(file.write, client.backup()))
-            call.report(lambda: {"file": str(backup), "bytes": size}, f"{backup} has the usage history.")
-            return
-        report = client.usage(by.strip().lower(), *period, user)
+        report = source.usage(by.strip().lower(), *period, user)
     if call.as_json:
         output.print_json(report)
     elif as_csv:
@@ -49,6 +44,16 @@ def usage(
         _print_table(report)
     for line in reports.cautions(report):
         print(line, file=sys.stderr)
+
+
+def _back_up(call: Call, path: Path) -> None:
+    with call.connect() as (directory, _):
+        from gpuwright.controller.tunnel.backups import new_file
+        from gpuwright.shared.jobs.queue_client import QueueClient
+
+        with new_file(path) as file:
+            size = sum(map(file.write, QueueClient(directory.cluster).backup()))
+    call.report(lambda: {"file": str(path), "bytes": size}, f"{path} has the usage history.")
 
 
 def _print_table(report: dict[str, Any]) -> None:

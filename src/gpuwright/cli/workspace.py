@@ -14,6 +14,7 @@ from gpuwright.cli.pod_options import Call, Text, busy, option
 from gpuwright.shared.errors import GpuwrightError, InputError
 
 if TYPE_CHECKING:
+    from gpuwright.cli.workspace_remote import Remote
     from gpuwright.controller.engines.pyinfra.runner import Runner
     from gpuwright.shared.workspaces.manager import Manager
 
@@ -42,8 +43,21 @@ def command(name: str) -> Callable[[options.Command], object]:
 
 @contextmanager
 def managing(call: Call, name: str) -> Iterator[tuple["Manager", "Runner"]]:
+    if call.portal:
+        raise InputError(
+            "This command is for admins, and needs an inventory. Your own keys go to "
+            f"{call.portal.url}/account."
+        )
     with call.connect() as (directory, runner):
         yield directory.manager_of(name), runner
+
+
+def _remote(call: Call, name: str) -> "Remote | None":
+    if call.portal is None:
+        return None
+    from gpuwright.cli.workspace_remote import Remote
+
+    return Remote(call, call.portal, name)
 
 
 def report(call: Call, manager: "Manager", name: str, line: str) -> None:
@@ -74,6 +88,9 @@ def _create(
     given = {**locals(), **keys}
     from gpuwright.cli import workspace_input
 
+    if remote := _remote(call, name):
+        remote.change("POST", "/workspaces", {"name": name, **workspace_input.keys_in(given)}, wait)
+        return
     if not keys["profile"]:  # Bad input is refused before any host is reached.
         workspace_input.spec(given)
     with call.connect() as (directory, _):
@@ -110,8 +127,13 @@ def _update(
 
     if not workspace_input.keys_in(given):
         raise InputError("Give at least one option to change, such as --gpu-mem. Nothing was changed.")
+    question = f"{name} is running. Restart it, and end its programs?"
+    if remote := _remote(call, name):
+        remote.update(
+            workspace_input.keys_in(given), lambda: yes or confirm(question, "Nothing was changed."), wait
+        )
+        return
     with managing(call, name) as (manager, _):
-        question = f"{name} is running. Restart it, and end its programs?"
         changed = workspace_input.spec(given, manager.settings.profiles, manager.find(name)[0].spec)
         may_restart = (
             yes or not manager.would_lose_work(name, changed) or confirm(question, "Nothing was changed.")
@@ -126,10 +148,16 @@ def _update(
 @command("list")
 def _list(call: Call, user: Annotated[Text, option("--user", "NAME", "Only this person's.")] = None) -> None:
     """Show every workspace, and the homes left by deleted workspaces."""
-    with call.connect() as (directory, _):
-        from gpuwright.cli import output
+    if call.portal:
+        from gpuwright.cli import workspace_remote
 
-        found = [one for one in directory.statuses() if user in (None, one.user)]
+        found = workspace_remote.statuses(call.portal)
+    else:
+        with call.connect() as (directory, _):
+            found = directory.statuses()
+    from gpuwright.cli import output
+
+    found = [one for one in found if user in (None, one.user)]
     if call.as_json:
         output.print_json({"workspaces": [asdict(one) for one in found]})
     elif not found:
@@ -158,6 +186,8 @@ def _connect(
     tty: Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")] = False,
 ) -> None:
     """Open a tunnel and print the URL or the SSH configuration, or run one command over SSH."""
+    if remote := _remote(call, name):
+        raise typer.Exit(remote.connect(command, identity, tty))
     with managing(call, name) as (manager, runner):
         from gpuwright.cli import workspace_connect
 
@@ -170,6 +200,9 @@ def _stop(
     call: Call, name: Name, reason: Annotated[str, option("--reason", "TEXT", "What its owner is told.")] = ""
 ) -> None:
     """Free a workspace's GPU. Its home and its host key stay."""
+    if remote := _remote(call, name):
+        remote.change("POST", "stop", {"reason": reason})
+        return
     with managing(call, name) as (manager, _):
         with busy(f"Stopping {name}", f"{name} may still hold its GPU. Run the same command again."):
             manager.stop(name, reason or "an operator ran `workspace stop`.")
@@ -179,6 +212,9 @@ def _stop(
 @command("start")
 def _start(call: Call, name: Name, wait: Wait = True) -> None:
     """Start a stopped workspace, and apply any pending update."""
+    if remote := _remote(call, name):
+        remote.change("POST", "start", wait=wait)
+        return
     with managing(call, name) as (manager, _):
         with busy(f"Starting {name}", f"{name} may not be started. Run the same command again."):
             manager.start(name, wait)
@@ -210,14 +246,21 @@ def _delete(
     yes: options.Yes = False,
 ) -> None:
     """Delete a workspace. Its home stays, and a new workspace of that name gets it."""
+
+    def require_consent() -> None:
+        from gpuwright.cli.run import confirm
+
+        unchanged = "Nothing was changed."
+        if data and not (yes or confirm(f"Permanently delete every file in the home of {name}?", unchanged)):
+            raise GpuwrightError(unchanged)
+
+    if remote := _remote(call, name):
+        require_consent()
+        remote.change("DELETE", "", {"data": data})
+        return
     with managing(call, name) as (manager, _):
         manager.require_deletable(name, data)
-        if data and not yes:
-            from gpuwright.cli.run import confirm
-
-            unchanged = "Nothing was changed."
-            if not confirm(f"Permanently delete every file in the home of {name}?", unchanged):
-                raise GpuwrightError(unchanged)
+        require_consent()
         with busy(f"Deleting {name}", f"{name} may be partly deleted. Run the same command again."):
             manager.delete(name, data)
         kept = f"Its home stays; `gpuwright workspace delete {name} --data` deletes that."

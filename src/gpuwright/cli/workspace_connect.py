@@ -14,8 +14,6 @@ from gpuwright.controller.tunnel import forwarding, logins
 from gpuwright.shared.errors import GpuwrightError, InputError
 from gpuwright.shared.workspaces.manager import Manager
 
-_SSH_FAILED = 255
-
 
 class Connection:
     def __init__(self, manager: Manager, runner: Runner, name: str, port: int, identity: Path | None) -> None:
@@ -48,7 +46,7 @@ class Connection:
         argv = self._login().argv(command, terminal)
         with forwarding.opened(self._routes, self._port):
             code = subprocess.call(argv)
-        if code == _SSH_FAILED:
+        if code == logins.SSH_FAILED:
             print("If the key was refused, pass the private key with --identity.", file=sys.stderr)
         return code
 

@@ -1,6 +1,5 @@
 """Conversion of the commands' options into the keys of a workspace or a job."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,13 +7,19 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from gpuwright.controller.config.settings import first_problem
 from gpuwright.controller.formats import textfile
-from gpuwright.shared import public_keys
+from gpuwright.shared import guest, public_keys
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.jobs.request import JobRequest
+from gpuwright.shared.setting import first_problem
 from gpuwright.shared.workspaces.pod_keys import PodKeys
-from gpuwright.shared.workspaces.workspace_settings import Profile, Workspace, with_profile, workspace_name
+from gpuwright.shared.workspaces.workspace_settings import (
+    NoProfileError,
+    Profile,
+    Workspace,
+    with_profile,
+    workspace_name,
+)
 
 _ORION = {"memory_mb": "orion_mem", "ratio": "orion_ratio", "mode": "orion_mode"}
 _OPTIONS = {"keys": "key", "kernels": "kernel", **_ORION}
@@ -46,20 +51,12 @@ def identities(files: Sequence[Path]) -> tuple[str, ...]:
     return tuple(str(path) for path in beside if path.is_file())
 
 
-def _variable(given: str) -> tuple[str, str]:
-    """Parse NAME=VALUE. A bare NAME takes this shell's value, which keeps a secret off the command line."""
-    variable, has_value, value = given.partition("=")
-    if not has_value and variable not in os.environ:
-        raise InputError(f"--env: there is no '=' in {variable[:40]!r}, and this shell has no such variable.")
-    return variable, value if has_value else os.environ[variable]
-
-
 def keys_in(options: Mapping[str, Any], model: type[PodKeys] = Workspace) -> dict[str, Any]:
     """Return the keys of the model, and the profile, for which an option was given."""
     given = {key: options.get(_OPTIONS.get(key, key)) for key in (*model.model_fields, "profile")}
     orion = {key: options[option] for key, option in _ORION.items() if options.get(option) is not None}
     given |= {
-        "env": dict(map(_variable, options["env"] or ())),
+        "env": dict(map(guest.variable, options["env"] or ())),
         "orion": orion,
         **({"keys": keys(options["key"])} if options.get("key") else {}),
     }
@@ -91,5 +88,5 @@ def _naming_options() -> Iterator[None]:
         option = f"--{_OPTIONS.get(key, key).replace('_', '-')}: " if key and key != "command" else ""
         cause = cause.replace("needs keys", "needs --key FILE or --user NAME")
         raise InputError(f"{option}{cause}." if option else f"{cause[0].upper()}{cause[1:]}.") from None
-    except ValueError as error:
+    except NoProfileError as error:
         raise InputError(f"--profile: {error}.") from None

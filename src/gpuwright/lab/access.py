@@ -11,6 +11,7 @@ from gpuwright.lab.machine import Machine
 from gpuwright.lab.state import REGISTRY, REPOSITORY_HOST, REPOSITORY_PORT, USER, State
 from gpuwright.lab.system import write
 from gpuwright.shared import pins
+from gpuwright.shared.workspaces.portal_settings import SLOTS
 
 
 def write_known_hosts(state: State) -> None:
@@ -55,6 +56,12 @@ def write_inventory(state: State) -> None:
         # The mirror gives the same name. It is set explicitly for playbooks that start pods of their own.
         "gpuwright_cuda_image": f"{REGISTRY}/{name_of(pins.CUDA_IMAGE)}",
     }
+    if state.portal_port:
+        ports = {
+            "gpuwright_portal_port": state.portal_port,
+            "gpuwright_portal_ssh_port": state.portal_port + SLOTS + 1,
+        }
+        variables |= {"gpuwright_portal_host": "127.0.0.1", **ports}
     hosts: dict[str, dict[str, object]] = {
         host: {"ansible_port": port} for host, port in state.ssh_ports.items()
     }

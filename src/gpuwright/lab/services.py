@@ -23,6 +23,7 @@ from gpuwright.lab.machine import Machine
 from gpuwright.lab.state import API_PORT, BARE_REPOSITORY_PORT, REGISTRY_PORT, REPOSITORY_PORT, ROUTER, State
 from gpuwright.lab.system import render, wait_for, write
 from gpuwright.shared.errors import GpuwrightError
+from gpuwright.shared.workspaces.portal_settings import SLOTS
 
 _DOWNLOADS_OFF = "downloads-off"
 
@@ -44,6 +45,10 @@ def start(state: State) -> None:
             state.bare_repository_port = listen(ROUTER, BARE_REPOSITORY_PORT)
         if state.spec.nodes:
             state.api_port = listen(state.address(state.spec.control_planes[0].name), API_PORT)
+            listeners = _portal_listeners(opened)
+            state.portal_port = min(listeners)
+            node = state.address(state.spec.control_planes[0].name)
+            targets |= {listener.fileno(): (node, port) for port, listener in listeners.items()}
         state.save()
         command = [sys.executable, "-c", f"from {__name__} import main; main()", str(state.directory)]
         with (state.run / "services.log").open("ab") as log:
@@ -57,6 +62,17 @@ def start(state: State) -> None:
                 cwd=state.run,
                 check=True,
             )
+
+
+def _portal_listeners(opened: contextlib.ExitStack) -> dict[int, socket.socket]:
+    """Listen on a row of free NodePort numbers: the portal's, its slots' and one for SSH."""
+    for first in range(30043, 32700, 10):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as trial:
+            ports = range(first, first + SLOTS + 2)
+            found = {port: trial.enter_context(socket.create_server(("127.0.0.1", port))) for port in ports}
+            opened.enter_context(trial.pop_all())
+            return found
+    raise GpuwrightError("No row of ports from 30043 on is free on this machine's loopback.")
 
 
 def running(state: State) -> bool:

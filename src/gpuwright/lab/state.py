@@ -53,6 +53,8 @@ class State(BaseModel):
     repository_port: int = 0
     bare_repository_port: int = 0
     api_port: int = 0
+    # The first of the portal's ports. It has the same numbers as NodePorts in the lab.
+    portal_port: int = 0
     ready: bool = False
 
     @classmethod

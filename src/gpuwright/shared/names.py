@@ -49,6 +49,9 @@ TEAM_PREFIX = "team-"
 TEAMS = "gpuwright-teams"
 QUEUE = "gpuwright-queue"
 QUEUE_PORT, QUEUE_PROBE_PORT = 9420, 9421
+PORTAL = "gpuwright-portal"
+# The Service through which workspaces reach the portal's API.
+PORTAL_INSIDE = "gpuwright-api"
 # As an annotation, the name of the person who owns an object. As a label, a form of it that fits a label.
 USER = "gpuwright.io/user"
 # On a Job of the queue and on its pods: the job's name.

@@ -1,6 +1,7 @@
 """SSH public keys, in the formats that people supply."""
 
 import base64
+import hashlib
 import re
 
 MAX_BYTES = 1 << 16
@@ -24,6 +25,12 @@ def parse(text: str) -> list[str]:
         for number, line in enumerate((line.strip(" \t\ufeff\xa0") for line in lines), 1)
         if line and not line.startswith("#")
     ]
+
+
+def fingerprint(line: str) -> str:
+    """Return a key's fingerprint, as ssh shows it."""
+    digest = hashlib.sha256(base64.b64decode(line.split()[1])).digest()
+    return f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
 
 
 def _unwrapped(block: re.Match[str]) -> str:

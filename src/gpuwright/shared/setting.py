@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 
 def setting(default: Any, description: str, *steps: str, cluster: bool = False, **limits: Any) -> Any:
@@ -35,3 +35,19 @@ class Keys(BaseModel):
             raise ValueError(f"there is no key {key[:40]!r}; {hint}")
         trimmed = {key: value.strip() if isinstance(value, str) else value for key, value in given.items()}
         return {key: value for key, value in trimmed.items() if value not in (None, "")}
+
+
+def problems(error: ValidationError) -> list[tuple[list[str], str]]:
+    """Return the keys that lead to each bad value, and what is wrong with it."""
+    found: dict[tuple[str, ...], str] = {}
+    for problem in error.errors():
+        cause = problem["msg"].removeprefix("Value error, ")
+        keys = [key[:64] for key in problem["loc"] if isinstance(key, str) and key != "[key]"]
+        place = tuple(key if key.isprintable() else repr(key) for key in keys)
+        found.setdefault(place, cause[0].lower() + cause[1:])
+    return [(list(place), cause) for place, cause in found.items()]
+
+
+def first_problem(error: ValidationError) -> tuple[list[str], str]:
+    """Return the keys that lead to the first bad value, and what is wrong with it."""
+    return problems(error)[0]

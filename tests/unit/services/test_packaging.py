@@ -33,8 +33,10 @@ def pod_spec(objects):
 
 
 def test_the_services_import_nothing_outside_their_image():
-    ours = [name.removesuffix(".py").replace("/", ".") for name in shipped_sources()]
-    ours += ["gpuwright.__version__", "gpuwright.shared.guest"]
+    ours = [
+        name.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for name in shipped_sources()
+    ]
+    ours = [*(name for name in ours if name != "gpuwright"), "gpuwright.__version__"]
     libraries = (
         "aiohttp",
         "asyncssh",
@@ -43,9 +45,10 @@ def test_the_services_import_nothing_outside_their_image():
         "google.protobuf",
         "numpy",
         "prometheus_client",
+        *("authlib", "httpx2", "jinja2", "multidict", "pydantic", "yaml", "yarl"),
     )
     allowed = tuple(f"{name}." for name in (*sys.stdlib_module_names, *ours, *libraries))
-    for path in (path for path in IMAGE if path.suffix == ".py"):
+    for path in (path for path in IMAGE if path.suffix == ".py" and path.parent.name != "gateway"):
         for statement in ast.walk(ast.parse(path.read_text())):
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 prefix = f"{statement.module}." if isinstance(statement, ast.ImportFrom) else ""

@@ -11,6 +11,7 @@ from gpuwright.controller.execute.fleet import Fleet
 from gpuwright.controller.planning import history
 from gpuwright.controller.planning.model import Plan, consents
 from gpuwright.controller.planning.step import Step
+from gpuwright.controller.planning.workspace_defaults import defaults_of
 from gpuwright.shared.changes import Change, Disruption, Note
 from gpuwright.shared.errors import GpuwrightError, InputError
 from gpuwright.shared.kube.lease import Holder
@@ -151,7 +152,7 @@ class Converger:
         if change.workspace is None:
             return contextlib.nullcontext()
         fleet = self.fleet
-        locks = WorkspaceLocks(fleet.required_cluster(), fleet.run, fleet.inventory.settings.pod_timeout)
+        locks = WorkspaceLocks(fleet.required_cluster(), fleet.run, defaults_of(fleet.inventory.settings))
         return locks.held_unchanged(change.workspace)
 
     def check(self, changes: Sequence[Change]) -> None:

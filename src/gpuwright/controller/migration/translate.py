@@ -6,10 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from gpuwright.controller.config.settings import PREFIX, Settings, first_problem
+from gpuwright.controller.config.settings import PREFIX, Settings
 from gpuwright.controller.migration import images, orion, templates
 from gpuwright.controller.migration.documents import Fields
 from gpuwright.shared.errors import InputError
+from gpuwright.shared.setting import first_problem
 from gpuwright.shared.workspaces.kernel_settings import Kernel
 from gpuwright.shared.workspaces.workspace_settings import Workspace
 

@@ -15,4 +15,4 @@ POD_CHECKS = (
 )
 # Runs only on a Node that has just joined, and removes its taint.
 NEW_NODE = "new_node"
-ALL_CHECKS = (*HOST_CHECKS, *POD_CHECKS, NEW_NODE, "gateway", "queue")
+ALL_CHECKS = (*HOST_CHECKS, *POD_CHECKS, NEW_NODE, "gateway", "queue", "portal")

@@ -19,6 +19,7 @@ from gpuwright.controller.steps.extender.step import EXTENDER
 from gpuwright.controller.steps.gateway.step import GATEWAY
 from gpuwright.controller.steps.images.step import IMAGES
 from gpuwright.controller.steps.labels.step import LABELS
+from gpuwright.controller.steps.portal.step import PORTAL
 from gpuwright.controller.steps.runtime.step import RUNTIME
 from gpuwright.controller.steps.scheduler.step import SCHEDULER
 from gpuwright.controller.steps.teams.step import TEAMS
@@ -43,6 +44,7 @@ STEPS = [
     WHOLE_CARDS,
     GATEWAY,
     TEAMS,
+    PORTAL,
     WORKSPACES,
 ]
 # Accepted as a step's name, but it plans nothing.

@@ -6,7 +6,7 @@ from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.planning.undo_scope import Scope
 from gpuwright.controller.steps.device_plugin import nvidia_plugin
 from gpuwright.shared import names
-from gpuwright.shared.jobs.objects import PREFIX as JOB_PREFIX
+from gpuwright.shared.jobs.status import PREFIX as JOB_PREFIX
 from gpuwright.shared.teams.ownership import namespace_of
 from gpuwright.shared.workspaces import blueprint, gateway
 
@@ -28,7 +28,7 @@ def deleted_first(scope: Scope, settings: Settings) -> tuple[str, ...]:
         # `remove` deletes every workspace, and `rollback` only declared ones.
         spaces = [""] if scope.everything else [f"{name}-" for name in settings.workspaces]
         users += map(blueprint.object_name, spaces)
-        system.append(f"{names.QUEUE}-")
+        system += [f"{names.QUEUE}-", f"{names.PORTAL}-"]
         users += [JOB_PREFIX] * scope.everything
     namespaces = [settings.namespace, *map(namespace_of, settings.teams)]
     return (*prefixes(system), *(one for space in namespaces for one in prefixes(users, space)))

@@ -13,6 +13,9 @@ from gpuwright.shared.errors import InputError
 from gpuwright.shared.guest import hostkey
 from gpuwright.shared.workspaces.blueprint import Blueprint
 
+SSH_FAILED = 255
+PORTAL_ALIAS = "gpuwright-portal"
+
 
 @dataclass(frozen=True)
 class SshLogin:
@@ -34,7 +37,7 @@ class SshLogin:
             "-F",
             "none",
             *options,
-            "-t" if terminal else "-T",
+            "-tt" if terminal else "-T",
             "-oLogLevel=ERROR",
             self.host,
             "--",
@@ -70,3 +73,17 @@ def prepare(blueprint: Blueprint, token: str, port: int, identity: Path | None) 
         *([("IdentitiesOnly", "yes")] if identity else []),
     ]
     return SshLogin(host, options)
+
+
+def through_portal(workspace: str, host: str, port: int, known: Path, identity: Path | None) -> SshLogin:
+    """``known`` is a known_hosts file that has the portal's key under PORTAL_ALIAS."""
+    options = [
+        ("HostName", host),
+        ("Port", str(port)),
+        ("User", workspace),
+        ("HostKeyAlias", PORTAL_ALIAS),
+        ("UserKnownHostsFile", _quoted(known)),
+        ("StrictHostKeyChecking", "yes"),
+        *([("IdentityFile", _quoted(identity.absolute())), ("IdentitiesOnly", "yes")] if identity else []),
+    ]
+    return SshLogin(workspace, options)

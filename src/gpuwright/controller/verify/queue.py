@@ -9,7 +9,7 @@ from gpuwright.shared.kube.client import KubeClient
 
 def check(cluster: KubeClient, settings: Settings) -> str:
     try:
-        seen = QueueClient.through_exec(cluster).overview()
+        seen = QueueClient(cluster).overview()
     except GpuwrightError as error:
         raise Failed("queue", str(error)) from None
     wanted = {name: rule.mib / 1024 for name, rule in settings.rules().teams.items()}

@@ -11,7 +11,7 @@ from gpuwright.controller.planning.checks import ALL_CHECKS, HOST_CHECKS, NEW_NO
 from gpuwright.controller.planning.nodes import GpuNode, members
 from gpuwright.controller.planning.step import Step
 from gpuwright.controller.planning.survey import Machine
-from gpuwright.controller.verify import admission, gateway, queue
+from gpuwright.controller.verify import admission, gateway, portal, queue
 from gpuwright.controller.verify.hosts import verify_host
 from gpuwright.controller.verify.model import Check, Report, Skipped
 from gpuwright.controller.verify.nodes import NodeChecks
@@ -41,7 +41,7 @@ def scope_of(fleet: Fleet, touched: Collection[str | None], ran: Sequence[Step])
         return Scope([], ())
     wide = any(host is None or inventory.targets[host].control_plane for host in touched)
     if not wide:
-        checks -= {"gateway", "queue"}
+        checks -= {"gateway", "queue", "portal"}
     if fleet.cluster and not drift.owned_by("extender", fleet.cluster_survey().objects):
         checks &= set(HOST_CHECKS)  # A first run under --limit, which has not reached the control plane.
     hosts = [name for name in inventory.selected_entries if wide or name in touched]
@@ -107,6 +107,8 @@ def verify_cluster(fleet: Fleet, hosts: Sequence[str], report: Report) -> None:
             report.run("gateway", None, simulated, try_gateway)
     if inventory.settings.teams and inventory.covers_cluster:
         report.run("queue", None, False, lambda: queue.check(fleet.required_cluster(), inventory.settings))
+    if inventory.settings.portal and inventory.covers_cluster:
+        report.run("portal", None, False, lambda: portal.check(fleet.required_cluster(), inventory.settings))
 
 
 def _no_cluster() -> str:

@@ -72,18 +72,18 @@ class Kube:
         await self._session.close()
 
     async def get(self, path: str) -> dict[str, Any]:
-        return await self._call("GET", path)
+        return await self.call("GET", path)
 
     async def create(self, path: str, body: dict[str, Any]) -> None:
-        await self._call("POST", path, json=body)
+        await self.call("POST", path, json=body)
 
     async def patch(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        return await self._call(
+        return await self.call(
             "PATCH", path, json=body, content_type="application/strategic-merge-patch+json"
         )
 
     async def delete(self, path: str) -> None:
-        await self._call("DELETE", path)
+        await self.call("DELETE", path)
 
     @asynccontextmanager
     async def stream(self, path: str, query: Mapping[str, str]) -> AsyncIterator[AsyncIterator[bytes]]:
@@ -91,11 +91,11 @@ class Kube:
         async with self._open("GET", path, params=query, timeout=_STREAM_TIMEOUT) as response:
             yield response.content.iter_any()
 
-    async def pages(self, path: str, selector: str = "") -> AsyncIterator[dict[str, Any]]:
+    async def pages(self, path: str, selector: str = "", labels: str = "") -> AsyncIterator[dict[str, Any]]:
         """Yield a consistent list, one page at a time."""
-        query = {"limit": str(_PAGE_SIZE), "fieldSelector": selector}
+        query = {"limit": str(_PAGE_SIZE), "fieldSelector": selector, "labelSelector": labels}
         while True:
-            page = await self._call("GET", path, params=query, timeout=_PAGE_TIMEOUT)
+            page = await self.call("GET", path, params=query, timeout=_PAGE_TIMEOUT)
             yield page
             if not (more := page["metadata"].get("continue")):
                 return
@@ -108,21 +108,24 @@ class Kube:
 
     @asynccontextmanager
     async def watch(
-        self, path: str, selector: str, version: str
+        self, path: str, selector: str, version: str, labels: str = ""
     ) -> AsyncIterator[AsyncIterator[dict[str, Any]]]:
         """Open a watch for the events after ``version``. The block starts once the server has accepted it."""
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "fieldSelector": selector,
+            "labelSelector": labels,
             "resourceVersion": version,
             "timeoutSeconds": str(_WATCH_SECONDS),
         }
         async with self._open("GET", path, params=query, timeout=_WATCH_TIMEOUT) as response:
             yield _events(response)
 
-    async def _call(self, method: str, path: str, **options: Any) -> dict[str, Any]:
-        async with self._open(method, path, **options) as response:
+    async def call(
+        self, method: str, path: str, content_type: str = "application/json", **options: Any
+    ) -> dict[str, Any]:
+        async with self._open(method, path, content_type, **options) as response:
             answer: dict[str, Any] = json.loads(await response.read())
             return answer
 

@@ -29,8 +29,9 @@ class Mirror:
         see: Callable[[dict[str, Any]], None],
         forget: Callable[[str], None],
         selector: str = "",
+        labels: str = "",
     ) -> None:
-        self._kube, self._path, self._selector = kube, path, selector
+        self._kube, self._path, self._selector, self._labels = kube, path, selector, labels
         self._key, self._see, self._forget = key, see, forget
         self._known: set[str] = set()
         self._version = ""
@@ -56,10 +57,15 @@ class Mirror:
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(pause * 2, _LONGEST_PAUSE)
 
+    def forget_all(self) -> None:
+        """Call ``forget`` for every object, after the mirror has been stopped."""
+        for key in self._known:
+            self._forget(key)
+
     async def _list(self) -> None:
         listed: set[str] = set()
         version = ""
-        async for page in self._kube.pages(self._path, self._selector):
+        async for page in self._kube.pages(self._path, self._selector, self._labels):
             version = page["metadata"]["resourceVersion"]
             listed.update(map(self._add, page.get("items") or ()))
         for key in self._known - listed:
@@ -67,7 +73,7 @@ class Mirror:
         self._known, self._version = listed, version
 
     async def _watch(self) -> None:
-        async with self._kube.watch(self._path, self._selector, self._version) as events:
+        async with self._kube.watch(self._path, self._selector, self._version, self._labels) as events:
             if self.problem:
                 log.info("in sync with %s", self._path)
                 self.problem = ""

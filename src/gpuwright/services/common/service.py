@@ -4,6 +4,8 @@ import argparse
 import asyncio
 import logging
 import signal
+import sqlite3
+import ssl
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -11,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from gpuwright.services.common.kube import SERVICE_ACCOUNT, Kube, in_cluster_url
-from gpuwright.shared.errors import GpuwrightError
+from gpuwright.shared.errors import GpuwrightError, InputError
 
 _STOPPING_SECONDS = 6.0
 
@@ -74,13 +77,24 @@ def probe_routes(problem: Callable[[], str]) -> list[web.RouteDef]:
     return [web.get("/healthz", alive), web.get("/readyz", ready)]
 
 
-async def serve_http(app: web.Application, host: str | None, port: int) -> None:
+@web.middleware
+async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Answer a failure in the form that :func:`gpuwright.shared.kube.in_pod.result_of` reads."""
+    try:
+        return await handler(request)
+    except (GpuwrightError, sqlite3.Error, OSError) as error:
+        return web.json_response({"error": str(error), "bad_input": isinstance(error, InputError)})
+
+
+async def serve_http(
+    app: web.Application, host: str | None, port: int, tls: ssl.SSLContext | None = None
+) -> None:
     """Serve until cancelled. A ``host`` of None means every address."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            await web.TCPSite(runner, host, port, ssl_context=tls, backlog=1024).start()
         except OSError as error:
             raise GpuwrightError(f"cannot listen on port {port}: {error.strerror}") from error
         await asyncio.Future()

@@ -9,6 +9,10 @@ from gpuwright.shared import guest
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["command"]:  # It has options of its own.
+        from gpuwright.services.guest import command
+
+        sys.exit(command.main(sys.argv[2:]))
     parser = argparse.ArgumentParser(prog="gpuwright.services.guest")
     parser.add_argument("--notes", type=Path, default=guest.NOTES)
     parser.add_argument("--keys", type=Path, default=guest.KEYS)

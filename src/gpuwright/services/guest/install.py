@@ -2,11 +2,14 @@
 
 import importlib
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+
+from gpuwright.shared import guest
 
 _UNUSED = shutil.ignore_patterns(
     *("site-packages", "test", "idlelib", "tkinter", "turtledemo", "ensurepip", "pydoc_data", "lib2to3"),
@@ -16,15 +19,26 @@ _UNUSED = shutil.ignore_patterns(
 
 def copy_self(target: Path) -> None:
     """Copy this program into ``target``. It imports every part first, to see which files are needed."""
-    for part in ("activity", "supervisor", "sshd"):
+    for part in ("activity", "supervisor", "sshd", "command"):
         importlib.import_module(f"gpuwright.services.guest.{part}")
-    for earlier in ("python", "lib", "app"):  # An init container runs again after its node has rebooted.
+    for earlier in (
+        "python",
+        "lib",
+        "app",
+        "bin",
+    ):  # An init container runs again after its node has rebooted.
         shutil.rmtree(target / earlier, ignore_errors=True)
     library = Path(sysconfig.get_path("stdlib"))
     program = Path(sys.executable).resolve()
     shutil.copytree(library, target / "python" / sys.platlibdir / library.name, ignore=_UNUSED)
     (target / "python/bin").mkdir()
     shutil.copy(program, target / "python/bin/python3")
+
+    (target / "bin").mkdir()
+    (target / "bin/gpuwright").write_text(
+        f'#!/bin/sh\nexec {shlex.join(guest.command("command", runtime=str(target)))} "$@"\n'
+    )
+    (target / "bin/gpuwright").chmod(0o755)
 
     files = {name: getattr(module, "__file__", None) for name, module in sys.modules.items()}
     loaded = {name: Path(file) for name, file in files.items() if file}

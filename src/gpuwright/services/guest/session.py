@@ -44,6 +44,8 @@ async def serve(session: Session) -> None:
         if session.subsystem:
             raise OSError(f"there is no subsystem {session.subsystem}")
         code = await (_on_pipes if session.term_type is None else _on_terminal)(session, argv, env)
+        if code == 127 and (session.command or "").startswith("rsync "):
+            raise OSError("this workspace's image has no rsync. Use scp or sftp, or an image that has it.")
     except OSError as error:
         code = 127
         with contextlib.suppress(OSError):

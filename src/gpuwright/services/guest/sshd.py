@@ -10,9 +10,11 @@ import asyncssh
 from gpuwright.services.guest import session
 from gpuwright.services.guest.activity import LOGIN
 from gpuwright.services.guest.notices import Notices
+from gpuwright.shared import guest
 from gpuwright.shared.guest import hostkey
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_PORTAL_KEY = Path(guest.PORTAL_KEYS, guest.PORTAL_KEY_FILE)
 
 
 class Logins:
@@ -23,7 +25,8 @@ class Logins:
         self.connections: dict[asyncssh.SSHServerConnection, str] = {}
 
     def allowed(self) -> set[str]:
-        return {" ".join(line.split()[:2]) for line in self._keys.read_text().splitlines()}
+        files = [self._keys, *([_PORTAL_KEY] if _PORTAL_KEY.exists() else [])]
+        return {" ".join(line.split()[:2]) for path in files for line in path.read_text().splitlines()}
 
     def note_login(self) -> None:
         with contextlib.suppress(OSError):

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from gpuwright.shared import guest
+
 _PERIOD_SECONDS = 1
 # For kill(): all but the caller and the container's first process.
 _EVERY_PROCESS = -1
@@ -23,6 +25,8 @@ def _server_environment() -> dict[str, str]:
     """Return the container's variables, with the folder in which pip puts a user's tools first on PATH."""
     env = own_environment()
     env["PATH"] = f"{Path.home()}/.local/bin:{env.get('PATH') or os.defpath}"
+    if guest.NAME_VARIABLE in env:
+        env["PATH"] += f":{guest.RUNTIME}/bin"
     return env
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from gpuwright.services.common import team_rules
+from gpuwright.services.common.agents import ReadyPods
 from gpuwright.services.common.kube import NODES, PODS, Kube
 from gpuwright.services.common.mirror import Mirror
 from gpuwright.services.queue.history import History
@@ -13,8 +14,7 @@ from gpuwright.services.queue.meter import Meter
 from gpuwright.services.queue.places import Places
 from gpuwright.shared import names
 from gpuwright.shared.gpu.ledger import Ledger
-from gpuwright.shared.kube import pods
-from gpuwright.shared.kube.objects import NAME_LABEL, KubeObject
+from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.kube.pod_facts import labels_of
 from gpuwright.shared.teams.ownership import team_of
 from gpuwright.shared.teams.quota import Quotas
@@ -22,7 +22,7 @@ from gpuwright.shared.teams.rules import Rules
 
 # Kueue takes over a Job that has this label.
 _KUEUE = "kueue.x-k8s.io/queue-name"
-_JOBS = f"/apis/batch/v1/jobs?labelSelector={names.JOB_LABEL},!{_KUEUE}"
+_JOBS, _OURS = "/apis/batch/v1/jobs", f"{names.JOB_LABEL},!{_KUEUE}"
 
 
 class View:
@@ -33,7 +33,7 @@ class View:
         self.jobs: dict[str, KubeObject] = {}
         self.pods_of_job: defaultdict[str, dict[str, KubeObject]] = defaultdict(dict)
         self.gpu_pods: dict[str, KubeObject] = {}
-        self.agents: dict[str, str] = {}
+        self.agents = ReadyPods(names.NODE_AGENT)
         self.changed = asyncio.Event()
         self._job_of_pod: dict[str, str] = {}
         self._on_pod = on_pod
@@ -41,7 +41,7 @@ class View:
         self.mirrors = (
             Mirror(kube, NODES, key="name", see=self._see_node, forget=self._forget_node),
             Mirror(kube, PODS, key="uid", see=self._see_pod, forget=self._forget_pod),
-            Mirror(kube, _JOBS, key="uid", see=self.see_job, forget=self._forget_job),
+            Mirror(kube, _JOBS, key="uid", see=self.see_job, forget=self._forget_job, labels=_OURS),
             Mirror(kube, "/api/v1/persistentvolumeclaims", **storage),  # type: ignore[arg-type]
             Mirror(kube, "/api/v1/persistentvolumes", **storage),  # type: ignore[arg-type]
             team_rules.mirror(kube, self.quotas),
@@ -78,22 +78,20 @@ class View:
         self.ledger.see_pod(pod)
         self.meter.see(pod, time.time())
         self._on_pod(pod)
-        self.agents.pop(uid, None)
+        self.agents.see(pod)
         held_gpu = self.gpu_pods.pop(uid, None)
         owners = [one["uid"] for one in about.get("ownerReferences", ()) if one["kind"] == "Job"]
         if owners and names.JOB_LABEL in labels and _KUEUE not in labels:
             self._job_of_pod[uid], self.pods_of_job[owners[0]][uid] = owners[0], pod
         elif self.ledger.share(uid):
             self.gpu_pods[uid] = pod
-        elif (about["namespace"], labels.get(NAME_LABEL)) == ("kube-system", names.NODE_AGENT):
-            self.agents |= {uid: pod["status"]["podIP"]} if pods.is_ready(pod) else {}
         if held_gpu or uid in self.gpu_pods or uid in self._job_of_pod:
             self.changed.set()
 
     def _forget_pod(self, uid: str) -> None:
         self.ledger.forget_pod(uid)
         self.meter.forget(uid, time.time())
-        self.agents.pop(uid, None)
+        self.agents.forget(uid)
         if job := self._job_of_pod.pop(uid, None):
             self.pods_of_job[job].pop(uid, None)
             if not self.pods_of_job[job]:

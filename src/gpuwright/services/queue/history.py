@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuwright.shared.errors import GpuwrightError, InputError
+from gpuwright.services.common import database
+from gpuwright.shared.errors import InputError
 from gpuwright.shared.teams.order import HALF_LIFE_SECONDS
 
 FORMAT = 1
@@ -19,8 +20,7 @@ HOURS_KEPT = 35 * DAY
 _PERSON, _GPU = 0, 1
 _GIB_HOUR = 1024 * HOUR
 # The amounts are in MiB-seconds. A row's subject is a team and a person, or a node and a card.
-_SCHEMA = f"""
-BEGIN;
+_SCHEMA = """
 CREATE TABLE usage (
     span INTEGER, kind INTEGER, start INTEGER, place TEXT, name TEXT,
     booked REAL, measured REAL, used REAL, busy REAL, idle REAL,
@@ -28,8 +28,6 @@ CREATE TABLE usage (
 ) WITHOUT ROWID;
 CREATE TABLE gaps (start REAL, end REAL);
 CREATE TABLE progress (began REAL, counted_until REAL);
-PRAGMA user_version = {FORMAT};
-COMMIT;
 """
 _ADD = """
 INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
@@ -42,6 +40,7 @@ GROUPINGS = {
     "team": (_PERSON, "place", ("team",)),
     "gpu": (_GPU, "place, name", ("node", "gpu")),
     "day": (_PERSON, f"start / {DAY}", ("day",)),
+    "hour": (_PERSON, f"start / {HOUR}", ("hour",)),
 }
 
 
@@ -83,18 +82,9 @@ class History:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        try:
-            with self._open() as db:
-                version = db.execute("PRAGMA user_version").fetchone()[0]
-                if not version:
-                    db.executescript(_SCHEMA)
-        except sqlite3.DatabaseError as error:
-            raise GpuwrightError(f"The usage history {path} cannot be opened: {error}.") from None
-        if version > FORMAT:
-            raise InputError(f"The usage history {path} was written by a newer gpuwright. Upgrade gpuwright.")
+        database.prepare(path, _SCHEMA, FORMAT)
 
     def _open(self) -> closing[sqlite3.Connection]:
-        # Not in WAL mode, which does not work on NFS.
         return closing(sqlite3.connect(self._path, timeout=30))
 
     def counted_until(self) -> float | None:
@@ -144,6 +134,8 @@ class History:
         if by not in GROUPINGS or (user and by == "gpu"):
             raise InputError(f"Usage is grouped by {', '.join(GROUPINGS)}, and one person's not by gpu.")
         first, last = (HOUR if moment > now - HOURS_KEPT else DAY for moment in (since, until))
+        if by == "hour" and first == DAY:
+            raise InputError(f"Hours are kept for {HOURS_KEPT // DAY} days. Ask for less, or group by day.")
         since, until = since // first * first, math.ceil(until / last) * last
         with self._open() as db:
             db.execute("BEGIN")
@@ -168,7 +160,11 @@ class History:
         kind, group, columns = GROUPINGS[by]
         first_day = min(math.ceil(since / DAY) * DAY, until)
         last_day = max(until // DAY * DAY, first_day)
-        periods = ((HOUR, since, first_day), (DAY, first_day, last_day), (HOUR, last_day, until))
+        periods = [
+            (HOUR, since, first_day),
+            (HOUR if by == "hour" else DAY, first_day, last_day),
+            (HOUR, last_day, until),
+        ]
         query = f"""
             SELECT {group}, sum(booked), sum(measured), sum(used), sum(busy), sum(idle) FROM usage
             WHERE span = ?1 AND kind = ?2 AND start >= ?3 AND start < ?4 AND (?5 IS NULL OR name = ?5)
@@ -178,16 +174,18 @@ class History:
             for row in db.execute(query, (span, kind, start, end, user)):
                 sums = totals[row[:-5]]
                 sums[:] = map(sum, zip(sums, row[-5:], strict=True))
-        order = sorted(totals, key=None if by in ("day", "gpu") else lambda key: -totals[key][0])
-        return [
-            dict(zip(columns, [_timestamp(key[0] * DAY)[:10]] if by == "day" else key, strict=True))
-            | _figures(*totals[key])
-            for key in order
-        ]
+        order = sorted(totals, key=None if by in ("day", "hour", "gpu") else lambda key: -totals[key][0])
+        return [dict(zip(columns, _shown(by, key), strict=True)) | _figures(*totals[key]) for key in order]
 
     def copy_to(self, path: Path) -> None:
         with self._open() as db, closing(sqlite3.connect(path)) as copy:
             db.backup(copy)
+
+
+def _shown(by: str, key: tuple[Any, ...]) -> tuple[Any, ...]:
+    if by == "hour":
+        return (_timestamp(key[0] * HOUR)[:16].replace("T", " "),)
+    return (_timestamp(key[0] * DAY)[:10],) if by == "day" else key
 
 
 def _figures(

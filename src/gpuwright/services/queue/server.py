@@ -1,20 +1,19 @@
-"""The queue's service. It answers on loopback alone, so only who may exec in its pod can ask it."""
+"""The queue's service. It answers the portal, and whoever may exec in its pod."""
 
 import asyncio
 import base64
+import hmac
 import logging
 import secrets
 import sqlite3
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import aiohttp
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from gpuwright.services.common import service
+from gpuwright.services.common import agents, service
 from gpuwright.services.common.kube import Kube
 from gpuwright.services.queue.cluster import View
 from gpuwright.services.queue.endings import Endings
@@ -26,7 +25,7 @@ from gpuwright.services.queue.rounds import Rounds
 from gpuwright.services.queue.trespass import Trespass
 from gpuwright.services.queue.writes import JobWrites
 from gpuwright.shared import names
-from gpuwright.shared.errors import GpuwrightError, InputError
+from gpuwright.shared.errors import GpuwrightError
 from gpuwright.shared.teams.order import Member
 from gpuwright.shared.teams.ownership import namespace_of
 
@@ -38,6 +37,7 @@ _TIDY_SECONDS = 60.0
 # How long a request for a log waits for more output.
 _FOLLOW_SECONDS = 5.0
 _BACKUP_BYTES = 4 << 20
+_PORTAL = f"system:serviceaccount:kube-system:{names.PORTAL}"
 
 
 class Queue:
@@ -56,9 +56,13 @@ class Queue:
         self._recent: dict[Member, float] = {}
         # Why usage is not being stored, if it is not.
         self._storage_fault = ""
+        self._kube, self._trusted, self._trusted_until = kube, b"", 0.0
 
     async def run(self, port: int, probe_port: int) -> None:
-        app, probes = web.Application(middlewares=[self._answering]), web.Application()
+        app, probes = (
+            web.Application(middlewares=[service.errors_as_json, self._admitting]),
+            web.Application(),
+        )
         app.add_routes(
             [
                 web.get("/queue", self._queue),
@@ -69,7 +73,7 @@ class Queue:
         )
         probes.add_routes(service.probe_routes(self._view.problem))
         await service.together(
-            service.serve_http(app, "127.0.0.1", port),
+            service.serve_http(app, None, port),
             service.serve_http(probes, None, probe_port),
             self._work(),
             self._count(),
@@ -92,23 +96,20 @@ class Queue:
 
     async def _count(self) -> None:
         view, tidied = self._view, 0.0
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=3)) as http:
-            while True:
-                if view.problem():
-                    await asyncio.sleep(_GATHER_SECONDS)
-                    continue
-                answers = await asyncio.gather(*(_ask_agent(http, one) for one in view.agents.values()))
-                try:
-                    view.meter.count(
-                        {uuid: one for answer in answers for uuid, one in answer.items()}, time.time()
-                    )
-                    if time.time() - tidied > _TIDY_SECONDS:
-                        tidied = await self._tidy()
-                    self._storage_fault = ""
-                except (sqlite3.Error, OSError) as error:  # Jobs must still run with a full disk.
-                    self._storage_fault = f"Usage is not being stored: {error}."
-                    log.error("%s", self._storage_fault)
-                await asyncio.sleep(COUNT_SECONDS)
+        while True:
+            if view.problem():
+                await asyncio.sleep(_GATHER_SECONDS)
+                continue
+            readings = await agents.readings(view.agents)
+            try:
+                view.meter.count(readings, time.time())
+                if time.time() - tidied > _TIDY_SECONDS:
+                    tidied = await self._tidy()
+                self._storage_fault = ""
+            except (sqlite3.Error, OSError) as error:  # Jobs must still run with a full disk.
+                self._storage_fault = f"Usage is not being stored: {error}."
+                log.error("%s", self._storage_fault)
+            await asyncio.sleep(COUNT_SECONDS)
 
     async def _tidy(self) -> float:
         now = time.time()
@@ -122,13 +123,27 @@ class Queue:
         return now
 
     @web.middleware
-    async def _answering(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        try:
-            if problem := self._view.problem():
-                raise GpuwrightError(problem)
-            return await handler(request)
-        except (GpuwrightError, sqlite3.Error, OSError) as error:
-            return web.json_response({"error": str(error), "bad_input": isinstance(error, InputError)})
+    async def _admitting(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.remote != "127.0.0.1" and not await self._is_portal(
+            request.headers.get("Authorization", "")
+        ):
+            raise GpuwrightError("The queue answers only the portal, and commands in its own pod.")
+        if problem := self._view.problem():
+            raise GpuwrightError(problem)
+        return await handler(request)
+
+    async def _is_portal(self, authorization: str) -> bool:
+        """Ask the API server whose token this is, at most once a minute for the portal's."""
+        token = authorization.removeprefix("Bearer ").encode(errors="replace")
+        if token and not (
+            time.monotonic() < self._trusted_until and hmac.compare_digest(token, self._trusted)
+        ):
+            review = {"spec": {"token": token.decode(), "audiences": [names.QUEUE]}}
+            answer = await self._kube.call("POST", "/apis/authentication.k8s.io/v1/tokenreviews", json=review)
+            if answer["status"].get("user", {}).get("username") != _PORTAL:
+                return False
+            self._trusted, self._trusted_until = token, time.monotonic() + 60
+        return bool(token)
 
     async def _queue(self, _: web.Request) -> web.Response:
         seen = overview(self._view, self._rounds.decision, self._recent)
@@ -142,7 +157,8 @@ class Queue:
 
     async def _log(self, request: web.Request) -> web.Response:
         """Return a job's output from an offset on. With ``wait``, wait a little for some."""
-        uid, offset = request.query["job"], int(request.query["offset"])
+        name, offset = request.query["job"], int(request.query["offset"])
+        uid = next((uid for uid, job in self._view.jobs.items() if job["metadata"]["name"] == name), "")
         deadline = time.monotonic() + _FOLLOW_SECONDS * ("wait" in request.query)
         while True:
             job = self._view.jobs.get(uid)
@@ -166,14 +182,6 @@ class Queue:
         if is_over := offset + len(data) == path.stat().st_size:
             path.unlink()
         return web.json_response({"copy": number, "data": base64.b64encode(data).decode(), "end": is_over})
-
-
-async def _ask_agent(http: aiohttp.ClientSession, address: str) -> dict[str, Any]:
-    host = f"[{address}]" if ":" in address else address
-    with suppress(aiohttp.ClientError, TimeoutError, ValueError):
-        async with http.get(f"http://{host}:{names.NODE_AGENT_PORT}/use") as response:
-            return dict(await response.json())
-    return {}
 
 
 def main() -> None:

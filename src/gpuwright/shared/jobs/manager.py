@@ -8,7 +8,7 @@ from gpuwright.shared import names
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.jobs import objects
 from gpuwright.shared.jobs.request import JobRequest
-from gpuwright.shared.jobs.status import JobStatus, status_of
+from gpuwright.shared.jobs.status import PREFIX, JobStatus, full_name, status_of
 from gpuwright.shared.kube import patches
 from gpuwright.shared.kube.client import KubeClient, Query
 from gpuwright.shared.kube.lease import new_run_id
@@ -54,13 +54,11 @@ class Jobs:
             raise InputError(f"{error}{' With --no-home it may run on any node.' * bool(home_on)}") from None
         said = []
         if home and not known.claim(home):
-            with WorkspaceLocks(self.cluster, new_run_id(), settings.pod_timeout).held(
-                settings.namespace, home
-            ):
+            with WorkspaceLocks(self.cluster, new_run_id(), settings).held(settings.namespace, home):
                 homes.ensure(self.cluster, plan)
             said += [f"{request.user} had no home, so one was made. A workspace named {home} will get it."]
         suffix = "".join(secrets.choice(_LETTERS) for _ in range(6))
-        name = f"{objects.PREFIX}{request.name or ownership.short_name(request.user)}-{suffix}"
+        name = f"{PREFIX}{request.name or ownership.short_name(request.user)}-{suffix}"
         job = objects.job_object(name, request, replace(plan, home_access=known.access(plan)))
         self.cluster.create(patches.patched(job, settings.patches))
         return name, said
@@ -97,16 +95,14 @@ class Jobs:
         return Blueprint(home, spec, settings, subject="The job")
 
     def find(self, name: str) -> tuple[KubeObject, JobStatus]:
-        """Return a job by its name, with or without the `job-` at its start."""
-        name = objects.PREFIX + name.strip().removeprefix(objects.PREFIX)
+        """Return a job by its name, with its state."""
+        name = full_name(name)
         for found in self._search(f"{names.JOB_LABEL}={label_value(name)}"):
             return found
         raise InputError(f"There is no job {name[:80]}. `gpuwright job list` shows them.")
 
-    def identify(self, name: str) -> tuple[str, JobStatus]:
-        """Return a job's UID, by which the queue knows it, and its state."""
-        job, status = self.find(name)
-        return job["metadata"]["uid"], status
+    def status(self, job: str) -> JobStatus:
+        return self.find(job)[1]
 
     def statuses(self, user: str | None = None) -> list[JobStatus]:
         """Return the jobs of one person or of all, the oldest first."""

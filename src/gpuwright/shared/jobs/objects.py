@@ -9,7 +9,6 @@ from gpuwright.shared.teams import jobs, ownership
 from gpuwright.shared.workspaces import data, users, workspace_pod
 from gpuwright.shared.workspaces.blueprint import HOME, Blueprint
 
-PREFIX = "job-"
 _ON_FAILURE = [
     # A drain or a preemption is not the job's fault.
     {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},

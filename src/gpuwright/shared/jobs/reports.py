@@ -9,7 +9,13 @@ from typing import Any
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.values import duration
 
-GROUPS = {"user": ("user", "team"), "team": ("team",), "gpu": ("node", "gpu"), "day": ("day",)}
+GROUPS = {
+    "user": ("user", "team"),
+    "team": ("team",),
+    "gpu": ("node", "gpu"),
+    "day": ("day",),
+    "hour": ("hour",),
+}
 _FIGURES = (
     *(f"{name}_gib_hours" for name in ("booked", "measured", "used", "idle")),
     *("memory_percent", "compute_percent"),

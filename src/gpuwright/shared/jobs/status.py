@@ -14,6 +14,13 @@ from gpuwright.shared.redact import redact
 from gpuwright.shared.teams import jobs
 from gpuwright.shared.teams.ownership import team_of, user_of
 
+PREFIX = "job-"
+
+
+def full_name(given: str) -> str:
+    """Return a job's name, which a person may give without the `job-` at its start."""
+    return PREFIX + given.strip().removeprefix(PREFIX)
+
 
 @dataclass(frozen=True)
 class JobStatus:

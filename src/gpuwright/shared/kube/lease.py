@@ -116,6 +116,12 @@ def is_held(lease: KubeObject) -> bool:
     return _seconds_left(lease) > 0 and not _holder(lease).is_dead()
 
 
+def is_left_by_earlier(lease: KubeObject, operator: str) -> bool:
+    """Tell whether another process whose operator's name has this text holds the Lease."""
+    holder = _holder(lease)
+    return operator in holder.operator and holder.table != _process_table()
+
+
 def _seconds_left(lease: KubeObject) -> float:
     age = datetime.now(UTC) - datetime.fromisoformat(lease["spec"]["renewTime"])
     return float(lease["spec"]["leaseDurationSeconds"] - age.total_seconds())

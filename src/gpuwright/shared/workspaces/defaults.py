@@ -7,11 +7,15 @@ from pydantic import ConfigDict
 from gpuwright.shared.kube.patches import Patch
 from gpuwright.shared.teams.ownership import team_of
 from gpuwright.shared.workspaces.kernel_settings import NotebookSettings
+from gpuwright.shared.workspaces.portal_settings import PortalSettings
 from gpuwright.shared.workspaces.team_settings import TeamSettings
 from gpuwright.shared.workspaces.workspace_settings import WorkspaceSettings
 
+# The key in the portal's ConfigMap that has these settings.
+SETTINGS_KEY = "settings.json"
 
-class WorkspaceDefaults(TeamSettings, WorkspaceSettings, NotebookSettings):
+
+class WorkspaceDefaults(PortalSettings, TeamSettings, WorkspaceSettings, NotebookSettings):
     """The settings of workspaces and kernels, and the few others that their pods depend on.
 
     The controller makes this from the inventory. A service in the cluster can read it from JSON.

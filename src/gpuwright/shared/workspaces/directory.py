@@ -13,7 +13,7 @@ from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 from gpuwright.shared.workspaces.manager import Manager
 from gpuwright.shared.workspaces.workspace_settings import Workspace
 
-_KINDS = "configmaps,deployments,persistentvolumeclaims,persistentvolumes"
+_KINDS = "deployments,persistentvolumeclaims,persistentvolumes"
 
 
 def namespaces_among(settings: WorkspaceDefaults, items: Iterable[KubeObject]) -> list[str]:
@@ -63,6 +63,8 @@ class Directory:
         every = [
             one
             for space in namespaces_among(self.settings, found)
-            for one in status.statuses_among(self.cluster, self.settings.in_namespace(space), found)
+            for one in status.statuses_among(
+                status.nodes_in(self.cluster), self.settings.in_namespace(space), found
+            )
         ]
         return sorted(status.with_notices(self.cluster, every), key=lambda one: one.name)

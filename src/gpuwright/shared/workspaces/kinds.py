@@ -44,6 +44,8 @@ class CopiedFolder:
 @dataclass(frozen=True)
 class Kind:
     name: str
+    # What people call it.
+    title: str
     port: int
     server: Callable[[ServerInput], Server]
     # With "key" it is an SSH server. The others are web servers, which take the workspace's token.
@@ -92,6 +94,7 @@ KINDS = {
     for kind in (
         Kind(
             "jupyter",
+            "JupyterLab",
             8888,
             _jupyter,
             login="token",
@@ -99,7 +102,7 @@ KINDS = {
             has_kernels=True,
             image_setting="jupyter_image",
         ),
-        Kind("ssh", 2222, _ssh, login="key"),
-        Kind("code-server", 8080, _code_server, login="password", copies=_CODE_SERVER_FOLDER),
+        Kind("ssh", "SSH", 2222, _ssh, login="key"),
+        Kind("code-server", "VS Code", 8080, _code_server, login="password", copies=_CODE_SERVER_FOLDER),
     )
 }

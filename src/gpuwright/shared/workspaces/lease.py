@@ -11,8 +11,8 @@ from gpuwright.shared.errors import GpuwrightError
 from gpuwright.shared.kube.client import KubeClient
 from gpuwright.shared.kube.lease import BusyError, Holder, Lease
 from gpuwright.shared.polling import poll
-from gpuwright.shared.teams.ownership import team_of
 from gpuwright.shared.workspaces.blueprint import object_name
+from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 from gpuwright.shared.workspaces.updates import state_of
 
 # How long to wait for another command to finish.
@@ -23,22 +23,22 @@ _MARGIN_SECONDS = 300
 
 @dataclass(frozen=True)
 class WorkspaceLocks:
-    """Takes workspaces' Leases for one run. ``pod_timeout`` is the longest single wait of a command."""
+    """Takes workspaces' Leases for one run."""
 
     cluster: KubeClient
     run: str
-    pod_timeout: int
+    settings: WorkspaceDefaults
 
     @contextlib.contextmanager
     def held(self, namespace: str, name: str) -> Iterator[Callable[[], None]]:
         """Hold the workspace's Lease for the block, which is given a function that renews it."""
         holder = Holder.of(self.run, os.getpid())
-        # Not in the workspace's namespace, which need not exist. All teams share one Lease for a name.
-        scope = "teams" if team_of(namespace) else namespace
-        lease = Lease(f"gpuwright-workspace.{scope}.{name}", "kube-system", f"The workspace {name}")
+        # The portal may write only in teams' namespaces. Any other namespace need not exist yet.
+        place = namespace if self.settings.in_namespace(namespace).team else "kube-system"
+        lease = Lease(f"gpuwright-workspace.{namespace}.{name}", place, f"The workspace {name}")
 
         def take() -> None:
-            lease.take(self.cluster, holder, self.pod_timeout + _MARGIN_SECONDS)
+            lease.take(self.cluster, holder, self.settings.pod_timeout + _MARGIN_SECONDS)
 
         def taken() -> bool | None:
             try:

@@ -33,7 +33,7 @@ from gpuwright.shared.workspaces.lease import WorkspaceLocks
 from gpuwright.shared.workspaces.updates import Parts, is_started, may_hold_work
 from gpuwright.shared.workspaces.workspace_settings import Workspace
 
-_KINDS = "serviceaccounts,roles,rolebindings,configmaps,services,deployments,secrets"
+_KINDS = "serviceaccounts,roles,rolebindings,configmaps,services,deployments,secrets,networkpolicies"
 _ESSENTIAL = {"ConfigMap", "Deployment", "Service"}
 
 
@@ -45,7 +45,7 @@ class Manager:
 
     def _held(self, name: str) -> AbstractContextManager[Callable[[], None]]:
         # Each call is a holder of its own, so that a server's threads take turns too.
-        locks = WorkspaceLocks(self.cluster, new_run_id(), self.settings.pod_timeout)
+        locks = WorkspaceLocks(self.cluster, new_run_id(), self.settings)
         return locks.held(self.settings.namespace, name)
 
     def parts(self, name: str) -> dict[str, KubeObject]:
@@ -94,6 +94,10 @@ class Manager:
         """Create a workspace, and return what the user should know. ``require_name`` may refuse its name."""
         self._refuse_declared(name, "gpuwright apply creates it.")
         blueprint = Blueprint(name, spec, self.settings, BY_COMMAND, identities)
+        if self.settings.team:  # Its Lease needs the namespace.
+            planning.require_team(
+                self.settings, bool(self.cluster.find("namespaces", self.settings.namespace))
+            )
         with self._held(name):
             require_name()
             parts = self.parts(name)
@@ -105,7 +109,6 @@ class Manager:
                 self.cluster.nodes_and_pods(),
                 homes.survey(self.cluster, self.settings),
             )
-            planning.require_team(self.settings, known.has_namespace)
             planning.require_possible(blueprint, nodes)
             admission.require_room(blueprint, nodes, () if spec.stopped else residents)
             blueprint = planning.fitted(blueprint, known, nodes, lambda: residents)
@@ -114,7 +117,7 @@ class Manager:
             )
             said += self._converge(blueprint, planning.objects(blueprint), parts, start=not spec.stopped)
         if blueprint.kind.uses_ssh and spec.user and not blueprint.authorized_keys:
-            said.append(f"{spec.user} has no key yet, so nobody can log in. Add one to gpuwright_people.")
+            said.append(f"{spec.user} has no key in gpuwright_people, so `workspace connect` cannot log in.")
         if known.exists(name):
             said.append(f"It has the home of an earlier workspace {name}, with its files.")
         elif known.new_ones_are_folders:

@@ -57,7 +57,7 @@ def objects(blueprint: Blueprint) -> list[KubeObject]:
 
 def may_select_any_workspace(patch: patches.Patch) -> bool:
     """Tell whether a patch has a pattern for workspaces or jobs, which a command may make later."""
-    kinds = ("serviceaccount", "role", "rolebinding", "configmap", "service", "deployment")
+    kinds = ("serviceaccount", "role", "rolebinding", "configmap", "service", "deployment", "networkpolicy")
     is_for_workspaces = patch.kind.lower() in kinds and patch.name.startswith(object_name(""))
     return "*" in patch.name and (is_for_workspaces or patch.kind.lower() == "job")
 

@@ -1,6 +1,6 @@
 """The state of workspaces, and the cause when one does not run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gpuwright.shared import names
@@ -20,6 +20,8 @@ from gpuwright.shared.workspaces.home_state import node_of
 from gpuwright.shared.workspaces.updates import Parts, is_started
 
 KINDS = "configmaps,services,deployments,persistentvolumeclaims,persistentvolumes,pods"
+# Returns the Node with a name, in a list that is empty if there is none.
+FindNodes = Callable[[str], Sequence[KubeObject]]
 _CRASHES = ("CrashLoopBackOff", "CreateContainerConfigError")
 
 
@@ -40,6 +42,10 @@ class Status:
     team: str | None = None
     # What its owner has been told, the oldest first.
     notices: tuple[str, ...] = ()
+
+
+def nodes_in(cluster: KubeClient) -> FindNodes:
+    return lambda name: cluster.find("nodes", name)
 
 
 def query(settings: WorkspaceDefaults, kinds: str, name: str | None = None) -> Query:
@@ -70,18 +76,20 @@ def by_workspace(settings: WorkspaceDefaults, found: Sequence[KubeObject]) -> di
 
 
 def statuses(cluster: KubeClient, settings: WorkspaceDefaults, name: str | None = None) -> list[Status]:
-    return with_notices(cluster, statuses_among(cluster, settings, find(cluster, settings, KINDS, name)))
+    return with_notices(
+        cluster, statuses_among(nodes_in(cluster), settings, find(cluster, settings, KINDS, name))
+    )
 
 
 def statuses_among(
-    cluster: KubeClient, settings: WorkspaceDefaults, found: Sequence[KubeObject]
+    nodes: FindNodes, settings: WorkspaceDefaults, found: Sequence[KubeObject]
 ) -> list[Status]:
     """Return the state of each workspace that has objects among these, in the settings' namespace."""
 
     def owned(name: str, items: list[KubeObject]) -> Status:
         user = next(filter(None, map(user_of, items)), None)
         return replace(
-            _status(cluster, settings, name, items), user=user, team=user and team_of(settings.namespace)
+            _status(nodes, settings, name, items), user=user, team=user and team_of(settings.namespace)
         )
 
     return [owned(name, items) for name, items in by_workspace(settings, found).items()]
@@ -133,17 +141,17 @@ def is_over_quota(deployment: KubeObject) -> bool:
     return "exceeded quota" in pods.condition(deployment, "ReplicaFailure").get("message", "")
 
 
-def home_is_away(cluster: KubeClient, pod: KubeObject, home_on: str | None) -> str:
+def home_is_away(nodes: FindNodes, pod: KubeObject, home_on: str | None) -> str:
     """Say why the node that holds the home cannot take the pod at all. The answer is empty if it can."""
     if home_on is None:
         return ""
     tolerated = [one.get("key") for one in pod["spec"].get("tolerations", ())]
-    found = cluster.find("nodes", home_on)
+    found = nodes(home_on)
     closed = why_closed(found[0], tolerated) if found else "is no longer in the cluster"
     return closed and f"Its home is on {home_on}, which {closed}."
 
 
-def state_of(cluster: KubeClient, parts: Parts, pod: KubeObject | None) -> tuple[str, str]:
+def state_of(nodes: FindNodes, parts: Parts, pod: KubeObject | None) -> tuple[str, str]:
     """Return the state of a started workspace, and the cause if it does not run."""
     if pod is None:
         if refusal := owners.refusal(parts["Deployment"]):
@@ -157,10 +165,10 @@ def state_of(cluster: KubeClient, parts: Parts, pod: KubeObject | None) -> tuple
     if pod["spec"].get("nodeName"):
         return "starting", cause
     tied = f"Its home is on {home_on}, so it must run there. " if home_on else ""
-    return "waiting", home_is_away(cluster, pod, home_on) or f"{tied}{cause}"
+    return "waiting", home_is_away(nodes, pod, home_on) or f"{tied}{cause}"
 
 
-def _status(cluster: KubeClient, settings: WorkspaceDefaults, name: str, items: list[KubeObject]) -> Status:
+def _status(nodes: FindNodes, settings: WorkspaceDefaults, name: str, items: list[KubeObject]) -> Status:
     parts = {item["kind"]: item for item in items}
     home_on = node_of(parts.get("PersistentVolume"))
     if not {"ConfigMap", "Deployment"} & parts.keys():
@@ -170,7 +178,7 @@ def _status(cluster: KubeClient, settings: WorkspaceDefaults, name: str, items: 
     if missing := sorted({"ConfigMap", "Deployment", "Service", "PersistentVolumeClaim"} - parts.keys()):
         state, detail = "failing", incomplete(settings, name, missing)
     else:
-        state, detail = state_of(cluster, parts, pod) if is_started(parts) else ("stopped", "")
+        state, detail = state_of(nodes, parts, pod) if is_started(parts) else ("stopped", "")
     if "ConfigMap" in missing:
         return Status(name, state, node=node, detail=detail)
     try:

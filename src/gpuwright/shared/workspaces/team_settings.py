@@ -34,6 +34,7 @@ ShortName = Annotated[
     ),
 ]
 PublicKeys = Annotated[tuple[str, ...], BeforeValidator(public_keys.parse_all)]
+GroupNames = Annotated[tuple[PersonName, ...], BeforeValidator(as_list)]
 Quota = Annotated[Gibibytes, Field(le=1 << 24)]
 
 
@@ -67,6 +68,9 @@ class Dataset(Source):
 class Team(Keys):
     members: Annotated[tuple[PersonName, ...], BeforeValidator(as_list)] = Field(
         (), description="Its people."
+    )
+    groups: GroupNames = Field(
+        (), description="Who is in one of these groups of the portal's provider is a member too."
     )
     gpu_mem: Quota = Field(description="Its quota, in GiB of GPU memory. Required.")
     gpu_mem_per_member: Quota | None = Field(
@@ -114,7 +118,8 @@ class TeamSettings(BaseModel):
         return [name for name, team in self.teams.items() if user in team.members]
 
     def is_member(self, user: str, team: str | None) -> bool:
-        return team in self.teams and user in self.teams[team].members
+        """Only the portal knows who is in a provider's group, so elsewhere such a team takes anybody."""
+        return team in self.teams and (user in self.teams[team].members or bool(self.teams[team].groups))
 
     def team_for(self, user: str, team: str | None = None) -> str:
         """Return the team that a person's work counts against. Raise InputError if that is not clear."""
@@ -122,11 +127,16 @@ class TeamSettings(BaseModel):
             raise InputError(
                 f"There is no team {team} in gpuwright_teams. There are: {some([*self.teams]) or 'none'}."
             )
+        if team and self.is_member(user, team):
+            return team
         own = self.teams_of(user)
         if not own:
             everyone = {member.lower(): member for one in self.teams.values() for member in one.members}
             nearest = difflib.get_close_matches(user.lower(), everyone, n=1)
             hint = f"Did you mean {everyone[nearest[0]]}?" if nearest else "Add them to a team's members."
+            hint += " For a member by a provider's group, name the team." * any(
+                one.groups for one in self.teams.values()
+            )
             raise InputError(f"{user} is in no team of gpuwright_teams. {hint}")
         if team is None and len(own) > 1:
             raise InputError(f"{user} is in the teams {' and '.join(own)}. Name one with `team`, or --team.")

@@ -47,7 +47,7 @@ class _Start:
 
     def __init__(self, cluster: KubeClient, blueprint: Blueprint, wait_for_home: bool) -> None:
         self.name, self.stage, self.cause = blueprint.name, _Stage.NO_POD, ""
-        self._cluster, self._since, self._pull = cluster, time.monotonic(), pods.PullWatch()
+        self._nodes, self._since, self._pull = status.nodes_in(cluster), time.monotonic(), pods.PullWatch()
         settings = blueprint.settings
         self._timeouts = {
             _Stage.NO_POD: _CREATION_SECONDS,
@@ -66,7 +66,7 @@ class _Start:
         if is_started(parts):
             stamp = drift.stamp_of(parts["Deployment"]["spec"]["template"])
             pod = status.current([pod for pod in status.servers(items) if drift.stamp_of(pod) == stamp])
-            stage, self.cause = self._stage(parts, pod), status.state_of(self._cluster, parts, pod)[1]
+            stage, self.cause = self._stage(parts, pod), status.state_of(self._nodes, parts, pod)[1]
         else:
             stage, self.cause = _Stage.FAILED, "it was stopped or deleted meanwhile."
         if stage != self.stage:
@@ -86,7 +86,7 @@ class _Start:
         verdict = pods.condition(pod, "PodScheduled")
         if verdict.get("status") != "False" or "persistentvolumeclaim" in verdict.get("message", "").lower():
             return _Stage.UNBOUND
-        away = status.home_is_away(self._cluster, pod, node_of(parts.get("PersistentVolume")))
+        away = status.home_is_away(self._nodes, pod, node_of(parts.get("PersistentVolume")))
         return _Stage.HOME_AWAY if away else _Stage.NO_ROOM
 
     def __str__(self) -> str:

@@ -44,8 +44,17 @@ def workspace_objects(plan: Blueprint) -> list[KubeObject]:
         ),
         plan.item("ConfigMap", data=files | (own_gateway.data() if own_gateway else {})),
         plan.item("Service", spec={"type": exposure, "selector": {NAME_LABEL: name}, "ports": [port]}),
+        *([_policy(plan, plan.spec.user)] if plan.spec.user else []),
         _deployment(plan),
     ]
+
+
+def _policy(plan: Blueprint, user: str) -> KubeObject:
+    """Let the owner's pods reach the workspace and its kernels. The team's policy shuts others out."""
+    own = {"from": [{"podSelector": {"matchLabels": {names.USER: ownership.label_of(user)}}}]}
+    pods = {"matchLabels": {names.WORKSPACE_LABEL: plan.name}}
+    spec = {"podSelector": pods, "policyTypes": ["Ingress"], "ingress": [own]}
+    return plan.item("NetworkPolicy", "networking.k8s.io/v1", spec=spec)
 
 
 def helper(
@@ -197,7 +206,7 @@ def _main(plan: Blueprint) -> KubeObject:
     if plan.gateway:
         mounts |= gateway.SERVER_MOUNTS
     if plan.kind.uses_ssh and spec.user:
-        mounts["notices"] = guest.NOTICES
+        mounts |= {"notices": guest.NOTICES, "portal": guest.PORTAL_KEYS}
     if plan.kind.copies:
         mounts[plan.kind.name] = plan.kind.copies.target
     accounts = [{"name": name, "mountPath": f"/etc/{name}", "subPath": name} for name in _ACCOUNTS]
@@ -208,10 +217,12 @@ def _main(plan: Blueprint) -> KubeObject:
         **server.variables,
         "HOME": home,
         "USER": "root" if spec.root else "user",
+        **({guest.NAME_VARIABLE: plan.name} if spec.user else {}),
     }
+    token_variables = [*server.token_variables, *([guest.TOKEN_VARIABLE] if spec.user else [])]
     references = [
         *users.references(keys),
-        *(gateway.token_variable(one, plan.object_name) for one in server.token_variables),
+        *(gateway.token_variable(one, plan.object_name) for one in token_variables),
     ]
     taken = {reference["name"] for reference in references}
     return {
@@ -279,5 +290,6 @@ def _volumes(plan: Blueprint) -> list[KubeObject]:
         {"name": "api", "projected": {"sources": credentials}},
         *([plan.gateway.volume()] if plan.gateway else []),
         {"name": "notices", "configMap": {"name": notices.object_name(plan.name), "optional": True}},
+        {"name": "portal", "configMap": {"name": names.PORTAL, "optional": True}},
         *(mount.volume() for mount in data.mounts(plan.settings)),
     ]

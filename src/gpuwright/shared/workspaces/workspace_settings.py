@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from gpuwright.shared import pins
+from gpuwright.shared.errors import InputError
 from gpuwright.shared.setting import setting
 from gpuwright.shared.values import Image, NodeName, Number, absolute_path, as_list
 from gpuwright.shared.workspaces.kernel_settings import KernelName
@@ -96,12 +97,16 @@ class Workspace(Profile):
 WorkspaceName = Annotated[str, AfterValidator(workspace_name)]
 
 
+class NoProfileError(InputError, ValueError):
+    """It is a ValueError too, so that a setting's error names its place."""
+
+
 def with_profile(keys: Mapping[str, Any], profiles: Mapping[str, Profile]) -> dict[str, Any]:
     """Return the keys of a workspace or a job, with those of the profile that they name filled in."""
     if not (name := str(keys.get("profile") or "").strip()):
         return dict(keys)
     if name not in profiles:
-        raise ValueError(
+        raise NoProfileError(
             f"there is no profile {name[:50]}. gpuwright_profiles has: {', '.join(profiles) or 'none'}"
         )
     return overlaid(profiles[name].model_dump(exclude_unset=True), keys)

@@ -45,8 +45,8 @@ def test_a_new_step_gets_its_role_playbook_and_deploy_script():
 def test_steps_are_undone_last_first_and_the_journal_goes_at_the_end():
     order = " ".join(step.name for step in catalog.undo_steps(Scope(None, False)))
     assert order == (
-        "fence workspaces teams gateway whole_cards scheduler extender booking device_plugin labels images "
-        "runtime cluster driver toolkit"
+        "fence workspaces portal teams gateway whole_cards scheduler extender booking device_plugin labels "
+        "images runtime cluster driver toolkit"
     )
 
 

@@ -101,20 +101,29 @@ def test_a_team_gets_its_own_datasets_read_only(user, mounted):
 
 
 def test_only_a_persons_own_pods_may_reach_more_than_the_login_port():
-    policies = [
-        one["spec"] for one in objects_of("teams", Settings(**GROUP)) if one["kind"] == "NetworkPolicy"
+    members = GROUP["teams"]["vision"]["members"]
+    items = [
+        one
+        for one in objects_of("teams", Settings(**GROUP))
+        if one["metadata"].get("namespace") == "team-vision"
     ]
-    people = [ownership.marked({}, user)["labels"] for user in GROUP["teams"]["vision"]["members"]]
-    for target in people:
+    items += [
+        one
+        for n, user in enumerate(members)
+        for one in planning.objects(replace(owned(user, team="vision"), name=f"w{n}"))
+    ]
+    policies = [one["spec"] for one in items if one["kind"] == "NetworkPolicy"]
+    pods = [one["spec"]["template"]["metadata"]["labels"] for one in items if one["kind"] == "Deployment"]
+    for target in pods:
         rules = [
             rule
             for one in policies
             if matching.selects(one["podSelector"], target)
             for rule in one["ingress"]
         ]
-        assert [rule["ports"][0]["port"] for rule in rules if "from" not in rule] == ["login"] * 2
+        assert [rule["ports"][0]["port"] for rule in rules if "from" not in rule] == ["login"]
         peers = [rule["from"][0]["podSelector"] for rule in rules if "from" in rule]
-        assert [one for one in people if any(matching.selects(peer, one) for peer in peers)] == [target]
+        assert [one for one in pods if any(matching.selects(peer, one) for peer in peers)] == [target]
 
 
 @pytest.mark.parametrize(

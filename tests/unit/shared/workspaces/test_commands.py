@@ -83,7 +83,7 @@ def api():
 
 
 def locks(api, run="ours"):
-    return lease.WorkspaceLocks(api, run, 900)
+    return lease.WorkspaceLocks(api, run, defaults())
 
 
 def create(api, name="ann", spec=SPEC):

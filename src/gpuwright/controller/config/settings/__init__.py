@@ -22,9 +22,11 @@ from gpuwright.controller.config.settings.pools import PoolSettings
 from gpuwright.controller.config.settings.run import RunSettings
 from gpuwright.controller.config.settings.sharing import SharingSettings
 from gpuwright.controller.config.settings.verify import VerifySettings
+from gpuwright.shared import setting
 from gpuwright.shared.errors import InputError, SettingError, SettingErrors, about_hosts
 from gpuwright.shared.names import ON_DEMAND_MODE
 from gpuwright.shared.workspaces.kernel_settings import NotebookSettings
+from gpuwright.shared.workspaces.portal_settings import PortalSettings
 from gpuwright.shared.workspaces.team_settings import TeamSettings
 from gpuwright.shared.workspaces.workspace_settings import WorkspaceSettings
 
@@ -36,6 +38,7 @@ class Settings(
     ExtensionSettings,
     PoolSettings,
     VerifySettings,
+    PortalSettings,
     TeamSettings,
     WorkspaceSettings,
     NotebookSettings,
@@ -77,7 +80,7 @@ class Settings(
         except ValidationError as error:
             return None, found + [
                 (PREFIX + "".join(place[:1]), f"{PREFIX}{'.'.join(place)}: {cause}.")
-                for place, cause in _problems(error)
+                for place, cause in setting.problems(error)
             ]
         if settings.mode == ON_DEMAND_MODE and settings.enforcement != "library":
             cause = "on_demand needs gpuwright_enforcement: library, which makes programs wait for a card"
@@ -93,22 +96,6 @@ def _unknown(name: str) -> str:
     nearest = difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0.5)
     hint = f"Did you mean {PREFIX}{nearest[0]}?" if nearest else "docs/settings.md lists them all."
     return f"{PREFIX}{name} is not a setting. {hint}"
-
-
-def _problems(error: ValidationError) -> list[tuple[list[str], str]]:
-    """Return the keys that lead to each bad value, and what is wrong with it."""
-    found: dict[tuple[str, ...], str] = {}
-    for problem in error.errors():
-        cause = problem["msg"].removeprefix("Value error, ")
-        keys = [key[:64] for key in problem["loc"] if isinstance(key, str) and key != "[key]"]
-        place = tuple(key if key.isprintable() else repr(key) for key in keys)
-        found.setdefault(place, cause[0].lower() + cause[1:])
-    return [(list(place), cause) for place, cause in found.items()]
-
-
-def first_problem(error: ValidationError) -> tuple[list[str], str]:
-    """Return the keys that lead to the first bad value, and what is wrong with it."""
-    return _problems(error)[0]
 
 
 def for_hosts(variables: Mapping[str, Mapping[str, Any]], role_defaults: bool = False) -> dict[str, Settings]:

@@ -11,24 +11,9 @@ from gpuwright.controller.formats.oci.store import short_key
 PACKAGE = Path(gpuwright.__file__).parent
 REQUIREMENTS = PACKAGE / "services/requirements.txt"
 
-# The gateway is not among these, because it runs in another image.
-_MODULES = (
-    "__init__.py",
-    "services/__init__.py",
-    "shared/__init__.py",
-    "shared/errors.py",
-    "shared/names.py",
-    *(
-        f"shared/kube/{name}.py"
-        for name in ("__init__", "matching", "objects", "pod_facts", "pods", "volumes")
-    ),
-)
-_FOLDERS = (
-    *(f"services/{name}" for name in ("common", "device_plugin", "extender", "guest", "node_agent", "queue")),
-    "shared/gpu",
-    "shared/guest",
-    "shared/teams",
-)
+# The gateway's modules run in another image. The portal reads them as text, for the workspaces that it makes.
+_MODULES = ("__init__.py",)
+_FOLDERS = ("services", "shared")
 
 
 def shipped_sources() -> dict[str, bytes]:

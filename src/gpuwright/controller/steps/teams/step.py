@@ -3,26 +3,26 @@
 from collections.abc import Sequence
 
 from gpuwright.controller.config.settings import Settings
-from gpuwright.controller.planning import harm, own_image
+from gpuwright.controller.planning import harm, own_image, single_service
 from gpuwright.controller.planning.component import Component
 from gpuwright.controller.planning.model import World
 from gpuwright.controller.planning.step import RenderInput, StepDoc
 from gpuwright.controller.planning.undo_scope import Scope
 from gpuwright.controller.planning.workspace_defaults import defaults_of
 from gpuwright.controller.steps.teams import queue_objects, storage
-from gpuwright.controller.steps.teams.policies import policies
 from gpuwright.shared import names
 from gpuwright.shared.changes import Change, Disruption, Note, Planned
 from gpuwright.shared.errors import InputError, some
 from gpuwright.shared.kube import drift
 from gpuwright.shared.kube.actions import DeleteObjects
-from gpuwright.shared.kube.objects import KubeObject
+from gpuwright.shared.kube.objects import KubeObject, metadata
 from gpuwright.shared.kube.pod_facts import claims_of, labels_of, name_of
 from gpuwright.shared.teams.jobs import is_finished
 from gpuwright.shared.teams.ownership import namespace_of
 from gpuwright.shared.workspaces import data, gateway
 from gpuwright.shared.workspaces.defaults import WorkspaceDefaults
 from gpuwright.shared.workspaces.planning import plan_namespace
+from gpuwright.shared.workspaces.workspace_pod import LOGIN_PORT
 
 # The first release in which a Job can tell an eviction from a failure.
 _OLDEST_MINOR = 26
@@ -35,6 +35,18 @@ def _spaces(settings: Settings) -> list[WorkspaceDefaults]:
     return [defaults.in_namespace(space) for space in sorted(spaces)]
 
 
+def _policy(namespace: str) -> KubeObject:
+    """Shut people's pods, but for the port that asks for a login. Each workspace lets its owner in."""
+    owned = {"matchExpressions": [{"key": names.USER, "operator": "Exists"}]}
+    logins = {"ports": [{"port": LOGIN_PORT, "protocol": "TCP"}]}
+    return {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": metadata(names.TEAMS, namespace, component=queue_objects.STEP),
+        "spec": {"podSelector": owned, "policyTypes": ["Ingress"], "ingress": [logins]},
+    }
+
+
 class Teams(Component):
     name = queue_objects.STEP
     title = "the teams and their queue"
@@ -45,7 +57,7 @@ class Teams(Component):
         for space in _spaces(given.settings):
             objects += data.folder_objects(space, self.name)
             if space.team:
-                objects += [*queue_objects.rights_in(space.namespace), *policies(space, self.name)]
+                objects += [*queue_objects.rights_in(space.namespace), _policy(space.namespace)]
         if given.settings.teams:
             objects += queue_objects.queue_objects(defaults_of(given.settings))
         return objects
@@ -63,7 +75,7 @@ class Teams(Component):
         if settings.teams:
             _require_version(world)
             own_image.refuse_partial_upgrade(world, self.live(world).values(), list(world.inventory.targets))
-            yield from storage.plan_queue_volume(world, defaults_of(settings))
+            yield from single_service.plan_volume(world, names.QUEUE, "usage and job logs", "20Gi")
         members = {member for team in settings.teams.values() for member in team.members}
         if strangers := sorted(settings.people.keys() - members):
             yield Note(f"In gpuwright_people, but in no team, and so without access: {some(strangers)}.")
@@ -142,7 +154,7 @@ TEAMS = Teams().step(
     StepDoc(
         "Set up the teams and their queue",
         touches=[
-            "For each team, the namespace `team-NAME` with its NetworkPolicies and the volumes of its data",
+            "For each team, the namespace `team-NAME` with its NetworkPolicy and the volumes of its data",
             f"The ConfigMap `{names.TEAMS}` and the Deployment `{names.QUEUE}` in `kube-system`, with its "
             "account, roles and volume",
         ],

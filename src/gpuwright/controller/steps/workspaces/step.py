@@ -23,6 +23,7 @@ WORKSPACES = Step(
     plan_cluster=plan.plan,
     undo_cluster=undo.plan,
     render=_render,
+    kinds=("NetworkPolicy",),
     render_note=_render_note,
     doc=StepDoc(
         "Keep the declared workspaces",

@@ -7,6 +7,14 @@ gpuwright_mode: mixed
 # A container that booked no GPU sees none.
 gpuwright_require_booking: true
 
+# A web portal and one SSH address for researchers. `gpuwright portal invite NAME` prints a link to sign in with.
+gpuwright_portal: true
+gpuwright_portal_admins: [admin]
+
+# Who may use the portal, and how many GiB of GPU memory each team may hold. See docs/teams.md.
+# gpuwright_teams:
+#   vision: {members: [ann, bob], gpu_mem: 28}
+
 # Stop a pod at its share of GPU memory. This has not run on a real card yet: read docs/limits.md first.
 # gpuwright_enforcement: library
 
