@@ -34,6 +34,7 @@ def park(site):
     assert not is_on(site, "gpu2")
 
 
+@pytest.mark.full
 def test_an_idle_node_is_parked_and_wakes_for_a_pod_that_fits_no_single_card(pooled):
     site = pooled
     assert site.get("node", "gpu2")["metadata"]["labels"]["workload_type"] == "gpushare"

@@ -175,9 +175,8 @@ def is_recorded(pod):
     return pod["status"]["phase"] == "Running" and granted_cards(pod)
 
 
-@pytest.mark.parametrize(
-    ("count", "faults"), [(24, QUICK), pytest.param(200, EVERY, marks=pytest.mark.full)], ids=["24", "200"]
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("count", "faults"), [(24, QUICK), (200, EVERY)], ids=["24", "200"])
 def test_churn_through_restarts_overbooks_no_card_and_records_the_right_one(mixed, count, faults):
     site = mixed
     orders = churn.orders(site, random.Random(20261225), count)

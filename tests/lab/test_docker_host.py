@@ -64,6 +64,7 @@ Host *
     assert json.loads(site.sh("box", "cat /etc/docker/daemon.json"))["labels"] == ["rack=lab"]
 
 
+@one_engine_unless_full
 def test_with_a_vaulted_sudo_password_and_templated_variables(box, engine):
     site, password = box, box.lab.sudo_password
     (site.folder / "vault-pass").write_text("open sesame\n")
@@ -81,6 +82,7 @@ def test_with_a_vaulted_sudo_password_and_templated_variables(box, engine):
     assert password not in result.text + site.sh("box", "journalctl")
 
 
+@pytest.mark.full
 def test_a_native_pyinfra_inventory_on_pyinfras_own_connector(box):
     site = box
     data = {

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import types
 
 import pytest
@@ -64,6 +65,7 @@ def demo(labs, tmp_path_factory):
         site.lab.kubectl("delete", "pod", "bystander")
         site.lab.kubectl("delete", "namespace", "gpuwright-demo", "--ignore-not-found")
     yield types.SimpleNamespace(**locals())
+    shutil.rmtree(site.lab.inventory.with_name("group_vars"))
     clear_teams(site)
 
 

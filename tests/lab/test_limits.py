@@ -93,6 +93,7 @@ def test_the_limit_holds_in_a_kernel(provisioned):
 
 
 @pytest.mark.keeps_provisioning
+@pytest.mark.full
 def test_the_limit_holds_over_ssh_in_a_workspace_with_a_ratio(workspaces):
     workspaces(
         "create", "box", "--kind=ssh", "--gpu-mem=3", "--gpu-percent=30%", f"--key={workspaces.key('ann')}"

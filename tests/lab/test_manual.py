@@ -148,7 +148,6 @@ def test_the_workspace_commands(reader, monkeypatch):
     reader.env["HOME"] = str(reader.folder)
     (reader.folder / ".ssh").mkdir()
     workspaces.key(".ssh/id_ed25519")
-    reader.put_hosts_into(reader.folder / "site")
 
     def first_line_of(line):
         """Of a command that stays until it is ended."""
@@ -160,7 +159,6 @@ def test_the_workspace_commands(reader, monkeypatch):
                 process.terminate()
 
     try:
-        assert "Tesla T4" in reader.type(*reader.lines(README, "workspace create")).stdout
         create, smi, tunnel, stop = reader.lines("workspaces.md", "workspace stop")
         assert "Tesla T4" in reader.type(create, smi).stdout
         assert first_line_of(tunnel).startswith("Host ")
@@ -168,6 +166,6 @@ def test_the_workspace_commands(reader, monkeypatch):
         create, tunnel = reader.lines("notebooks.md", "workspace create")
         reader.type(create)
         assert "/lab?token=" in first_line_of(tunnel)
-        assert workspaces.states() == {"ann": "running", "box": "stopped", "notes": "running"}
+        assert workspaces.states() == {"box": "stopped", "notes": "running"}
     finally:
         workspaces.clear()

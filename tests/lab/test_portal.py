@@ -38,12 +38,12 @@ def in_the_browser(group, browser):
     print(f"From the invitation to a cell's output: {time.monotonic() - began:.0f} s")
 
     # The notebook's page cannot read the portal, nor post to it.
-    tries = """async portal => [
-        await fetch(portal, {credentials: "include"}).then(() => "read", () => "refused"),
-        (await fetch(`${portal}/workspaces/notes/stop`, {method: "POST", mode: "no-cors", credentials: "include"})
-            .catch(() => null)) && document.cookie]"""
-    read, cookies = page.evaluate(tries, portal)
-    assert (read, "gpw_" in (cookies or "")) == ("refused", False)
+    tries = """async portal => {
+        const stop = {method: "POST", mode: "no-cors", credentials: "include"};
+        await fetch(`${portal}/workspaces/notes/stop`, stop).catch(() => null);
+        return [await fetch(portal, {credentials: "include"}).then(() => "read", () => ""), document.cookie];
+    }"""
+    assert page.evaluate(tries, portal) == ["", ""]
 
     own = page.context.new_page()
     own.on("dialog", lambda dialog: dialog.accept())

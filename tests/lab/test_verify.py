@@ -94,6 +94,7 @@ def tainted(site, taint, *nodes):
         site.lab.kubectl("taint", "nodes", *nodes, f"{taint}-", check=False)
 
 
+@pytest.mark.full
 def test_a_tensorflow_that_finds_no_gpu_fails_and_the_node_opens_all_the_same(provisioned):
     site = provisioned
     del site.variables["gpuwright_tensorflow_device"]

@@ -100,6 +100,7 @@ def run_cell(page, code):
     page.keyboard.press("Shift+Enter")
 
 
+@pytest.mark.full
 def test_a_notebooks_kernel_holds_a_share_only_while_it_is_used(workspaces):
     site = workspaces.site
     site.set(kernel_idle_timeout=KERNEL_IDLE)

@@ -24,6 +24,11 @@ TUNING = [
 ]
 
 
+def case(release, *more):
+    """Each release is a large download, so the oldest are left to --full."""
+    return pytest.param(release, *more, marks=[pytest.mark.full] * (release < "1.29"))
+
+
 @pytest.fixture
 def kubeconfig(tmp_path):
     """Names a loopback port that is held, and on which nothing listens."""
@@ -76,7 +81,7 @@ def run(binary, manifest, config, directory):
     return process, yaml.safe_load(written.read_text()) if written.exists() else None
 
 
-@pytest.mark.parametrize(("release", "version"), RELEASES.items())
+@pytest.mark.parametrize(("release", "version"), [case(*pair) for pair in RELEASES.items()])
 def test_takes_our_extender_and_the_carried_flags(scheduler_binary, kubeconfig, tmp_path, release, version):
     edit = patched(release, kubeconfig, TUNING)
     assert yaml.safe_load(edit.config)["apiVersion"] == f"{GROUP}/{version}"
@@ -95,7 +100,7 @@ def test_takes_our_extender_and_the_carried_flags(scheduler_binary, kubeconfig, 
     assert config["enableProfiling"] is False
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", list(map(case, RELEASES)))
 def test_starts_after_an_old_policy_is_taken_over(scheduler_binary, kubeconfig, tmp_path, release):
     other = '{"urlPrefix": "http://127.0.0.1:9/x", "enableHttps": true, "httpTimeout": 1500000000}'
     files = {"/p.json": f'{{"kind": "Policy", "apiVersion": "v1", "extenders": [{other}]}}'.encode()}
@@ -107,7 +112,7 @@ def test_starts_after_an_old_policy_is_taken_over(scheduler_binary, kubeconfig, 
     assert ours["urlPrefix"] == ENTRY["urlPrefix"]
 
 
-@pytest.mark.parametrize(("release", "wrong"), [("1.21.2", "v1"), ("1.34.3", "v1beta3")])
+@pytest.mark.parametrize(("release", "wrong"), [case("1.21.2", "v1"), case("1.34.3", "v1beta3")])
 def test_rejects_the_version_of_another_release(scheduler_binary, kubeconfig, tmp_path, release, wrong):
     edit = patched(release, kubeconfig)
     config = yaml.safe_dump(yaml.safe_load(edit.config) | {"apiVersion": f"{GROUP}/{wrong}"}).encode()
@@ -117,7 +122,7 @@ def test_rejects_the_version_of_another_release(scheduler_binary, kubeconfig, tm
     assert f'is registered for version "{GROUP}/{wrong}"' in process.stderr.replace("\\", "")
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", list(map(case, RELEASES)))
 def test_the_second_schedulers_configuration_is_read_as_meant(
     scheduler_binary, release, kubeconfig, tmp_path
 ):

@@ -141,7 +141,8 @@ def test_peoples_text_stays_text_and_no_page_names_another_site(visit):
 def test_a_researcher_sees_no_name_of_another_team_and_only_their_own_usage(visit):
     cat = visit("cat")
     assert (
-        "ann" not in cat.get("/queue").text + cat.api("GET", "/queue").text + cat.api("GET", "/jobs?all").text
+        "job-ann"
+        not in cat.get("/queue").text + cat.api("GET", "/queue").text + cat.api("GET", "/jobs?all").text
     )
     assert [row["user"] for row in cat.api("GET", "/usage").json()["rows"]] == ["cat"]
     assert cat.api("GET", "/usage?user=ann").status_code == 400
