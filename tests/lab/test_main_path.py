@@ -1,10 +1,13 @@
 """Everyday work on a provisioned cluster."""
 
 import base64
+import shutil
 
 import pytest
 
+from gpuwright.cli import demo_group
 from tests import manual
+from tests.lab.group import clear_teams
 from tests.lab.installing import Installation
 from tests.lab.site import changed, run
 
@@ -16,7 +19,10 @@ def test_an_installation_from_git_runs_the_demo_and_both_engines(site, tmp_path)
         assert "18/42 GiB (42%)" in installed.run("gpuwright", "demo").stdout
     finally:
         site.lab.kubectl("delete", "namespace", "gpuwright-demo", "--ignore-not-found")
+    site.variables.update(demo_group.SETTINGS)
     installed.assert_engines_find_nothing_to_change(site)
+    shutil.rmtree(site.lab.inventory.with_name("group_vars"))
+    clear_teams(site)
 
 
 def test_the_manuals_python_program_mends_drift(provisioned):

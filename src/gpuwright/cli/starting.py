@@ -68,16 +68,16 @@ def demo() -> None:
     print(f"Starting {len(_DEMO_SHARES)} pods that ask for {names.GPU_MEM} ...", file=sys.stderr)
     lab.kubectl("apply", "-f", "-", stdin=json.dumps(_demo_objects(image)).encode())
     with output.waiting("Waiting for the pods", "The lab is set up, and the demo's pods are still starting."):
-        ready = ("--for=condition=Available", "deployments", "--all", "--timeout=300s")
+        ready = ("--for=condition=Ready", "pods", *_DEMO_SHARES, "--timeout=300s")
         lab.kubectl("wait", "--namespace", _DEMO_NAMESPACE, *ready)
     _show_limit(lab, settings)
     _gpuwright("inspect", "-i", inventory)
     demo_group.start_work(lab, image)
     print(
-        f"The lab is still up. Its inventory is {inventory}; `gpuwright lab down` removes it.",
+        "The lab runs until `gpuwright lab down`. The next link is the admin's; --user ann gives "
+        "a researcher's.",
         file=sys.stderr,
     )
-    print("This link signs the admin in. For a researcher's pages, add --user ann.", file=sys.stderr)
     _gpuwright("lab", "portal")
 
 
@@ -135,29 +135,31 @@ def _gpuwright(*arguments: str) -> None:
 
 def _demo_objects(image: str) -> dict[str, object]:
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": _DEMO_NAMESPACE}}
-    deployments = [
+    pods = [
         {
-            "apiVersion": "apps/v1",
-            "kind": "Deployment",
-            "metadata": {"name": name, "namespace": _DEMO_NAMESPACE},
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name, "namespace": _DEMO_NAMESPACE, "labels": {names.GPU_COUNT: str(cards)}},
             "spec": {
-                "selector": {"matchLabels": {"app": name}},
-                "template": {
-                    "metadata": {"labels": {"app": name, names.GPU_COUNT: str(cards)}},
-                    "spec": {
-                        "terminationGracePeriodSeconds": 1,
-                        "containers": [
-                            {
-                                "name": name,
-                                "image": image,
-                                "command": ["sleep", "2147483647"],
-                                "resources": {"limits": {names.GPU_MEM: share}},
-                            }
-                        ],
-                    },
-                },
+                "terminationGracePeriodSeconds": 1,
+                "serviceAccountName": "demo",
+                "containers": [
+                    {
+                        "name": name,
+                        "image": image,
+                        "command": ["sleep", "2147483647"],
+                        "resources": {"limits": {names.GPU_MEM: share}},
+                    }
+                ],
             },
         }
         for name, (share, cards) in _DEMO_SHARES.items()
     ]
-    return {"apiVersion": "v1", "kind": "List", "items": [namespace, *deployments]}
+    account = {"apiVersion": "v1", "kind": "ServiceAccount"}
+    # The API server refuses a pod until its account exists, and a new namespace's default one comes late.
+    account_metadata = {"name": "demo", "namespace": _DEMO_NAMESPACE}
+    return {
+        "apiVersion": "v1",
+        "kind": "List",
+        "items": [namespace, {**account, "metadata": account_metadata}, *pods],
+    }

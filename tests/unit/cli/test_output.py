@@ -128,3 +128,11 @@ def test_a_note_from_a_running_change_is_printed_and_kept_for_json(capsys):
     run.tell(Note("The workspace bob waits for room.", step="workspaces"))
     assert capsys.readouterr().out == "! The workspace bob waits for room.\n"
     assert run.planned.as_json()["notes"][0]["step"] == "workspaces"
+
+
+def test_new_objects_in_several_namespaces_are_counted():
+    titles = ("Role/team-a/x", "Role/team-b/x", "ClusterRole/x", "Deployment/kube-system/x")
+    whole = "".join(diff(title, None, "a: 1\nb: 2\n") for title in titles)
+    assert list(shorten(whole)) == [
+        "+++ for kube-system, team-a, team-b: 2 Role, 1 ClusterRole, 1 Deployment (new)"
+    ]

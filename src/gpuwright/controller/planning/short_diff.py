@@ -2,10 +2,14 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gpuwright.shared.errors import some
+
 _NOTHING = "/dev/null"
+_NEW = re.compile(r"\+\+\+ \w+(/[^/ ]+){1,2} \(new\)")
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
 
@@ -28,17 +32,22 @@ class _Part:
 
 def shorten(diff: str, *, content: bool = True) -> Iterator[str]:
     """Yield the short form of a diff. Without ``content``, yield only the name of each file or object."""
-    for _, group in itertools.groupby(_shortened(diff, content), _new_objects_name):
+    for is_new, run in itertools.groupby(_shortened(diff, content), lambda line: bool(_NEW.fullmatch(line))):
+        lines = list(run)
+        yield from _new_objects([line.split()[1] for line in lines]) if is_new else lines
+
+
+def _new_objects(titles: list[str]) -> Iterator[str]:
+    """Yield a line for each name. Objects in several namespaces grow with the teams, so they are counted."""
+    paths = [title.split("/") for title in titles]
+    namespaces = sorted({path[1] for path in paths if len(path) == 3})
+    if len(namespaces) > 1:
+        kinds = ", ".join(f"{number} {kind}" for kind, number in Counter(path[0] for path in paths).items())
+        yield f"+++ for {some(namespaces)}: {kinds} (new)"
+        return
+    for _, group in itertools.groupby(paths, lambda path: path[-1]):
         *earlier, last = group
-        # A workload comes with several objects of its own name, which need no line each.
-        kinds = "".join(f"{line[4:].partition('/')[0]}, " for line in earlier)
-        yield f"{last[:4]}{kinds}{last[4:]}"
-
-
-def _new_objects_name(line: str) -> object:
-    """Return the name of the new object that a line announces. Any other line equals no other."""
-    found = re.fullmatch(r"\+\+\+ \w+(?:/[^/ ]+)?/([^/ ]+) \(new\)", line)
-    return found[1] if found else object()
+        yield f"+++ {''.join(f'{path[0]}, ' for path in earlier)}{'/'.join(last)} (new)"
 
 
 def _shortened(diff: str, content: bool) -> Iterator[str]:

@@ -27,9 +27,9 @@ def changes(planned: Sequence[Change], whole: bool = False) -> Iterator[str]:
         body = (*(f"! {warning}" for warning in change.cautions), *diff)
         key = (change.step, change.disruption, change.summary, body)
         entries.setdefault(key, []).append(change.host or "cluster")
-    for (step, disruption, hosts), group in groupby(entries, lambda key: (*key[:2], entries[key])):
+    groups = groupby(entries, lambda key: (*key[:2], entries[key], any(line[:2] == "! " for line in key[3])))
+    for (step, disruption, hosts, warns), group in groups:
         keys = list(group)
-        warns = any(line.startswith("! ") for key in keys for line in key[3])
         for joined in [[key] for key in keys] if whole or warns or len(keys) > _JOINED else [keys]:
             summary = "; ".join(key[2] for key in joined)
             yield f"== {step} on {', '.join(hosts)}: {summary} (disruption: {disruption})"

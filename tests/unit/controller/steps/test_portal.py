@@ -68,3 +68,10 @@ def test_an_ingress_has_a_host_for_each_slot_and_only_ssh_is_a_node_port():
 def test_an_address_that_cannot_work_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
         made(**settings)
+
+
+def test_the_order_of_teams_in_the_inventory_changes_nothing():
+    teams = {**TEAMS, "speech": {"members": "cat", "gpu_mem": 1}}
+    one, other = (Settings(portal=True, teams=given) for given in (teams, dict(reversed(teams.items()))))
+    for step in ("teams", "portal"):
+        assert objects_of(step, one) == objects_of(step, other)

@@ -19,7 +19,7 @@ _MOST_BYTES = 1_000_000
 
 
 def portal_objects(settings: WorkspaceDefaults) -> list[KubeObject]:
-    text = json.dumps(json.loads(settings.as_json()), indent=0, ensure_ascii=False) + "\n"
+    text = json.dumps(json.loads(settings.as_json()), indent=0, ensure_ascii=False, sort_keys=True) + "\n"
     if len(text.encode()) > _MOST_BYTES:
         raise InputError(
             "The people and workspaces of the inventory are too many for the portal's ConfigMap of 1 MB. "
