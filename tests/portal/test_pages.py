@@ -5,8 +5,8 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.portal.running import running
-from benchmarks.portal.site import Site
+from benchmarks.busy_portal.running import running
+from benchmarks.busy_portal.site import Site
 from gpuwright.services.portal.web.apps import ROUTES
 from tests.portal.browser import chromium, signed_in
 

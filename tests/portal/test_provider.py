@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.portal.running import free_ports, running
-from benchmarks.portal.site import Site
+from benchmarks.busy_portal.running import free_ports, running
+from benchmarks.busy_portal.site import Site
 from gpuwright.lab.build import conda
 from gpuwright.lab.build.cache import Cache
 from tests.portal.browser import chromium, new_page

@@ -27,8 +27,10 @@ def changes(planned: Sequence[Change], whole: bool = False) -> Iterator[str]:
         body = (*(f"! {warning}" for warning in change.cautions), *diff)
         key = (change.step, change.disruption, change.summary, body)
         entries.setdefault(key, []).append(change.host or "cluster")
-    groups = groupby(entries, lambda key: (*key[:2], entries[key], any(line[:2] == "! " for line in key[3])))
-    for (step, disruption, hosts, warns), group in groups:
+    warned = {key for key in entries if any(line.startswith("! ") for line in key[3])}
+    for (step, disruption, hosts, warns), group in groupby(
+        entries, lambda key: (key[0], key[1], entries[key], key in warned)
+    ):
         keys = list(group)
         for joined in [[key] for key in keys] if whole or warns or len(keys) > _JOINED else [keys]:
             summary = "; ".join(key[2] for key in joined)

@@ -152,7 +152,7 @@ class _Login(asyncssh.SSHServer):
             return asyncssh.SSHForwarder(session)  # type: ignore[arg-type]
 
         try:
-            listener = await (await self._upstream()).create_server(back, listen_host, listen_port)  # type: ignore[arg-type]
+            listener = await (await self._upstream()).create_server(back, listen_host, listen_port)
         except (GpuwrightError, asyncssh.Error, asyncssh.ChannelListenError, OSError):
             return False
         ports[0] = listener.get_port()

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Mapping
 
-from gpuwright.services.common.kube import Kube
+from gpuwright.services.common.kube import Kube, pod_path
 from gpuwright.services.queue.cluster import View
 from gpuwright.services.queue.logs import Logs
 from gpuwright.shared import names
+from gpuwright.shared.gpu.requests import has_ended
 from gpuwright.shared.kube.objects import KubeObject
 from gpuwright.shared.kube.pod_facts import annotations_of, labels_of
 from gpuwright.shared.kube.volumes import HOSTNAME
@@ -49,6 +50,13 @@ class JobWrites:
         """Return a job to the queue. Kubernetes ends its pod, with the pod's grace period."""
         returns = str(int(annotations_of(job).get(jobs.RETURNS, "0")) + 1)
         notice = f"It went back to the queue, because {reason}."
+        # The job controller may see the pod's exit code before the pod is gone. Without the mark that an
+        # eviction leaves, it would then fail the job.
+        mark = {"type": "DisruptionTarget", "status": "True", "reason": "ReturnedToQueue", "message": notice}
+        mark["lastTransitionTime"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        for about in (pod["metadata"] for pod in self._view.pods_of(job) if not has_ended(pod)):
+            path = pod_path(about["namespace"], about["name"])
+            await self._kube.patch(f"{path}/status", {"status": {"conditions": [mark]}})
         marks = {jobs.NOTICE: notice, jobs.RETURNS: returns, jobs.ADMITTED: None}
         await self.patch(job, {"metadata": {"annotations": marks}, "spec": {"suspend": True}})
         self._logs.of(job["metadata"]["uid"]).append(f"gpuwright: {notice}\n".encode())

@@ -9,6 +9,7 @@ from gpuwright.controller.autoscale.records import Record
 from gpuwright.shared import names
 from gpuwright.shared.gpu.cards import CARDS_ANNOTATION, published_cards, to_annotation
 from gpuwright.shared.kube.matching import REQUIRED
+from gpuwright.shared.teams import jobs
 from tests.unit.controller.autoscale.builders import NOW, Decided, node, ours, parked, pod, pools, target
 
 ABC = pools("a", "b", "c")
@@ -307,3 +308,15 @@ def test_properties_of_random_clusters(seed):
         # What has been begun is not begun again.
         again = Decided(some, nodes, bound + waiting, decided.records)
         assert again.started == []
+
+
+@pytest.mark.parametrize(
+    ("marks", "suspend", "started"),
+    [({jobs.WANTS_NODE: "true"}, True, ["a"]), ({}, True, []), ({jobs.WANTS_NODE: "true"}, False, [])],
+)
+def test_a_queued_job_starts_a_node_only_if_the_queue_says_that_one_would_help(marks, suspend, started):
+    template = pod("p", 5, nodeSelector={"kubernetes.io/hostname": "where-it-last-ran"})
+    job = {"metadata": {**template["metadata"], "annotations": marks}, "spec": {"suspend": suspend}}
+    job["spec"]["template"], job["metadata"]["creationTimestamp"] = template, "2026-01-01T00:00:00Z"
+    queued = [wanted] if (wanted := jobs.wanted_pod(job)) else []
+    assert Decided(ABC, queued=queued).started == started

@@ -4,8 +4,8 @@ import re
 import httpx
 import pytest
 
-from benchmarks.portal.running import running
-from benchmarks.portal.site import Site
+from benchmarks.busy_portal.running import running
+from benchmarks.busy_portal.site import Site
 
 SCRIPT = "<script>alert(1)</script>"
 TEAMS = {

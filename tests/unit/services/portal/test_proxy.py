@@ -6,8 +6,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from benchmarks.portal.running import serving
-from benchmarks.portal.site import TOKEN
+from benchmarks.busy_portal.running import serving
+from benchmarks.busy_portal.site import TOKEN
 from tests.unit.services.portal.conftest import TEAMS
 
 

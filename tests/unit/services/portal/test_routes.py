@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks.portal.running import running
-from benchmarks.portal.site import TOKEN, Site
+from benchmarks.busy_portal.running import running
+from benchmarks.busy_portal.site import TOKEN, Site
 from gpuwright.services.portal.web.apps import ROUTES
 from gpuwright.services.portal.web.routing import MAX_BODY_BYTES, Attempts
 from gpuwright.shared.guest import hostkey

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.portal.running import free_ports
-from benchmarks.portal.site import TOKEN
+from benchmarks.busy_portal.running import free_ports
+from benchmarks.busy_portal.site import TOKEN
 from gpuwright.shared import guest, names
 
 

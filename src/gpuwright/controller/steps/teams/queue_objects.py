@@ -30,6 +30,7 @@ _IN_THE_CLUSTER = [
 _IN_A_TEAM = [
     rule(["jobs", "jobs/status"], ["patch"], group="batch"),
     rule(["pods"], ["patch", "delete"]),
+    rule(["pods/status"], ["patch"]),
     rule(["pods/log"], ["get"]),
     rule(["pods/eviction"], ["create"]),
     rule(["events"], ["create", "list"]),

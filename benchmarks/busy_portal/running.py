@@ -16,8 +16,9 @@ from typing import Any
 import httpx
 from aiohttp import web
 
-from benchmarks.portal.site import Site
 from gpuwright.shared.workspaces.portal_settings import Listeners
+
+from .site import Site
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Times the portal while many people keep pages open. Run it as `python -m benchmarks.portal`.
+"""Times the portal while many people keep pages open.
 
 Each open page asks again every four seconds, as the portal's script does, over a TLS connection of its own.
 """
@@ -13,9 +13,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import aiohttp
-
-from benchmarks.portal.running import Running, running
-from benchmarks.portal.site import Site
+from busy_portal.running import Running, running
+from busy_portal.site import Site
 
 REFRESH_SECONDS = 4
 TEAM_SIZE, ADMINS = 40, 5
