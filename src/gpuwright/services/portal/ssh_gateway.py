@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
+from weakref import WeakSet
 
 import asyncssh
 
@@ -27,6 +28,7 @@ class _Login(asyncssh.SSHServer):
         self._portal, self._own_key, self._logging_in = portal, own_key, logging_in
         self._name, self._key, self._tried = "", "", 0
         self._inner: asyncssh.SSHClientConnection | None = None
+        self._sessions: WeakSet[Relay] = WeakSet()
         self._connecting, self._cleanup = asyncio.Lock(), ExitStack()
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
@@ -73,6 +75,8 @@ class _Login(asyncssh.SSHServer):
         self._cleanup.enter_context(noted)
 
     def _end(self, reason: str = "your access has ended") -> None:
+        for session in self._sessions:  # OpenSSH may exit with its last channel, before it reads the reason.
+            session.tell(reason)
         self._outer.disconnect(asyncssh.DISC_BY_APPLICATION, reason)
 
     async def _upstream(
@@ -125,7 +129,8 @@ class _Login(asyncssh.SSHServer):
         raise GpuwrightError(f"You have no workspace {name} any more.")
 
     def session_requested(self) -> Relay:
-        return Relay(self._upstream)
+        self._sessions.add(session := Relay(self._upstream))
+        return session
 
     async def _forward(self, way: str, *target: Any) -> Any:
         try:

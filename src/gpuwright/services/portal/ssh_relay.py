@@ -42,7 +42,7 @@ class Relay(asyncssh.SSHServerSession[bytes]):
     def session_started(self) -> None:
         self._opening = asyncio.create_task(self._open())
 
-    def _tell(self, text: str) -> None:
+    def tell(self, text: str) -> None:
         ending = "\r\n" if self.outer.get_terminal_type() else "\n"
         with suppress(OSError):
             self.outer.write_stderr(f"gpuwright: {text}{ending}".encode())
@@ -50,7 +50,7 @@ class Relay(asyncssh.SSHServerSession[bytes]):
     async def _open(self) -> None:
         outer = self.outer
         try:
-            connection = await self._upstream(self._tell)
+            connection = await self._upstream(self.tell)
             self.inner, _ = await connection.create_session(
                 lambda: _Inner(outer),
                 outer.get_command(),
@@ -62,7 +62,7 @@ class Relay(asyncssh.SSHServerSession[bytes]):
                 encoding=None,
             )
         except (GpuwrightError, asyncssh.Error, OSError) as error:
-            self._tell(str(error) or "The workspace does not answer.")
+            self.tell(str(error) or "The workspace does not answer.")
             outer.exit(_SSH_FAILED)
             return
         early, self._early = self._early, []

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sqlite3
 import time
+from functools import partial
 
 from gpuwright.services.common import agents
 from gpuwright.services.portal import ssh_gateway
@@ -27,7 +28,7 @@ async def read_cards(portal: Portal) -> None:
 
 
 async def tidy(portal: Portal, certificate: Certificate | None) -> None:
-    """Prepare each new team's namespace. Every minute, prune, and reload the certificate."""
+    """Keep each team's namespace prepared. Every minute, prune, and reload the certificate."""
     prepared, tidied, key = set[str](), time.monotonic(), ssh_gateway.public_client_key(portal)
     while True:
         try:
@@ -37,10 +38,10 @@ async def tidy(portal: Portal, certificate: Certificate | None) -> None:
                 portal.people.update()
                 if certificate:
                     certificate.load()
-            prepared &= portal.settings.teams.keys()
-            for team in portal.settings.teams.keys() - prepared:
-                await portal.in_thread(lambda: _prepare(portal, namespace_of(team), key))  # noqa: B023
-                prepared.add(team)
+            prepared &= {space for space, known in portal.view.accepted_keys.values() if known == key}
+            for space in set(map(namespace_of, portal.settings.teams)) - prepared:
+                await portal.in_thread(partial(_prepare, portal, space, key))
+                prepared.add(space)
         except (GpuwrightError, sqlite3.Error) as error:
             log.warning("%s", error)
             await asyncio.sleep(5)

@@ -11,7 +11,7 @@ from gpuwright.services.common.agents import ReadyPods
 from gpuwright.services.common.kube import NODES, PODS, Kube
 from gpuwright.services.common.mirror import Mirror
 from gpuwright.services.portal.client import TYPES, collection
-from gpuwright.shared import names
+from gpuwright.shared import guest, names
 from gpuwright.shared.gpu.ledger import Ledger
 from gpuwright.shared.jobs.status import JobStatus, status_of
 from gpuwright.shared.kube.objects import KubeObject
@@ -71,6 +71,8 @@ class View:
         self.workspaces.changed = lambda name: self._statuses.pop(name, None)
         self.jobs.changed = lambda name: self._job_statuses.pop(name, None)
         self._of_teams: dict[str, tuple[Mirror, asyncio.Task[None]]] = {}
+        # By a ConfigMap's UID: a namespace, and the key of the portal that its workspaces accept.
+        self.accepted_keys: dict[str, tuple[str, str]] = {}
         self._has_synced = False
         kinds = ("deployments", "services", "persistentvolumeclaims", "persistentvolumes")
         self.mirrors = [
@@ -80,8 +82,8 @@ class View:
             self._mirror(self.jobs, "jobs", labels=names.JOB_LABEL),
         ]
 
-    def _mirror(self, groups: Groups, plural: str, namespace: str = "", labels: str = "") -> Mirror:
-        see, path = partial(self._see, groups, plural), collection(plural, namespace)
+    def _mirror(self, groups: Groups, plural: str, labels: str) -> Mirror:
+        see, path = partial(self._see, groups, plural), collection(plural, "")
         return Mirror(self._kube, path, key="uid", see=see, forget=groups.forget, labels=labels)
 
     def follow_teams(self, teams: Collection[str]) -> None:
@@ -91,7 +93,10 @@ class View:
             task.cancel()
             mirror.forget_all()
         for team in set(teams) - self._of_teams.keys():
-            mirror = self._mirror(self.workspaces, "configmaps", namespace_of(team))
+            see, forget = self._see_config_map, self._forget_config_map
+            mirror = Mirror(
+                self._kube, collection("configmaps", namespace_of(team)), key="uid", see=see, forget=forget
+            )
             self._of_teams[team] = mirror, asyncio.create_task(mirror.run())
 
     def problem(self) -> str:
@@ -108,6 +113,16 @@ class View:
         if names.WORKSPACE_LABEL in labels_of(item) and "data" in item:  # A gateway's files are large.
             item["data"] = {key: text for key, text in item["data"].items() if key.startswith("workspace.")}
         groups.see(TYPES[plural] | item)
+
+    def _see_config_map(self, item: KubeObject) -> None:
+        if (about := item["metadata"])["name"] == names.PORTAL:
+            key = item.get("data", {}).get(guest.PORTAL_KEY_FILE, "")
+            self.accepted_keys[about["uid"]] = about["namespace"], key
+        self._see(self.workspaces, "configmaps", item)
+
+    def _forget_config_map(self, uid: str) -> None:
+        self.accepted_keys.pop(uid, None)
+        self.workspaces.forget(uid)
 
     def _see_node(self, node: KubeObject) -> None:
         node["metadata"].pop("managedFields", None)

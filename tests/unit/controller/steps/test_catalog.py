@@ -78,7 +78,9 @@ def test_a_new_kind_of_workspace_gets_its_pod_and_service(monkeypatch):
     def server(given):
         return kinds.Server(["board", f"--port={given.port}"], token_variables=["BOARD_TOKEN"])
 
-    monkeypatch.setitem(kinds.KINDS, "board", kinds.Kind("board", 6006, server, login="password"))
+    monkeypatch.setitem(
+        kinds.KINDS, "board", kinds.Kind("board", "TensorBoard", 6006, server, login="password")
+    )
     spec = Workspace(kind="code-server").model_copy(update={"kind": "board"})
     *_, service, deployment = planning.objects(Blueprint("ann", spec, defaults()))
     main = deployment["spec"]["template"]["spec"]["containers"][0]

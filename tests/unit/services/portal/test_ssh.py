@@ -13,6 +13,7 @@ import pytest
 from benchmarks.busy_portal.running import free_ports
 from benchmarks.busy_portal.site import TOKEN
 from gpuwright.shared import guest, names
+from gpuwright.shared.polling import poll
 
 
 def wait_for(condition):
@@ -140,3 +141,12 @@ def test_after_login_the_command_needs_no_inventory(portal, tmp_path):
     assert "You have no workspace odd" in gpuwright("workspace", "stop", "odd", code=2)
     assert "token is revoked" in gpuwright("logout")
     assert "No inventory" in gpuwright("queue", code=2)
+
+
+def test_a_namespace_that_loses_the_portals_key_gets_it_again(portal):
+    def key():
+        return portal.site.objects.get("ConfigMap/team-speech/gpuwright-portal", {}).get("data")
+
+    first = poll(key, 30)
+    portal.site.put({**portal.site.objects["ConfigMap/team-speech/gpuwright-portal"], "data": {}})
+    assert poll(lambda: key() or None, 30) == first != {}

@@ -75,7 +75,7 @@ class Proxy:
             with self._portal.people.connected(visit.user, lambda: self._is_allowed(visit), task.cancel):
                 is_socket = request.headers.get("Upgrade", "").lower() == "websocket"
                 return await (self._pass_socket if is_socket else self._pass_request)(request, url, headers)
-        except (aiohttp.ClientError, GpuwrightError, TimeoutError) as error:
+        except (aiohttp.ClientError, GpuwrightError, OSError) as error:
             return web.Response(status=502, text=f"The workspace {visit.label} does not answer: {error}")
 
     def _is_allowed(self, visit: Credential) -> bool:

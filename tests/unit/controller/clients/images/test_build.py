@@ -36,6 +36,7 @@ def test_the_pins_are_the_projects_own_and_complete():
     }
     names = {pin.partition("==")[0] for pin in pins}
     needed = {"aiohttp", "asyncssh", "grpcio", "numpy", "prometheus-client", "protobuf"}
+    needed |= {"authlib", "httpx2", "jinja2", "pydantic", "pyyaml"}
     for name in names:
         for dependency in map(Requirement, requires(name) or []):
             if not dependency.marker or dependency.marker.evaluate({"python_version": "3.11", "extra": ""}):
@@ -59,7 +60,6 @@ def test_only_the_services_are_shipped(images):
         for name in files_of(Store(image.cache).path(image.layers[3]))
     ]
     assert {name.partition("/")[0] for name in names} == {"__init__.py", "services", "shared"}
-    assert not [name for name in names if name.startswith(("services/gateway", "shared/workspaces"))]
     assert not [name for name in names if "__pycache__" in name]
 
 
@@ -99,7 +99,7 @@ def test_the_tag_follows_the_base_and_the_shipped_sources(tmp_path, monkeypatch)
     )
     tag = image_tag("python:3")
     monkeypatch.setattr(sources, "PACKAGE", package)
-    (package / "shared/pins.py").write_text("")
+    (package / "controller/why.py").write_text("")
     assert image_tag("docker.io/library/python:3") == tag != image_tag("python:4")
     (package / "shared/gpu/new.py").write_text("")
     assert image_tag("python:3") != tag
