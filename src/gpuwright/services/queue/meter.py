@@ -41,10 +41,14 @@ class Meter:
         share = share_of({**pod, "status": {**pod.get("status", {}), "phase": "Running"}})
         if share is None or not share.node:
             return
+        was_live = share.uid in self._holdings
         holding = self._holdings.setdefault(share.uid, _Holding(share, _bound_at(pod)))
         holding.share = share
         if has_ended(pod) and holding.end is None:
-            holding.end = min(_ended_at(pod) or holding.start, now)
+            # The GPU is free for others only now, some seconds after the container's end.
+            # The container's end has to do if we were not watching.
+            ended = min(_ended_at(pod) or holding.start, now)
+            holding.end = now if was_live and now - ended < GAP_SECONDS else ended
 
     def forget(self, uid: str, now: float) -> None:
         if (holding := self._holdings.get(uid)) and holding.end is None:

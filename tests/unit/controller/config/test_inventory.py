@@ -160,3 +160,32 @@ def test_limit_from_a_file(load, write):
 )
 def test_a_limit_that_misses_never_means_every_host(refusal, limit):
     assert refusal(INI, limit).startswith("--limit")
+
+
+WORKSPACE = (
+    "gpuwright_workspaces: {{w: {{kind: jupyter, image: \"{}\"}}}}\nplace: '{{{{ rack | default(1) }}}}'\n"
+)
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        "{{ inventory_hostname }}",
+        "r{{ place }}",
+        "r{{ lookup('vars', 'rack', default=1) }}",
+        "r{{ (rack is defined) | int }}",
+        "r{{ hostvars[inventory_hostname].rack | default(1) }}",
+        "r{{ query('varnames', '^rack') | length }}",
+    ],
+)
+def test_a_cluster_wide_template_that_varies_by_host_is_noticed(refusal, image):
+    files = {"hosts": "[gpu]\na\nb\nc rack=2\n", "group_vars/all.yml": WORKSPACE.format(image)}
+    assert "gpuwright_workspaces applies to the whole cluster, but differs" in refusal(files)
+
+
+def test_what_does_not_vary_by_host_is_evaluated_once(load):
+    variables = WORKSPACE.format("r{{ place }}") + "gpuwright_pool_machine_id: '{{ inventory_hostname }}'\n"
+    loaded = load({"hosts": "[gpu]\na\nb\n", "group_vars/all.yml": variables})
+    assert loaded.variables["a"]["gpuwright_workspaces"] is loaded.variables["b"]["gpuwright_workspaces"]
+    one, other = (target.settings for target in loaded.inventory.targets.values())
+    assert (one.workspaces["w"].image, one.pool_machine_id, other.pool_machine_id) == ("r1", "a", "b")

@@ -148,3 +148,13 @@ def test_a_period_starts_some_time_back_or_at_a_date(text, back):
 def test_any_other_period_is_refused(text):
     with pytest.raises(InputError, match="--since"):
         reports.period(text, None, MIDNIGHT)
+
+
+@pytest.mark.parametrize(("reported", "counted"), [(3603, 3603), (4000, 3600.5)])
+def test_a_gpu_is_booked_until_the_end_is_reported_unless_the_watch_was_down(history, reported, counted):
+    meter, running = meter_of(history), pod("ann", 14, on="n", card="GPU-n-0")
+    meter.count({}, MIDNIGHT)
+    meter.see(bound(running, MIDNIGHT - 5), MIDNIGHT)
+    meter.see(bound(running, MIDNIGHT - 5, ended=MIDNIGHT + HOUR), MIDNIGHT + reported)
+    meter.count({}, MIDNIGHT + 2 * HOUR)
+    assert booked(history)["ann"] == pytest.approx(14 * counted / HOUR, abs=0.001)

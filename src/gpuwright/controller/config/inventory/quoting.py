@@ -19,6 +19,8 @@ class Checker:
 
     def __init__(self, loader: DataLoader) -> None:
         self._lines = functools.cache(lambda path: loader.get_text_file_contents(path).split("\n"))
+        # Hosts share the values of their groups, which are checked only once.
+        self._checked: dict[str, Any] = {}
 
     def warnings(self, written: Mapping[str, Any], settings: Settings) -> Iterator[str]:
         """Yield a warning for each value that needs quotes, without showing the value.
@@ -26,7 +28,8 @@ class Checker:
         ``written`` is a host's variables before templating.
         """
         for name, value in written.items():
-            if is_setting(name):
+            if is_setting(name) and self._checked.get(name) is not value:
+                self._checked[name] = value
                 yield from self._walk([name], value, getattr(settings, name.removeprefix(PREFIX), None))
 
     def _walk(self, keys: list[Any], value: Any, used: Any) -> Iterator[str]:

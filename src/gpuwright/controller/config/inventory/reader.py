@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,22 +15,25 @@ from ansible.parsing import vault
 from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.loader import init_plugin_loader
 from ansible.plugins.vars import host_group_vars
-from ansible.template import Templar
 from ansible.utils.display import Display
+from ansible.vars.hostvars import HostVars
 from ansible.vars.manager import VariableManager
-from jinja2 import TemplateError
 
-from gpuwright.controller.config.inventory import installers, login, model, quoting, ranges, unread
+from gpuwright.controller.config.inventory import (
+    installers,
+    login,
+    model,
+    quoting,
+    ranges,
+    templating,
+    unread,
+)
 from gpuwright.controller.config.inventory.faults import (
-    VAULT_ADVICE,
     best_parser_error,
     explain,
-    place,
-    template_advice,
     where_set,
 )
 from gpuwright.controller.config.inventory.files import Loader, require_size
-from gpuwright.controller.config.inventory.origins import Origin
 from gpuwright.controller.config.settings import is_setting
 from gpuwright.shared.errors import InputError, SettingErrors, about_hosts, listed
 from gpuwright.shared.redact import redact
@@ -75,6 +77,7 @@ def load(sources: Sequence[str] = (), limit: str | None = None, secrets: Secrets
             hosts = manager.InventoryManager(loader, sources)
         groups = {name: list(members) for name, members in hosts.get_groups_dict().items()}
         variable_manager = VariableManager(loader, hosts)
+        HostVars(hosts, variable_manager, loader)  # This makes `hostvars` known to templates.
         names = list(model.roles(groups))
         if len(names) > MAX_TARGETS:
             raise InputError(
@@ -118,15 +121,15 @@ def _read_hosts(
     """Return each host's variables and login, and one line for each error, naming all hosts that have it."""
     wanted, variables, logins = login.variable_names(), {}, {}
     faults: dict[str, list[str]] = {}
+    templates = templating.Templates(loader)
     for host in names:
-        templar = Templar(loader=loader, variables=written(host))
         own = {"ansible_become_password": secrets.become_password} if secrets.become_password else {}
         causes = []
-        for name, value in written(host).items():
+        for name in written(host):
             proper = str(name).strip().lower()
             if proper in wanted or is_setting(proper):
                 try:
-                    own[proper] = _templated(templar, name, proper, value)
+                    own[proper] = templates.value(written(host), name, proper)
                 except InputError as error:
                     causes.append(str(error))
         variables[host] = own
@@ -206,42 +209,6 @@ def _strict(loader: Loader) -> Iterator[None]:
         if warning.startswith(_LOSSY_WARNINGS):
             raise InputError(f"{path or 'The inventory'} cannot be used. Ansible says: {redact(warning)}")
         display.warning(warning)
-
-
-def _templated(templar: Templar, name: str, proper: str, written: Any) -> Any:
-    """Return one variable's templated value. ``proper`` is the correct spelling of its name."""
-    if name != proper:
-        raise InputError(f"Ansible would ignore the variable {str(name)!r}. Write it as {proper}.")
-    secret = "pass" in name or name.endswith("private_key")
-    try:
-        value = plain(templar.template(written))
-    except (AnsibleError, TemplateError) as error:
-        cause = redact(str(getattr(error, "message", error)))
-        if re.search("undecryptable|vault (secret|exception)", cause):
-            cause = f"it cannot be decrypted. {VAULT_ADVICE}"
-        elif secret:
-            cause = "its template fails. If it is meant literally, write !unsafe before it."
-        origin = Origin.get_tag(written) or Origin.UNKNOWN
-        where = place(origin.path, origin.line_num)
-        raise InputError(f"{name}: {where}{cause}{template_advice(cause)}") from None
-    if secret and isinstance(value, list | dict):
-        raise InputError(f"{name} is not a string. Put it in quotes.")
-    # A value of several lines is the text of a file, and not a line of an INI inventory.
-    if not secret and isinstance(value, str) and "\n" not in value and re.search(r"\s#\s", value):
-        raise InputError(f"{name} has a comment in its value. Give the comment a line of its own.")
-    return value.strip() if isinstance(value, str) and not secret else value
-
-
-def plain(value: Any) -> Any:
-    """Return the value in built-in types, without Ansible's tags and with vault strings decrypted."""
-    if isinstance(value, dict):
-        return {plain(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    for kind in (bool, int, float):
-        if isinstance(value, kind):
-            return kind(value)
-    return None if value is None else "".join(str(value))
 
 
 def _limit(hosts: Any, pattern: str, loader: Loader) -> set[str]:

@@ -105,11 +105,23 @@ def for_hosts(variables: Mapping[str, Mapping[str, Any]], role_defaults: bool = 
     """
     good: dict[str, Settings] = {}
     bad: dict[tuple[str, str], list[str]] = {}
+    # A table, such as that of the workspaces, can be large. It is checked again only where it differs.
+    last: dict[str, Any] = {}
+    common, faults = Settings._checked(last)
     for host, own in variables.items():
-        settings, problems = Settings._checked(own)
-        if settings is not None:
-            good[host] = settings
-        for problem in problems:
+        tables = {
+            name: value
+            for name, value in own.items()
+            if isinstance(value, dict | list) and is_cluster_wide(name)
+        }
+        if tables != last:
+            (common, faults), last = Settings._checked(tables), tables
+        settings, problems = Settings._checked({name: own[name] for name in own if name not in tables})
+        if settings is not None and common is not None:
+            good[host] = settings.model_copy(
+                update={name: vars(common)[name] for name in common.model_fields_set}
+            )
+        for problem in (*problems, *faults):
             bad.setdefault(problem, []).append(host)
     if bad:
         errors = [SettingError(about_hosts(hosts, text), name, *hosts) for (name, text), hosts in bad.items()]
@@ -119,6 +131,11 @@ def for_hosts(variables: Mapping[str, Mapping[str, Any]], role_defaults: bool = 
 
 def is_setting(variable: object) -> bool:
     return isinstance(variable, str) and variable.startswith(PREFIX)
+
+
+def is_cluster_wide(variable: str) -> bool:
+    name = variable.removeprefix(PREFIX)
+    return is_setting(variable) and name in Settings.model_fields and describe(name)["cluster"]
 
 
 def describe(name: str) -> dict[str, Any]:
@@ -143,7 +160,13 @@ def share_cluster_settings(
         raise InputError(
             f"{PREFIX}kubeconfig and {PREFIX}kube_context go together: the current context is never used."
         )
-    return {host: own.model_copy(update=agreed).located() for host, own in by_host.items()}
+    alike: dict[str, Settings] = {}
+
+    def shared(own: Settings) -> Settings:
+        key = repr([(name, vars(own)[name]) for name in sorted(own.model_fields_set - agreed.keys())])
+        return alike.get(key) or alike.setdefault(key, own.model_copy(update=agreed).located())
+
+    return {host: shared(own) for host, own in by_host.items()}
 
 
 def _agree(by_host: Mapping[str, Settings], role_defaults: bool) -> tuple[dict[str, Any], list[SettingError]]:

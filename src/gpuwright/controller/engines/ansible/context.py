@@ -12,7 +12,7 @@ from ansible.utils.display import Display
 from gpuwright.controller.clients.remote import Shell
 from gpuwright.controller.config.inventory import model
 from gpuwright.controller.config.inventory.faults import template_advice
-from gpuwright.controller.config.inventory.reader import plain
+from gpuwright.controller.config.inventory.templating import plain
 from gpuwright.controller.config.settings import PREFIX, is_setting
 from gpuwright.controller.engines.ansible.shell import AnsibleShell
 from gpuwright.controller.engines.ansible.store import RunCache

@@ -9,7 +9,7 @@ from ansible.utils.display import Display
 
 from gpuwright.controller.clients.remote import Remote
 from gpuwright.controller.config.inventory import installers, login, model, quoting, unread
-from gpuwright.controller.config.inventory.reader import plain
+from gpuwright.controller.config.inventory.templating import plain
 from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.engines.ansible.context import Context, Result
 from gpuwright.controller.engines.ansible.store import RunCache
