@@ -193,7 +193,7 @@ class Site:
             dpkg-query -W '*nvidia-container*' nvidia-docker2 | grep '[0-9]-1'
             ctr -n k8s.io images ls -q | grep gpuwright"""
         return (
-            [item["metadata"]["name"] for item in objects]
+            [item["metadata"].get("generateName") or item["metadata"]["name"] for item in objects]
             + marks
             + [text for host in self.hosts if (text := self.sh(host, script, check=False))]
         )

@@ -195,6 +195,7 @@ def test_a_home_is_backed_up_restored_and_moved_and_a_drain_tells_its_people(gro
     assert {(one["kind"], one["user"]) for one in affected} >= {("workspace", "ann"), ("job", "cat")}
     group("node", "drain", target, "--deadline=10s", "--reason=new fans", "--yes")
     eventually(lambda: group.jobs(job)[0]["state"] == "waiting", "the job to go back")
+    assert f"{target} takes no new pods" in group.jobs(job)[0]["detail"]
     assert (
         f"{target} is cordoned" in eventually(lambda: site.json("queue")["waiting"], "its place")[0]["reason"]
     )

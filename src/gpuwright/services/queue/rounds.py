@@ -150,9 +150,12 @@ class Rounds:
             yield self._writes.start(given.jobs[entry.share.uid], node, borrowed)
         for job in given.without_gpu:
             yield self._writes.start(job, "", False)
-        for booking in given.coming:
-            if now - self._unplaced[booking.uid] > PLACING_SECONDS and booking.uid not in decision.evictions:
-                yield self._give_up_node(given.jobs[booking.uid], booking.node, now)
+        for booking in (one for one in given.coming if one.uid not in decision.evictions):
+            job = given.jobs[booking.uid]
+            if booking.node not in self._view.places.open_to(jobs.pod_of(job)):
+                yield self._writes.send_back(job, f"{booking.node} takes no new pods")
+            elif now - self._unplaced[booking.uid] > PLACING_SECONDS:
+                yield self._give_up_node(job, booking.node, now)
         for wait in decision.waits:
             wish = {jobs.WANTS_NODE: "true" if wait.wants_node else None}
             yield self._writes.annotate(given.jobs[wait.entry.share.uid], wish)
