@@ -89,7 +89,9 @@ def test_the_demo_ends_with_a_link_to_its_teams_and_their_measured_work(demo):
 
 def test_the_demo_is_short_enough_to_read(demo):
     """The lab was up already. On a fresh clone, scripts/setup adds 3 lines and the first `lab up` about 9."""
-    assert len(demo.output.splitlines()) + 3 + 9 < 150
+    # A slow machine logs more lines about progress. On a terminal they are a spinner.
+    lines = [line for line in demo.output.splitlines() if not re.match(r"\[ *\d+ s\]", line)]
+    assert len(lines) + 3 + 9 < 150
     assert ", DaemonSet/kube-system/gpuwright-device-plugin (new)\n" in demo.output
     assert '+  default_runtime_name = "nvidia"\n' in demo.output
 

@@ -96,13 +96,6 @@ def test_all_containers_of_a_pod_get_its_one_card(provisioned):
     assert site.json("inspect", "--limit", "gpu1")["booked"] == 5
 
 
-def test_the_doctor_names_a_pod_that_sees_cards_it_never_booked(provisioned):
-    provisioned.start(provisioned.pod("freeloader", node="gpu1"))
-    assert len(provisioned.cards_in("freeloader")) == 2
-    findings = provisioned.json("doctor", code=None)["findings"]
-    assert [one["host"] for one in findings if "freeloader" in one["evidence"]] == ["gpu1"]
-
-
 def test_a_whole_card_pod_waits_for_an_idle_card_and_preempts_a_share_for_it(provisioned):
     site = provisioned
     kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}

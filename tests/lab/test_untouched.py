@@ -28,19 +28,11 @@ def site_left_alone(untouched):
 def test_every_kind_of_dry_run_shows_the_diffs(site_left_alone):
     site = site_left_alone
     changes = site.json("plan", "--exit-code", code=3)["changes"]
-    steps = [
-        "toolkit",
-        "runtime",
-        "images",
-        "labels",
-        "device_plugin",
-        "extender",
-        "scheduler",
-        "whole_cards",
-        "gateway",
-    ]
-    assert list(dict.fromkeys(change["step"] for change in changes)) == steps
-    assert any("sees every card" in warning for change in changes for warning in change["warnings"])
+    steps = (
+        "toolkit runtime images labels device_plugin booking extender scheduler whole_cards gateway portal"
+    )
+    assert " ".join(dict.fromkeys(change["step"] for change in changes)) == steps
+    assert any("needs --privileged" in warning for change in changes for warning in change["warnings"])
     disruptions = {
         (one["host"], one["diff"].split()[3]): one["disruption"]
         for one in changes

@@ -24,8 +24,17 @@ SETTINGS = {
         "speech": {"members": ["cat"], "gpu_mem": 4, "borrow": False},
     }
 }
-# In the lab's CUDA image, this program holds that many MiB of a simulated card.
-_USE_CARD = "/usr/lib/nvidia-simulated/use-card"
+# Allocates that many MiB on its GPU, and keeps them.
+_HOLD = """\
+import sys, time
+from ctypes import CDLL, byref, c_size_t, c_void_p
+cuda, context, size = CDLL("libcuda.so.1"), c_void_p(), c_size_t(int(sys.argv[1]) << 20)
+error = cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(byref(context), 0) or cuda.cuCtxSetCurrent(context)
+if error := error or cuda.cuMemAlloc_v2(byref(c_void_p()), size):
+    sys.exit(f"CUDA error {error}")
+print(f"Holding {sys.argv[1]} MiB.")
+time.sleep(2**31)
+"""
 # Each job's owner, name, booked GiB and used MiB. The last is over its team's quota, so it waits.
 _JOBS = (("bob", "resnet", 4, 2560), ("cat", "whisper", 3, 512), ("cat", "sweep", 3, 512))
 
@@ -35,7 +44,7 @@ def declare(inventory: Path) -> None:
     (inventory.parent / "group_vars/all.yml").write_text(yaml.safe_dump(SETTINGS))
 
 
-def start_work(lab: Lab, image: str) -> None:
+def start_work(lab: Lab) -> None:
     """Start a notebook and some jobs, and wait until their use of the cards has been measured."""
     print(f"Starting a notebook and {len(_JOBS)} jobs for two teams ...", file=sys.stderr)
     cluster = Cluster.through_kubectl("the lab", ["--kubeconfig", str(lab.kubeconfig)])
@@ -45,8 +54,8 @@ def start_work(lab: Lab, image: str) -> None:
     if not directory.namespaces_of("ann"):
         directory.create("ann", Workspace(kind="jupyter", user="ann"), (), wait=False)
     for user, name, gib, mib in () if any(one.exit_code is None for one in jobs.statuses()) else _JOBS:
-        command = ("sh", "-c", f"nvidia-smi -L; exec {_USE_CARD} {mib}")
-        jobs.submit(JobRequest(command=command, user=user, name=name, gpu_mem=gib, image=image, home=False))
+        command = ("python3", "-c", _HOLD, str(mib))
+        jobs.submit(JobRequest(command=command, user=user, name=name, gpu_mem=gib, home=False))
 
     def is_measured() -> bool | None:
         rows = queue.usage("team", 0, None, None)["rows"]

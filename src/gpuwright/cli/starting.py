@@ -72,7 +72,7 @@ def demo() -> None:
         lab.kubectl("wait", "--namespace", _DEMO_NAMESPACE, *ready)
     _show_limit(lab, settings)
     _gpuwright("inspect", "-i", inventory)
-    demo_group.start_work(lab, image)
+    demo_group.start_work(lab)
     print(
         "The lab runs until `gpuwright lab down`. The next link is the admin's; --user ann gives "
         "a researcher's.",

@@ -9,6 +9,7 @@ import pytest
 from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.doctor import escapes
 from gpuwright.controller.doctor.model import Examination
+from gpuwright.controller.planning import runtimes
 from gpuwright.controller.planning.model import DeleteLimits
 from gpuwright.controller.planning.step import RenderInput
 from gpuwright.controller.planning.survey import TOOLKIT_CONFIG
@@ -188,3 +189,9 @@ def test_doctor_names_the_pods_that_escape():
     findings = escapes.findings(machine(settings={"enforcement": "library"}), examined)
     assert [finding.evidence.split()[2] for finding in findings] == ["older", "static"]
     assert list(escapes.findings(machine(), examined)) == []
+
+
+@pytest.mark.parametrize("required", [False, True])
+def test_only_a_host_without_required_bookings_is_warned_that_images_see_every_card(required):
+    warnings = runtimes.exposure(machine(settings={"require_booking": required}))
+    assert ("sees every card" in "".join(warnings)) != required
