@@ -34,6 +34,9 @@ def up(
     bare: Annotated[
         bool, typer.Option("--bare", help="Give the hosts only an OS, and let apply make the cluster.")
     ] = False,
+    distribution: Annotated[
+        str, typer.Option(metavar="NAME", help="kubeadm, or a stand-in for k3s or rke2.")
+    ] = "kubeadm",
 ) -> None:
     """Start the lab, and leave it unprovisioned."""
     from gpuwright.cli import output
@@ -41,7 +44,8 @@ def up(
 
     default = LabSpec()
     hosts = tuple(map(HostSpec.parse, host)) if host else default.hosts
-    spec = LabSpec(hosts, kubernetes.removeprefix("v") if kubernetes else default.kubernetes_version, bare)
+    version = kubernetes.removeprefix("v") if kubernetes else default.kubernetes_version
+    spec = LabSpec(hosts, version, bare, distribution.lower())  # type: ignore[arg-type]
     started = time.monotonic()
 
     def progress(message: str) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 
-from gpuwright.host import files, journal
+from gpuwright.host import files, journal, rancher
 from gpuwright.host.system import Json, must, run
 
 _PIN = "io.cri-containerd.pinned"
@@ -13,7 +15,16 @@ _PIN = "io.cri-containerd.pinned"
 def _client(runtime: Json) -> list[str]:
     if runtime["kind"] == "docker":
         return ["docker", "-H", runtime["address"]]
-    return ["ctr", "--address", runtime["address"], "--namespace", "k8s.io"]
+    address = runtime["address"]
+    return [*rancher.client("ctr", address), "--address", address, "--namespace", "k8s.io"]
+
+
+def default_runtime(address: str) -> str | None:
+    """Return a running containerd's default runtime, which may differ from the one now in its file."""
+    info = [*rancher.client("crictl", address), "--runtime-endpoint", f"unix://{address}", "info"]
+    with contextlib.suppress(ValueError, KeyError):
+        return str(json.loads(run(info, timeout=15).out)["config"]["containerd"]["defaultRuntimeName"])
+    return None
 
 
 def images(runtime: Json, repository: str) -> list[str]:

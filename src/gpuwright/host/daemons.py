@@ -41,10 +41,10 @@ class Daemon:
         return ""
 
     def wait_until_healthy(self, changed: bool) -> None:
-        _wait(lambda: self.health_problem(changed), self.spec["timeout"], self.settle_seconds)
+        wait(lambda: self.health_problem(changed), self.spec["timeout"], self.settle_seconds)
 
 
-def _wait(health_problem: Callable[[], str], timeout: float, settle: float = 0) -> None:
+def wait(health_problem: Callable[[], str], timeout: float, settle: float = 0) -> None:
     deadline = time.monotonic() + timeout
     healthy_since = None
     while True:
@@ -60,7 +60,7 @@ def _wait(health_problem: Callable[[], str], timeout: float, settle: float = 0) 
         time.sleep(0.3)
 
 
-def _http_problem(url: str) -> str:
+def http_problem(url: str) -> str:
     import ssl
     import urllib.request
 
@@ -158,7 +158,7 @@ class Scheduler(Daemon):
     def prepare(self) -> None:
         if self.spec["extender_url"]:
             try:
-                _wait(lambda: _http_problem(self.spec["extender_url"]), self.spec["timeout"])
+                wait(lambda: http_problem(self.spec["extender_url"]), self.spec["timeout"])
             except Failure as error:
                 raise Failure(
                     f"the extender must answer before the scheduler is pointed at it, and {error}."
@@ -187,7 +187,7 @@ class Scheduler(Daemon):
             running = [process for process in running if process not in self.before]
         if not running:
             return "no new kube-scheduler is running" if changed else "kube-scheduler is not running"
-        return _http_problem(self.spec["health_url"])
+        return http_problem(self.spec["health_url"])
 
     def logs(self) -> str:
         paths = glob.glob("/var/log/pods/kube-system_kube-scheduler-*/*/*.log")

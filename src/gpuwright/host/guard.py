@@ -13,7 +13,7 @@ import os
 import signal
 from typing import Callable
 
-from gpuwright.host import daemons, files, journal
+from gpuwright.host import daemons, files, journal, rancher_daemons
 from gpuwright.host.system import Failure, Json, tail
 
 _RESTORED = "The original is back in place, and the host works as before."
@@ -41,7 +41,7 @@ def recover_here() -> Json:
 def change_here(request: Json) -> Json:
     with journal.lock():
         _recover()
-        daemon = daemons.from_spec(request["daemon"])
+        daemon = _daemon(request["daemon"])
         try:
             daemon.prepare()
             entry = _stage(request, daemon)
@@ -60,6 +60,10 @@ def change_here(request: Json) -> Json:
             ) from None
         _finish(entry, journal.APPLIED)
         return {"entry": entry["number"]}
+
+
+def _daemon(spec: Json) -> daemons.Daemon:
+    return rancher_daemons.from_spec(spec) if spec.get("embedded") else daemons.from_spec(spec)
 
 
 def _stage(request: Json, daemon: daemons.Daemon) -> Json:
@@ -136,9 +140,7 @@ def _restore(entry: Json, daemon: daemons.Daemon) -> str:
 
 def _recover() -> list[str]:
     unfinished = [entry for entry in reversed(journal.entries()) if entry["state"] == journal.STARTED]
-    return [
-        f"{entry['summary']}: {_restore(entry, daemons.from_spec(entry['daemon']))}" for entry in unfinished
-    ]
+    return [f"{entry['summary']}: {_restore(entry, _daemon(entry['daemon']))}" for entry in unfinished]
 
 
 def _finish(entry: Json, state: str) -> None:

@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 import json
-import os
 import shutil
 
-from gpuwright.host import files
+from gpuwright.host import files, kubeadm, rancher
 from gpuwright.host.system import Failure, Json, run
+
+
+def as_admin() -> list[str]:
+    """Return the command that runs kubectl on a control plane. Its last word is the kubeconfig."""
+    if service := rancher.find():
+        return [*service.client("kubectl"), "--kubeconfig", service.kubeconfig]
+    return ["kubectl", "--kubeconfig", kubeadm.ADMIN]
 
 
 def call(request: Json) -> Json:
     """Run kubectl once for each of ``calls``, in order."""
-    if shutil.which("kubectl") is None:
+    results, command = [], as_admin() if request.get("admin") else ["kubectl"]
+    if shutil.which(command[0]) is None:
         raise Failure("kubectl is not installed, and gpuwright needs it to reach the cluster.")
-    results, flags = [], request["flags"]
-    if "kubeconfigs" in request:
-        flags = ["--kubeconfig", first_present(request["kubeconfigs"]), *flags]
     with files.scratch() as cache:  # kubectl would otherwise write under ~/.kube.
         for one in request["calls"]:
-            argv = ["kubectl", *flags, "--cache-dir", cache, *one["arguments"]]
+            argv = [*command, *request["flags"], "--cache-dir", cache, *one["arguments"]]
             result = run(argv, one["stdin"].encode(), one["timeout"])
             if one["listing"] and result.code == 0:
                 result = result._replace(out=json.dumps(_trimmed(json.loads(result.out or "{}"))))
             results.append(result._asdict())
     return {"results": results}
-
-
-def first_present(paths: list[str]) -> str:
-    """Return the first of the files that exists. With none, return the first, for kubectl to report."""
-    return max(paths, key=os.path.exists)
 
 
 def _trimmed(listing: Json) -> list[Json]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
-import json
 import os
 import re
 import shutil
@@ -23,6 +21,8 @@ from gpuwright.host import (
     journal,
     kubeadm,
     packages,
+    rancher,
+    rancher_survey,
     units,
     workloads,
 )
@@ -66,7 +66,8 @@ def survey(request: Json) -> Json:
     # A daemon on the host's network but in a pod is somebody's Docker in Docker.
     for process in [one for one in running if one.shares("pid") or "kube-scheduler" in one.argv[0]]:
         named.setdefault(read_text(f"/proc/{process.pid}/comm").strip(), []).append(process)
-    kubelet = _kubelet(named["kubelet"][0]) if "kubelet" in named else None
+    service = rancher.find()
+    kubelet = _kubelet(named["kubelet"][0]) if "kubelet" in named and not service else None
     repository = request["image_repository"]
     smi = _ask_smi([request["smi"], *request["smi_older"]], request["smi_timeout"])
     found: Json = {
@@ -100,6 +101,8 @@ def survey(request: Json) -> Json:
         "files": reader.contents,
         "unreadable": reader.problems,
     }
+    if service:
+        found.update(rancher_survey.survey(service, reader.add, repository))
     if request.get("stock") or any(entry.get("image") and "daemon" in entry for entry in found["journal"]):
         found["stock"] = bundled.stock(found)
     return found
@@ -237,7 +240,7 @@ def _containerd(
         "address": address,
         "version": [int(number) for number in version.group(1, 2)] if version else None,
         "patch": int(version.group(3)) if version else None,
-        "default_runtime": _live_default_runtime(address),
+        "default_runtime": containers.default_runtime(address),
         "images": containers.images({"kind": "containerd", "address": address}, repository),
     }
 
@@ -259,14 +262,6 @@ def _registry_folders(contents: dict[str, str | None]) -> list[str]:
     text = b"\n".join(files.decode(content) or b"" for content in contents.values()).decode(errors="replace")
     lists = re.findall(r"""config_path\s*=\s*["']([^"'\n]+)""", text)
     return [folder.rstrip("/") for listed in lists for folder in listed.split(":")]
-
-
-def _live_default_runtime(address: str) -> str | None:
-    """Return the running daemon's default runtime, which may differ from the one now in its file."""
-    with contextlib.suppress(ValueError, KeyError):
-        info = json.loads(run(["crictl", "--runtime-endpoint", f"unix://{address}", "info"], timeout=15).out)
-        return str(info["config"]["containerd"]["defaultRuntimeName"])
-    return None
 
 
 def _manifests(kubelet: Json, reader: Reader, our_config: str) -> list[str]:

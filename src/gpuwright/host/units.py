@@ -7,9 +7,8 @@ import shlex
 
 from gpuwright.host.system import Json, Process, read_text, run
 
-_PROPERTIES = (
-    "ExecStart,Environment,EnvironmentFiles,FragmentPath,DropInPaths,KillMode,RequiredBy,BoundBy,ConsistsOf"
-)
+_START = ("ExecStart", "Environment", "EnvironmentFiles")
+_RELATED = ("FragmentPath", "DropInPaths", "KillMode", "RequiredBy", "BoundBy", "ConsistsOf")
 
 
 def unit_of(process: Process) -> str | None:
@@ -17,38 +16,54 @@ def unit_of(process: Process) -> str | None:
     return match.group(1) if match else None
 
 
+def properties(unit: str, *names: str) -> dict[str, str]:
+    """Return the unit's properties. The values of one that is listed several times are joined as lines."""
+    found: dict[str, list[str]] = {}
+    for line in run(["systemctl", "show", "--property", ",".join(names), unit]).out.splitlines():
+        name, _, value = line.partition("=")
+        found.setdefault(name, []).append(value)
+    return {name: "\n".join(values) for name, values in found.items()}
+
+
 def describe(unit: str | None) -> Json:
-    shown = run(["systemctl", "show", "--property", _PROPERTIES, unit]).out if unit else ""
+    shown = properties(unit, *_START, *_RELATED) if unit else {}
 
-    def values(*names: str) -> list[str]:
-        return [line.partition("=")[2] for line in shown.splitlines() if line.partition("=")[0] in names]
+    def words(*names: str) -> list[str]:
+        return " ".join(shown.get(name, "") for name in names).split()
 
-    variable_files = [value.rpartition(" (")[0] for value in values("EnvironmentFiles")]
-    unit_files = " ".join(values("FragmentPath", "DropInPaths")).split()
+    unit_files = words("FragmentPath", "DropInPaths")
     return {
-        "kill_mode": "".join(values("KillMode")),
+        "kill_mode": shown.get("KillMode", ""),
         # Units that systemd restarts along with this one.
-        "dependants": " ".join(values("RequiredBy", "BoundBy", "ConsistsOf")).split(),
-        "next_argv": _expanded("".join(values("ExecStart")), " ".join(values("Environment")), variable_files),
+        "dependants": words("RequiredBy", "BoundBy", "ConsistsOf"),
+        "next_argv": _expanded(shown)[0],
         "flag_files": [
             path for path in unit_files if re.search("(?m)^(ExecStart|Environment)=", read_text(path))
         ]
-        + [path for path in variable_files if read_text(path)],
+        + [path for path in _variable_files(shown) if read_text(path)],
     }
 
 
-def _expanded(start: str, variables: str, variable_files: list[str]) -> list[str]:
-    """Return the command line of the unit's next start. After an edit, it may differ from the running one."""
-    command = re.search(r"argv\[\]=(.*?) ; ignore_errors", start)
+def next_start(unit: str) -> tuple[list[str], dict[str, str]]:
+    """Return the command line and the variables of the unit's next start. An edit may have changed them."""
+    return _expanded(properties(unit, *_START))
+
+
+def _variable_files(shown: dict[str, str]) -> list[str]:
+    return [value.rpartition(" (")[0] for value in shown.get("EnvironmentFiles", "").splitlines()]
+
+
+def _expanded(shown: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+    command = re.search(r"argv\[\]=(.*?) ; ignore_errors", shown.get("ExecStart", ""))
     try:
-        assignments = shlex.split(variables)
-        for path in variable_files:
+        assignments = shlex.split(shown.get("Environment", ""))
+        for path in _variable_files(shown):
             assignments += [
                 " ".join(shlex.split(line, comments=True))
                 for line in read_text(path).replace("\\\n", " ").splitlines()
             ]
     except ValueError:
-        return []
+        return [], {}
     known = dict(assignment.partition("=")[::2] for assignment in assignments)
     text = command.group(1) if command else ""
-    return re.sub(r"\$\{?(\w+)\}?", lambda found: known.get(found.group(1), ""), text).split()
+    return re.sub(r"\$\{?(\w+)\}?", lambda found: known.get(found.group(1), ""), text).split(), known

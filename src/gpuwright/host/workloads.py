@@ -13,6 +13,7 @@ from gpuwright.host.system import Json, read_text
 
 _BUNDLES = (
     "/run/containerd/io.containerd.runtime.v2.task/*/*",
+    "/run/k3s/containerd/io.containerd.runtime.v2.task/*/*",
     "/run/docker/containerd/daemon/io.containerd.runtime.v2.task/*/*",
 )
 

@@ -2,6 +2,6 @@
 
 from gpuwright.lab.api import Lab
 from gpuwright.lab.nvidia.cards import DriverFault
-from gpuwright.lab.spec import CardSpec, HostSpec, LabSpec, Role
+from gpuwright.lab.spec import CardSpec, Distribution, HostSpec, LabSpec, Role
 
-__all__ = ["CardSpec", "DriverFault", "HostSpec", "Lab", "LabSpec", "Role"]
+__all__ = ["CardSpec", "Distribution", "DriverFault", "HostSpec", "Lab", "LabSpec", "Role"]

@@ -1,6 +1,7 @@
 """The files that this machine uses to reach the hosts: SSH's known_hosts and the inventory."""
 
 import shlex
+from collections.abc import Iterable
 
 import yaml
 
@@ -8,6 +9,7 @@ from gpuwright.controller.config.inventory.starter import starter_settings
 from gpuwright.lab import bare
 from gpuwright.lab.build.images import name_of
 from gpuwright.lab.machine import Machine
+from gpuwright.lab.spec import HostSpec, LabSpec
 from gpuwright.lab.state import REGISTRY, REPOSITORY_HOST, REPOSITORY_PORT, USER, State
 from gpuwright.lab.system import write
 from gpuwright.shared import pins
@@ -71,10 +73,24 @@ def write_inventory(state: State) -> None:
             hosts[host.name]["gpuwright_cluster"] = False
     everything = {
         "hosts": hosts,
-        "children": {
-            "control_plane": {"hosts": {host.name: {} for host in state.spec.control_planes}},
-            "gpu": {"hosts": {host.name: {} for host in state.spec.hosts if host.cards}},
-        },
+        "children": _groups(state.spec),
         "vars": variables,
     }
     write(state.run / "inventory/hosts.yml", yaml.safe_dump({"all": everything}, sort_keys=False, width=1000))
+
+
+def _groups(spec: LabSpec) -> dict[str, object]:
+    """Return the inventory's groups. For k3s and RKE2 they are those of k3s-ansible and rke2-ansible."""
+
+    def group(hosts: Iterable[HostSpec]) -> dict[str, object]:
+        return {"hosts": {host.name: {} for host in hosts}}
+
+    servers, gpus = group(spec.control_planes), group(host for host in spec.hosts if host.cards)
+    if not spec.is_rancher:
+        return {"control_plane": servers, "gpu": gpus}
+    names = ("server", "agent") if spec.distribution == "k3s" else ("rke2_servers", "rke2_agents")
+    agents = group(host for host in spec.nodes if host not in spec.control_planes)
+    cluster: dict[str, object] = {
+        f"{spec.distribution}_cluster": {"children": dict(zip(names, (servers, agents), strict=True))}
+    }
+    return cluster if len(spec.nodes) == len(spec.hosts) else {**cluster, "gpu": gpus}

@@ -1,6 +1,7 @@
 """Form the cluster with kubeadm."""
 
 import json
+import re
 import secrets
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -41,6 +42,10 @@ def form(state: State, progress: Progress) -> None:
         for machine in more:
             _kubeadm(machine, f"{join} --skip-phases=preflight --control-plane --certificate-key {key}")
         list(joined)
+    wait_until_ready(state)
+
+
+def wait_until_ready(state: State) -> None:
     try:
         wait_for("the cluster to be ready", lambda: _ready(state), 240)
     except GpuwrightError as error:
@@ -83,10 +88,12 @@ def kubeconfig(state: State) -> Path:
     kubectl_path(state)
     path, first = state.run / "kubeconfig", state.spec.control_planes[0].name
     if not path.exists():
-        admin = Machine(state, first).execute("cat /etc/kubernetes/admin.conf", check=False).stdout
+        name = state.spec.distribution
+        source = f"/etc/rancher/{name}/{name}.yaml" if state.spec.is_rancher else "/etc/kubernetes/admin.conf"
+        admin = Machine(state, first).execute(f"cat {source}", check=False).stdout
         if not admin:
             raise GpuwrightError("This lab is bare, and has no cluster until `gpuwright apply` makes one.")
-        write(path, admin.replace(f"{state.address(first)}:{API_PORT}", f"127.0.0.1:{state.api_port}"), 0o600)
+        write(path, re.sub(rf"[\d.]+:{API_PORT}", f"127.0.0.1:{state.api_port}", admin), 0o600)
     return path
 
 
@@ -123,4 +130,6 @@ def _ready(state: State) -> bool:
         for condition in item["status"].get("conditions", [])
         if (condition["type"], condition["status"]) == ("Ready", "True")
     ]
-    return ready.count("Node") == ready.count("kube-proxy") == len(state.spec.nodes) and "kube-dns" in ready
+    # k3s runs kube-proxy inside its own process.
+    counted = ["Node"] if state.spec.distribution == "k3s" else ["Node", "kube-proxy"]
+    return all(ready.count(kind) == len(state.spec.nodes) for kind in counted) and "kube-dns" in ready

@@ -1,5 +1,6 @@
 """Give a host its identity and configuration, and boot it for the first time."""
 
+import re
 import resource
 import shutil
 import uuid
@@ -38,7 +39,7 @@ def install(machine: Machine) -> None:
         (disk / "etc/lab/driver").mkdir()
         for deb in driver.preinstalled(state.repository):
             shutil.copy(deb, disk / "etc/lab/driver")
-    bare = state.spec.is_bare(machine.spec)
+    bare = state.spec.is_bare(machine.spec) or state.spec.runs_rancher(machine.spec)
     if bare or not machine.spec.cards:
         for unit in ("docker.service", "docker.socket", *["containerd.service"] * bare):
             (disk / _UNITS / unit).symlink_to("/dev/null")
@@ -81,13 +82,16 @@ def _files(machine: Machine) -> dict[str, str]:
             key: (state.bare_repository / kubernetes.KEY).read_text(),
             "etc/apt/sources.list.d/distribution.list": f"deb [signed-by=/{key}] {source} /\n",
         }
+    if host in state.spec.nodes:
+        files["etc/cni/net.d/10-pods.conflist"] = render(
+            "host/pods.conflist", subnet=state.pod_subnet(host.name)
+        )
+    if state.spec.runs_rancher(host):
+        return {path: text for path, text in files.items() if not re.search("containerd|docker", path)}
     files["etc/containerd/config.toml"] = render("host/containerd.toml", pause=PAUSE)
     # One host has Docker settings of its own to keep, and the others have no file at all.
     if host == next((other for other in state.spec.hosts if other.cards), None):
         files["etc/docker/daemon.json"] = render("host/daemon.json")
     if host in state.spec.nodes:
         files[f"{_UNITS}/kubelet.service"] = render("host/kubelet.service")
-        files["etc/cni/net.d/10-pods.conflist"] = render(
-            "host/pods.conflist", subnet=state.pod_subnet(host.name)
-        )
     return files

@@ -38,6 +38,7 @@ class Machine:
         # The host's own files. Write here only before its first boot.
         self.disk = self.directory / "disk"
         self._id = f"{state.name}-{name}"
+        self._stores = ("rancher", "kubelet") if state.spec.runs_rancher(self.spec) else _STORES
         self._runc = (str(state.runc), "--root", str(state.run / "runc"))
 
     def is_on(self) -> bool:
@@ -53,7 +54,7 @@ class Machine:
             return
         self.power_off()
         (self.disk / "etc/lab/reboot").unlink(missing_ok=True)
-        for name in ("work", "rootfs", *_STORES):
+        for name in ("work", "rootfs", *self._stores):
             (self.directory / name).mkdir(exist_ok=True)
         (self.directory / "config.json").write_text(json.dumps(self._configuration(), indent=1))
         try:
@@ -99,7 +100,8 @@ class Machine:
 
     def _create(self) -> None:
         lower: list[Path] = [self.state.rootfs]
-        if self.state.node_programs and self.spec in self.state.spec.nodes and not self.state.spec.bare:
+        lab = self.state.spec
+        if self.state.node_programs and self.spec in lab.nodes and not (lab.bare or lab.is_rancher):
             lower.insert(0, self.state.node_programs)
         # Relative paths, since mount options cannot hold every character that a path can.
         layers = ":".join(os.path.relpath(path, self.directory) for path in lower)
@@ -129,7 +131,9 @@ class Machine:
 
     def _configuration(self) -> dict[str, object]:
         mounts = [(kind, kind, target, options) for kind, target, options in _KERNEL_MOUNTS]
-        mounts += [("bind", str(self.directory / name), f"/var/lib/{name}", ["rbind"]) for name in _STORES]
+        mounts += [
+            ("bind", str(self.directory / name), f"/var/lib/{name}", ["rbind"]) for name in self._stores
+        ]
         capabilities = [f"CAP_{name}" for name in _CAPABILITIES]
         return {
             "ociVersion": "1.0.2",

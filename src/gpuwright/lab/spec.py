@@ -20,6 +20,14 @@ class Role(StrEnum):
     STANDALONE = "standalone"
 
 
+class Distribution(StrEnum):
+    """What runs the cluster. k3s and RKE2 are stand-ins around the real Kubernetes programs."""
+
+    KUBEADM = "kubeadm"
+    K3S = "k3s"
+    RKE2 = "rke2"
+
+
 @dataclass(frozen=True)
 class CardSpec:
     """One simulated card."""
@@ -80,6 +88,7 @@ class LabSpec:
     hosts: tuple[HostSpec, ...] = DEFAULT_HOSTS
     kubernetes_version: str = KUBERNETES_VERSION
     bare: bool = False
+    distribution: Distribution = Distribution.KUBEADM
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hosts", tuple(self.hosts))
@@ -97,6 +106,23 @@ class LabSpec:
             )
         if self.bare and self.kubernetes_minor < 24:
             raise InputError("A bare lab needs Kubernetes 1.24 or later.")
+        try:
+            object.__setattr__(self, "distribution", Distribution(self.distribution))
+        except ValueError:
+            raise InputError(f"{self.distribution!r} is none of {', '.join(Distribution)}.") from None
+        if self.is_rancher and (self.bare or len(self.control_planes) != 1 or self.kubernetes_minor < 29):
+            raise InputError(
+                f"A lab with {self.distribution} has one control plane and Kubernetes 1.29 or later, "
+                "and is not bare."
+            )
+
+    @property
+    def is_rancher(self) -> bool:
+        return self.distribution is not Distribution.KUBEADM
+
+    def runs_rancher(self, host: HostSpec) -> bool:
+        """Tell whether the host is a node of k3s or RKE2. It then has no Docker, containerd or kubectl."""
+        return self.is_rancher and host in self.nodes
 
     def is_bare(self, host: HostSpec) -> bool:
         """Tell whether the host starts with only an OS.

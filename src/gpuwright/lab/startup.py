@@ -21,6 +21,7 @@ from gpuwright.lab.build.cache import Cache
 from gpuwright.lab.install import install
 from gpuwright.lab.machine import Machine
 from gpuwright.lab.nvidia import packages
+from gpuwright.lab.rancher import install as rancher
 from gpuwright.lab.spec import LabSpec
 from gpuwright.lab.state import State
 from gpuwright.lab.system import Progress, run, tail, wait_for
@@ -29,7 +30,8 @@ from gpuwright.shared.errors import GpuwrightError
 
 def start(directory: Path, spec: LabSpec, progress: Progress) -> None:
     """Build what the cache lacks, and start the lab. After a failure, the caller removes what has started."""
-    state, built = _build(directory, spec, Cache(directory / "cache", progress))
+    cache = Cache(directory / "cache", progress)
+    state, built = _build(directory, spec, cache)
     state.run.mkdir(mode=0o700)
     oci.publish(state.run / "registry", debian.architecture(state.rootfs), built)
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", state.run / "id_ed25519")
@@ -45,7 +47,9 @@ def start(directory: Path, spec: LabSpec, progress: Progress) -> None:
         raise GpuwrightError(f"{error}\n{tail((state.run / 'services.log').read_text())}") from error
     access.write_known_hosts(state)
     access.write_inventory(state)
-    if spec.nodes and not spec.bare:
+    if spec.is_rancher:
+        rancher.form(state, conda.kubernetes(cache, spec.kubernetes_version), progress)
+    elif spec.nodes and not spec.bare:
         cluster.form(state, progress)
     state.ready = True
     state.save()

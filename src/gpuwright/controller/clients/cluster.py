@@ -59,13 +59,13 @@ class Cluster(KubeClient):
     send: Callable[[Json], Json]
 
     @classmethod
-    def through_hosts(cls, remotes: Sequence[Remote], kubeconfigs: Sequence[str]) -> Self:
-        """Use the first control plane that can be reached, with the first of ``kubeconfigs`` that it has."""
+    def through_hosts(cls, remotes: Sequence[Remote]) -> Self:
+        """Use the first control plane that can be reached, as the cluster's administrator."""
         usable = list(remotes)
 
         def send(request: Json) -> Json:
             *firsts, last = usable
-            request = {**request, "kubeconfigs": kubeconfigs}
+            request = {**request, "admin": True}
             for remote in firsts:
                 try:
                     return remote.call("kubectl", request)

@@ -10,7 +10,6 @@ from gpuwright.controller.clients import images
 from gpuwright.controller.clients.cluster import Cluster
 from gpuwright.controller.clients.remote import Remote, Shell
 from gpuwright.controller.config.inventory.model import Inventory
-from gpuwright.controller.distributions import catalog as distributions
 from gpuwright.controller.distributions.kubeadm.bootstrap.nodes import lacks_network
 from gpuwright.controller.execute import batch_commands, deliver, measured_use, parallel, pod_network
 from gpuwright.controller.planning import own_image as image_plan
@@ -165,9 +164,7 @@ class Fleet:
             return None
         if self.inventory.builds_cluster and self.control_planes().clusterless:
             return None
-        return Cluster.through_hosts(
-            [self.remote(name) for name in self.kubectl_hosts], distributions.admin_kubeconfigs()
-        )
+        return Cluster.through_hosts([self.remote(name) for name in self.kubectl_hosts])
 
     def required_cluster(self) -> Cluster:
         if self.cluster is None:

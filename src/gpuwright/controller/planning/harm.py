@@ -25,6 +25,8 @@ def of_packages(machine: Machine, change: Change) -> Change:
 def of_restart(machine: Machine, runtime: Docker | Containerd, change: Change) -> Change:
     """Return the change, marked as needing consent if restarting this runtime stops containers."""
     docker = machine.survey.docker
+    if isinstance(runtime, Containerd) and runtime.embedded:
+        change = _of_service_restart(machine, change)
     if isinstance(runtime, Docker) and runtime.running_containers and not runtime.live_restore:
         harm = f"Docker has no live-restore, so its restart stops {runtime.running_containers} container(s)."
     elif isinstance(runtime, Containerd) and runtime.kill_mode not in ("process", "none"):
@@ -35,8 +37,18 @@ def of_restart(machine: Machine, runtime: Docker | Containerd, change: Change) -
         return change
     stops_pods = machine.kubelet_runtime is runtime
     # Two control planes stopped together would cost etcd its quorum.
-    change = replace(change, one_host_at_a_time=stops_pods and machine.target.control_plane)
+    alone = change.one_host_at_a_time or (stops_pods and machine.target.control_plane)
+    change = replace(change, one_host_at_a_time=alone)
     return _needing_consent(change, harm, drain=stops_pods)
+
+
+def _of_service_restart(machine: Machine, change: Change) -> Change:
+    """Say what else a restart of k3s or RKE2 does. Servers go one at a time, for etcd's quorum."""
+    service = machine.survey.rancher
+    assert service is not None
+    warning = f"{service.unit} restarts, which also puts any earlier edit or upgrade of it into effect."
+    warning += " This server's API is down meanwhile." * service.is_server
+    return replace(change, warnings=[*change.warnings, warning], one_host_at_a_time=service.is_server)
 
 
 def _needing_consent(change: Change, harm: str, drain: bool) -> Change:

@@ -19,4 +19,6 @@ def exposure(machine: Machine) -> list[str]:
 def daemon(machine: Machine, runtime: Docker | Containerd, verb: str, /, **expected: Any) -> dict[str, Any]:
     """Return the description that the host uses to reload or restart a runtime, and to check it."""
     described = runtime.model_dump(include={"kind", "unit", "program", "address", "config"})
+    if isinstance(runtime, Containerd) and runtime.embedded:
+        described["embedded"] = True
     return {**described, "verb": verb, "timeout": machine.settings.health_timeout, **expected}

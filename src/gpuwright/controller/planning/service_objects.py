@@ -1,5 +1,6 @@
 """Names and building blocks that the objects of the device plugin, node agent and extender share."""
 
+from gpuwright.controller.planning.survey import Machine
 from gpuwright.shared import names
 from gpuwright.shared.kube.objects import (
     NAME_LABEL,
@@ -24,6 +25,16 @@ NOBODY = {
     "runAsGroup": 65534,
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+
+
+def extender_ready_url(machine: Machine) -> str:
+    return f"http://127.0.0.1:{machine.settings.extender_port}/readyz"
+
+
+def extender_entry_for(machine: Machine) -> KubeObject:
+    """Return the entry for a control plane's own scheduler."""
+    settings = machine.settings
+    return extender_entry(settings.extender_port, machine.target.cluster_is_mixed or bool(settings.teams))
 
 
 def extender_entry(port: int, whole_cards: bool = False) -> KubeObject:

@@ -164,6 +164,34 @@ class Containerd(_Facts):
     # The units that restart with it.
     dependants: list[str] = []
     images: list[str]
+    # Whether k3s or RKE2 runs it. The unit is then theirs, and they write its config at each start.
+    embedded: bool = False
+
+
+class ContainerdTemplate(_Facts):
+    """The site's own template, from which k3s or RKE2 writes containerd's config."""
+
+    path: str
+    # Whether it takes the default runtime from the service's option.
+    follows_option: bool
+    default_runtime: str | None
+
+
+class Rancher(_Facts):
+    """The service of k3s or RKE2."""
+
+    name: Literal["k3s", "rke2"]
+    unit: str
+    is_server: bool
+    version: tuple[int, int] | None
+    config: str
+    data: str
+    # config.yaml, its drop-ins and the unit's flags, with only the options that planning needs.
+    files: dict[str, str | None]
+    flags: list[tuple[str, str]]
+    template: ContainerdTemplate | None = None
+    # Whether NVIDIA's GPU Operator has put a runtime on the host.
+    operator_runtime: bool = False
 
 
 class Container(_Facts):
@@ -220,6 +248,7 @@ class HostSurvey(_Facts):
     architecture: str
     os: dict[str, str]
     distribution: str | None
+    rancher: Rancher | None = None
     smi: Smi
     pci_cards: int
     packages: dict[str, Package]

@@ -26,6 +26,7 @@ def check(machine: Machine) -> None:
     if not (machine.is_gpu or machine.target.control_plane):
         return
     check_bare(machine)
+    distributions.of(machine).check(machine)
     if survey.kubelet_stopped:
         raise GpuwrightError("it is a Kubernetes node, but its kubelet is not running. Start that first.")
     if survey.kubelet and machine.kubelet_runtime is None:

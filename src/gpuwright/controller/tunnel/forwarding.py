@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from gpuwright.controller.distributions import catalog as distributions
 from gpuwright.controller.engines.pyinfra.runner import Runner
-from gpuwright.host.kubectl import first_present
+from gpuwright.host.kubectl import as_admin
 from gpuwright.host.system import tail
 from gpuwright.shared.errors import GpuwrightError, InputError
 from gpuwright.shared.kube.objects import KubeObject
@@ -85,9 +84,9 @@ def forwarders(runner: Runner, target: Endpoint, port: int) -> Iterator[Forwarde
                 *connection.forwarding(f"{LOOPBACK}:{port}:[{target.address}]:{target.port}"),
             )
         else:
-            kubeconfig = first_present(distributions.admin_kubeconfigs())
-            sudo = [] if os.access(kubeconfig, os.R_OK) else connection.login.sudo
-            yield Forwarder(name, [*sudo, "kubectl", "--kubeconfig", kubeconfig, *forward])
+            kubectl = as_admin()
+            sudo = [] if os.access(kubectl[-1], os.R_OK) else connection.login.sudo
+            yield Forwarder(name, [*sudo, *kubectl, *forward])
 
 
 def answers(port: int) -> bool:

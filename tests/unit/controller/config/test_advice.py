@@ -38,8 +38,6 @@ def warnings(load, monkeypatch):
         (f"[all]\nbastion ansible_host=2001:db8::5\n{KUBESPRAY}", ["ProxyJump=[2001:db8::5]."]),
         (KUBEASZ, ["gpuwright_second_scheduler=true"]),
         (KUBEASZ.replace("_", "-"), ["gpuwright_second_scheduler=true"]),
-        ("[server]\ns1\n[agent]\na1\n[k3s_cluster:children]\nserver\nagent\n", ["k3s or RKE2"]),
-        ("[rke2_servers]\ns1\n[rke2_agents]\na1\n", ["k3s or RKE2"]),
         ("[masters]\nm1\n[workers]\nw1\n", ["list masters under [control_plane:children]"]),
         ("[k8s-master]\nm1\n[k8s-worker]\nw1\n[lb]\nlb1\n", ["list k8s-master", "also logs in to lb1,"]),
         ("[kube-master]\nm1\n[kube-node]\nn1\n[gpu-nodes]\ng1\n", ["leaves out g1. To include them, list"]),
@@ -170,3 +168,36 @@ def test_a_device_is_not_read(refusal):
     with pytest.raises(reader.InputError, match="/dev/zero is a device"):
         reader.load(["/dev/zero"])
     assert "/dev/zero is a device" in refusal(OURS, vault_password_files=["/dev/zero"])
+
+
+K3S_ANSIBLE = """k3s_cluster:
+  children:
+    server: {hosts: {s1: }}
+    agent: {hosts: {a1: }}
+  vars:
+    token: !vault |
+      $ANSIBLE_VAULT;1.1;AES256
+      00
+    api_endpoint: "{{ hostvars[groups['server'][0]]['ansible_host'] | default(groups['server'][0]) }}"
+balancers: {hosts: {lb1: }}
+"""
+RKE2_ANSIBLE = """rke2_cluster:
+  children:
+    rke2_servers: {hosts: {s1: }}
+    rke2_agents: {hosts: {a1: }}
+balancers: {hosts: {lb1: }}
+"""
+
+
+@pytest.mark.parametrize("text", [K3S_ANSIBLE, RKE2_ANSIBLE])
+def test_the_inventories_of_k3s_ansible_and_rke2_ansible_work_as_they_are(load, warnings, text):
+    assert warnings({"hosts.yml": text}) == []
+    targets = load({"hosts.yml": text}).inventory.targets
+    assert {name: (one.control_plane, one.gpu) for name, one in targets.items()} == {
+        "s1": (True, None),
+        "a1": (False, None),
+    }
+
+
+def test_a_group_named_server_is_no_control_plane_outside_k3s_cluster(load):
+    assert load("[server]\ns1\n").inventory.control_planes == []

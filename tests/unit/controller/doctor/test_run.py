@@ -106,7 +106,7 @@ def test_a_connection_lost_after_the_survey_keeps_what_the_survey_showed():
 @pytest.mark.parametrize(
     ("facts", "cause"),
     [
-        ({"distribution": "k3s"}, "k3s"),
+        ({"distribution": "k0s"}, "k0s"),
         ({"architecture": "riscv64"}, "riscv64"),
         ({"os": {"ID": "rocky"}}, "runs"),
     ],

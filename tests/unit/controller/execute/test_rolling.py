@@ -202,7 +202,7 @@ def surveyed(*hosts):
 
 def test_a_plan_lists_every_host_that_blocks_it_once():
     with pytest.raises(InputError) as caught:
-        surveyed(machine("a", distribution="k3s"), machine("b", architecture="s390x")).plan(catalog.select())
+        surveyed(machine("a", distribution="k0s"), machine("b", architecture="s390x")).plan(catalog.select())
     assert [line[:2] for line in str(caught.value).splitlines()] == ["a:", "b:"]
 
 

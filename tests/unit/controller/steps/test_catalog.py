@@ -10,7 +10,6 @@ from gpuwright.controller.distributions import catalog as distributions
 from gpuwright.controller.planning.step import RenderInput
 from gpuwright.controller.planning.undo_scope import Scope
 from gpuwright.controller.steps import catalog
-from gpuwright.host import kubectl
 from gpuwright.shared.changes import Change
 from gpuwright.shared.errors import InputError
 from gpuwright.shared.workspaces import kinds, planning
@@ -89,19 +88,15 @@ def test_a_new_kind_of_workspace_gets_its_pod_and_service(monkeypatch):
     assert service["spec"]["ports"][0]["targetPort"] == 6006
 
 
-def test_a_new_distribution_plans_the_hosts_that_run_it(monkeypatch, tmp_path):
-    host, step = control_plane(distribution="k3s"), catalog.named("scheduler")
-    with pytest.raises(InputError, match="it runs k3s"):
+def test_a_new_distribution_plans_the_hosts_that_run_it(monkeypatch):
+    host, step = control_plane(distribution="k0s"), catalog.named("scheduler")
+    with pytest.raises(InputError, match="it runs k0s"):
         catalog.plan_host(step, host)
-    (tmp_path / "k3s.yaml").touch()
-    kubeadm = dataclasses.replace(distributions.KUBEADM, admin_kubeconfig=str(tmp_path / "admin.conf"))
-    k3s = dataclasses.replace(
-        kubeadm,
-        matches=lambda survey: survey.distribution == "k3s",
-        admin_kubeconfig=str(tmp_path / "k3s.yaml"),
+    k0s = dataclasses.replace(
+        distributions.KUBEADM,
+        matches=lambda survey: survey.distribution == "k0s",
         plan_scheduler=lambda machine: iter([Change("write a drop-in", "", [])]),
     )
-    monkeypatch.setattr(distributions, "DISTRIBUTIONS", [kubeadm, k3s])
+    monkeypatch.setattr(distributions, "DISTRIBUTIONS", [*distributions.DISTRIBUTIONS, k0s])
     assert [one.summary for one in catalog.plan_host(step, host).changes] == ["write a drop-in"]
     assert "extender" in catalog.plan_host(step, control_plane()).changes[0].summary
-    assert kubectl.first_present(distributions.admin_kubeconfigs()) == k3s.admin_kubeconfig

@@ -10,7 +10,7 @@ TOOLKIT = catalog.named("toolkit")
 @pytest.mark.parametrize(
     ("facts", "cause"),
     [
-        ({"distribution": "k3s"}, "k3s"),
+        ({"distribution": "k0s"}, "k0s"),
         ({"kubelet": {**KUBELET, "endpoint": "/var/run/crio/crio.sock"}, "containerd": None}, "CRI-O"),
         ({"os": {"ID": "sles", "ID_LIKE": "suse", "PRETTY_NAME": "SLES 15"}}, "SLES 15"),
         ({"os": {}}, "an unknown system"),
@@ -58,7 +58,7 @@ def test_without_a_gpu_group_the_bus_counts_as_well_as_the_driver():
     no_driver = {"code": 127, "output": ""}
     assert machine(gpu=None, smi=smi_rows(("Tesla T4", 15109))).is_gpu
     assert machine(gpu=None, smi=no_driver, pci_cards=1).is_gpu
-    assert not catalog.plan_host(TOOLKIT, machine(gpu=None, smi=no_driver, distribution="k3s")).changes
+    assert not catalog.plan_host(TOOLKIT, machine(gpu=None, smi=no_driver, distribution="k0s")).changes
 
 
 def test_steps_keep_their_own_order_and_an_unknown_one_is_refused():

@@ -5,7 +5,6 @@ import pytest
 
 from gpuwright.controller.config.inventory import model
 from gpuwright.controller.config.settings import Settings
-from gpuwright.controller.distributions.kubeadm import scheduler
 from gpuwright.controller.planning.undo_scope import Scope
 from gpuwright.controller.steps import catalog
 from gpuwright.controller.steps.extender import second_scheduler
@@ -66,7 +65,7 @@ def test_without_a_registry_it_goes_where_our_image_is():
 
 
 def test_the_control_plane_is_left_alone():
-    assert list(scheduler.plan(control_plane(settings=ON))) == []
+    assert catalog.plan_host(catalog.named("scheduler"), control_plane(settings=ON)).changes == []
 
 
 def test_the_old_extenders_go_only_with_every_control_plane_at_hand():

@@ -19,7 +19,6 @@ _CLUSTER = r"((k8s|k3s|rke2|kube|kubernetes)[-_]?)?"
 _CONTROL_PLANES = re.compile(rf"{_CLUSTER}(master|server|control[-_]?plane)s?([-_]nodes?)?")
 _WORKERS = re.compile(rf"{_CLUSTER}(worker|agent|node)s?([-_]nodes?)?")
 _GPU_HOSTS = re.compile(rf"{_CLUSTER}gpus?([-_](node|worker|host|server)s?)?")
-_RANCHER = re.compile(r"(k3s|rke2)[-_](cluster|servers?|agents?)")
 # kubeasz's sample inventories have all of these groups, with or without hosts.
 _KUBEASZ = {"harbor", "ex_lb", "chrony"}
 _BASTION = "bastion"
@@ -31,10 +30,6 @@ def advice(groups: Groups, variables: Variables, login_of: Callable[[str], Login
     yield from _bastion(groups, [name for name in roles if name != _BASTION], variables, login_of)
     yield from _control_planes(groups, roles, variables)
     yield from _gpu_hosts(groups, roles)
-
-
-def _members(groups: Groups, names: Collection[str]) -> set[str]:
-    return {host for name in names for host in groups.get(name, ())}
 
 
 def _named_like(groups: Groups, pattern: re.Pattern[str]) -> list[str]:
@@ -75,20 +70,15 @@ def _destination(name: str, variables: Variables) -> str:
 
 
 def _control_planes(groups: Groups, roles: Collection[str], variables: Variables) -> Iterator[str]:
-    if rancher := _named_like(groups, _RANCHER):
-        yield (
-            f"The group {rancher[0]} suggests k3s or RKE2. gpuwright cannot set up their nodes, and will "
-            "refuse them."
-        )
-    elif any(variables(name).get("gpuwright_kubeconfig") for name in roles):
+    if any(variables(name).get("gpuwright_kubeconfig") for name in roles):
         return
-    elif {name.replace("-", "_") for name in groups} >= _KUBEASZ:
+    if {name.replace("-", "_") for name in groups} >= _KUBEASZ:
         yield (
             "This looks like an inventory of kubeasz, whose scheduler is not a static pod that gpuwright can "
             "patch. Set gpuwright_kubeconfig (kubeasz writes clusters/NAME/kubectl.kubeconfig), "
             "gpuwright_kube_context and gpuwright_second_scheduler=true."
         )
-    elif not _members(groups, model.CONTROL_PLANE_GROUPS):
+    elif not model.control_planes_in(groups):
         like = _named_like(groups, _CONTROL_PLANES)
         # Alone, a group such as "servers" could also be plain Docker hosts.
         if like and (_named_like(groups, _WORKERS) or like not in (["server"], ["servers"])):
@@ -101,12 +91,12 @@ def _control_planes(groups: Groups, roles: Collection[str], variables: Variables
 def _gpu_hosts(groups: Groups, roles: Collection[str]) -> Iterator[str]:
     like = [name for name in _named_like(groups, _GPU_HOSTS) if not set(groups[name]) <= set(roles)]
     if like:
-        left_out = sorted(_members(groups, like) - set(roles))
+        left_out = sorted(model.members(groups, like) - set(roles))
         yield f"gpuwright leaves out {some(left_out)}. To include them, {_include(model.GPU_GROUP, like)}."
-    if model.GPU_GROUP in groups or _members(groups, model.WORKER_GROUPS):
+    if model.GPU_GROUP in groups or model.members(groups, model.WORKER_GROUPS):
         return
     workers = [*_named_like(groups, _WORKERS), *_named_like(groups, _GPU_HOSTS)]
-    cluster = _members(groups, [*workers, *_named_like(groups, _CONTROL_PLANES)])
+    cluster = model.members(groups, [*workers, *_named_like(groups, _CONTROL_PLANES)])
     if workers and (others := [name for name in roles if name not in cluster]):
         yield (
             f"The inventory has no group gpu, so gpuwright also logs in to {some(others)}, and sets up any "

@@ -9,9 +9,9 @@ from gpuwright.shared.errors import InputError
 from gpuwright.shared.names import MIXED_MODE
 
 GPU_GROUP = "gpu"
-# Ours, then kubespray's new and old names.
-CONTROL_PLANE_GROUPS = ("control_plane", "kube_control_plane", "kube-master", "kube_master")
-WORKER_GROUPS = ("kube_node", "kube-node")
+# Ours, then kubespray's new and old names, then rke2-ansible's.
+CONTROL_PLANE_GROUPS = ("control_plane", "kube_control_plane", "kube-master", "kube_master", "rke2_servers")
+WORKER_GROUPS = ("kube_node", "kube-node", "rke2_agents", "k3s_cluster")
 
 BYTE_ORDER_MARK = "starts with a byte order mark, which Ansible misreads. Save it as UTF-8 without one."
 NO_HOSTS = "The inventory has no host in the groups control_plane and gpu."
@@ -103,17 +103,23 @@ class Inventory:
         return not self.limited or any(name in self.selected for name in self.control_planes)
 
 
+def members(groups: Mapping[str, Iterable[str]], names: Iterable[str]) -> set[str]:
+    return {host for name in names for host in groups.get(name, ())}
+
+
+def control_planes_in(groups: Mapping[str, Iterable[str]]) -> set[str]:
+    """Return the control planes. k3s-ansible's group ``server`` counts only inside its ``k3s_cluster``."""
+    k3s_servers = members(groups, ["server"]) & members(groups, ["k3s_cluster"])
+    return members(groups, CONTROL_PLANE_GROUPS) | k3s_servers
+
+
 def roles(groups: Mapping[str, Iterable[str]]) -> dict[str, tuple[bool, bool | None]]:
     """Return (is a control plane, is a GPU host) for each host. Others, such as a bastion, are left out."""
-
-    def members(names: Iterable[str]) -> set[str]:
-        return {host for name in names for host in groups.get(name, ())}
-
-    control_planes, gpus = members(CONTROL_PLANE_GROUPS), members([GPU_GROUP])
+    control_planes, gpus = control_planes_in(groups), members(groups, [GPU_GROUP])
     if GPU_GROUP in groups:
         candidates = control_planes | gpus
     else:
-        workers = members(WORKER_GROUPS) or members(["all"]) - members(["bastion"])
+        workers = members(groups, WORKER_GROUPS) or members(groups, ["all"]) - members(groups, ["bastion"])
         candidates = control_planes | workers
     return {
         host: (host in control_planes, host in gpus if GPU_GROUP in groups else None)

@@ -8,7 +8,6 @@ KUBEADM = Distribution(
     name="kubeadm",
     # The survey names only the distributions that bring a containerd of their own.
     matches=lambda survey: not survey.distribution,
-    admin_kubeconfig="/etc/kubernetes/admin.conf",
     plan_join=hosts.plan,
     plan_new_nodes=nodes.plan,
     plan_containerd=containerd_runtime.plan,

@@ -12,13 +12,13 @@ from gpuwright.controller.formats.edits.scheduler import (
     edit_scheduler,
     without_extender,
 )
+from gpuwright.controller.formats.edits.scheduler_config import secure_url
 from gpuwright.controller.formats.edits.scheduler_pod import OLDEST, SchedulerPod
 from gpuwright.controller.planning.model import FileEdit, GuardedEdit
-from gpuwright.controller.planning.service_objects import extender_entry
+from gpuwright.controller.planning.service_objects import extender_entry_for, extender_ready_url
 from gpuwright.controller.planning.survey import Machine
 from gpuwright.controller.planning.undo_files import diffs_of, nothing_left, numbers, reverted
 from gpuwright.controller.planning.undo_scope import Scope
-from gpuwright.shared import names
 from gpuwright.shared.changes import Change, Disruption, Planned
 from gpuwright.shared.errors import InputError
 
@@ -29,10 +29,7 @@ _NAMED = re.compile(rb"""\bname"?\s*:\s*["']?kube-scheduler["']?\s*(?:[,}#]|$)""
 
 
 def plan(machine: Machine) -> Planned:
-    if machine.settings.second_scheduler:
-        yield from _plan_unpatch(machine)
-        return
-    path, port, edit = manifest_path(machine), machine.settings.extender_port, edit_for(machine)
+    path, edit = manifest_path(machine), edit_for(machine)
     manifest = machine.file(path)
     # The configuration goes first, so that no manifest ever names a file that is not there.
     candidates = (
@@ -43,19 +40,10 @@ def plan(machine: Machine) -> Planned:
         yield Change(
             "point kube-scheduler at the extender",
             "".join(one.diff for one in edits),
-            [GuardedEdit(edits, daemon(machine, edits, edit.config_path, f"http://127.0.0.1:{port}/readyz"))],
+            [GuardedEdit(edits, daemon(machine, edits, edit.config_path, extender_ready_url(machine)))],
             Disruption.RESTART,
             [*edit.notes, *_kubespray_warning(edit, machine)],
         )
-
-
-def _plan_unpatch(machine: Machine) -> Planned:
-    warnings = [
-        f"From now on, sharing pods need schedulerName: {names.SECOND_SCHEDULER}.",
-        "`rollback` does not put the patch back: switch gpuwright_second_scheduler off and apply.",
-    ]
-    for item in undo(Scope(None, limited=False), machine):
-        yield replace(item, warnings=[*item.warnings, *warnings]) if isinstance(item, Change) else item
 
 
 def _kubespray_warning(edit: SchedulerEdit, machine: Machine) -> list[str]:
@@ -63,17 +51,12 @@ def _kubespray_warning(edit: SchedulerEdit, machine: Machine) -> list[str]:
         return []
     return [
         f"kubespray writes {edit.config_path} anew on each run. To keep the extender, add this to "
-        f"kube_scheduler_extenders in its inventory: {json.dumps(_entry(machine))}"
+        f"kube_scheduler_extenders in its inventory: {json.dumps(extender_entry_for(machine))}"
     ]
 
 
-def _entry(machine: Machine) -> dict[str, Any]:
-    settings = machine.settings
-    return extender_entry(settings.extender_port, machine.target.cluster_is_mixed or bool(settings.teams))
-
-
 def edit_for(machine: Machine) -> SchedulerEdit:
-    path, entry = manifest_path(machine), _entry(machine)
+    path, entry = manifest_path(machine), extender_entry_for(machine)
     edit = edit_scheduler(path, machine.file(path) or b"", machine.files, entry)
     if edit.version < OLDEST:
         raise InputError(
@@ -88,8 +71,6 @@ def daemon(
     """Return the description that the host uses to restart its scheduler, and to check it."""
     path = manifest_path(machine)
     pod = SchedulerPod(path, machine.file(path) or b"")
-    address = pod.flag("bind-address") or "0.0.0.0"
-    address = "127.0.0.1" if address in ("0.0.0.0", "::") else f"[{address}]" if ":" in address else address
     # From 1.31 kubeadm probes /readyz, which also shows that the scheduler has heard from the API server.
     probe = pod.container.get("readinessProbe", {}).get("httpGet", {}).get("path", "/healthz")
     back_off = 0 if machine.survey.scheduler_running else _BACK_OFF_SECONDS
@@ -97,7 +78,7 @@ def daemon(
         "kind": "scheduler",
         "config": config,
         "extender_url": extender_url,
-        "health_url": f"https://{address}:{pod.flag('secure-port') or 10259}{probe}",
+        "health_url": f"{secure_url(pod)}{probe}",
         "terminate": all(one.path != path for one in edits),
         "timeout": machine.settings.health_timeout + back_off,
     }

@@ -43,6 +43,8 @@ def revert(path: str, before: bytes | None, after: bytes | None, current: bytes 
         return revert_manifest(path, before, after, current)
     if ours.get("kind") == KIND or "extenders" in ours:
         return _revert_data(*versions, Document.yaml, _SCHEDULER_BOILERPLATE, repair_scheduler)
+    if ".yaml.d/" in path:
+        return _revert_data(*versions, Document.yaml, (), lambda old, now, wanted: None)
     if path.endswith(".json") or _data(Document.json, path, after):
         return _revert_data(*versions, Document.json, (), repair_docker)
     # containerd's imports may have any name.

@@ -7,7 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuwright.controller.formats.edits.document import Document
-from gpuwright.controller.formats.edits.scheduler_config import carry_flags, carry_kubeconfig, set_version
+from gpuwright.controller.formats.edits.scheduler_config import (
+    Flags,
+    carry_flags,
+    carry_kubeconfig,
+    set_version,
+)
 from gpuwright.controller.formats.edits.scheduler_extenders import (
     from_policy,
     merge_extender,
@@ -101,6 +106,20 @@ def edit_scheduler(
     return SchedulerEdit(pod.document.render(), config.source.path, content, version, stamp, tuple(notes))
 
 
+def with_extender(
+    config: Document, flags: Flags, extender: Mapping[str, Any], version: tuple[int, int], ours: bool
+) -> list[str]:
+    """Add our extender to the configuration of a scheduler that has no Policy, and return notes."""
+    return _prepare(config, flags, version, ours) + merge_extender(config, extender)
+
+
+def _prepare(config: Document, flags: Flags, version: tuple[int, int], ours: bool) -> list[str]:
+    """Give the file a version that the scheduler reads, and the flags that the file would silence."""
+    blank = not config.data
+    notes = set_version(config, version, ours)
+    return notes + (carry_flags(flags, config, version) if ours or blank else carry_kubeconfig(flags, config))
+
+
 def without_extender(content: bytes) -> bytes:
     """Remove our extender from our configuration file, and keep everything else."""
     config = Document.yaml(SCHEDULER_CONFIG, content)
@@ -181,13 +200,7 @@ def _edit_configuration(
             "Restore it or remove the flag. With `preview`, name a copy with --config FILE.",
         )
     config = Document.yaml(path, files.get(path, b""))
-    blank = not config.data
-    notes = set_version(config, version, ours)
-    if ours or blank:
-        notes += carry_flags(pod, config, version)
-    else:
-        notes += carry_kubeconfig(pod, config)
-
+    notes = _prepare(config, pod, version, ours)
     if pod.flag(_POLICY) is not None:
         pod.remove_flag(_POLICY)
         for entry in map(from_policy, other_extenders(policy) if policy else []):

@@ -1,10 +1,10 @@
 """KubeSchedulerConfiguration: the right apiVersion for each scheduler, and the flags that it overrides."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from gpuwright.controller.formats.edits.document import Document
-from gpuwright.controller.formats.edits.scheduler_pod import SchedulerPod
+from gpuwright.shared.errors import InputError
 
 KIND = "KubeSchedulerConfiguration"
 _GROUP = "kubescheduler.config.k8s.io"
@@ -13,6 +13,23 @@ _VERSIONS = {"v1beta1": (19, 22), "v1beta2": (22, 27), "v1beta3": (23, 28), "v1"
 INSECURE_SERVING = ("healthzBindAddress", "metricsBindAddress")
 _INSECURE_PORT = 10251
 _LAST_INSECURE_SERVING = (1, 22)
+
+
+class Flags(Protocol):
+    """The scheduler's command line, wherever the distribution keeps it."""
+
+    def flag(self, name: str) -> str | None:
+        """Return a flag's value, or None if it is not given."""
+
+    def error(self, flag: str, cause: str, advice: str) -> InputError:
+        """Return an error that says where the flag is given."""
+
+
+def secure_url(flags: Flags) -> str:
+    """Return the scheduler's own address, as its host reaches it."""
+    address = flags.flag("bind-address") or "0.0.0.0"
+    address = "127.0.0.1" if address in ("0.0.0.0", "::") else f"[{address}]" if ":" in address else address
+    return f"https://{address}:{flags.flag('secure-port') or 10259}"
 
 
 def _boolean(text: str) -> bool:
@@ -84,27 +101,27 @@ def set_version(config: Document, version: tuple[int, int], ours: bool) -> list[
     return [f"{config.source.path} moves to {best}."]
 
 
-def carry_flags(pod: SchedulerPod, config: Document, version: tuple[int, int]) -> list[str]:
+def carry_flags(flags: Flags, config: Document, version: tuple[int, int]) -> list[str]:
     """Copy the flags' values into the file, because --config makes the scheduler ignore those flags."""
     for flag, (keys, convert) in _CARRIED.items():
-        if (value := _converted(pod, flag, convert)) is not None:
+        if (value := _converted(flags, flag, convert)) is not None:
             config.set(keys, value)
 
     notes = []
-    if version <= _LAST_INSECURE_SERVING and (address := _insecure_address(pod)):
+    if version <= _LAST_INSECURE_SERVING and (address := _insecure_address(flags)):
         for key in INSECURE_SERVING:
             config.set([key], address)
         notes.append(f"With --config, this scheduler serves health and metrics without TLS on {address}.")
 
     profile: dict[str, Any] = {}
-    if name := _converted(pod, "scheduler-name", str):
+    if name := _converted(flags, "scheduler-name", str):
         profile["schedulerName"] = name
-    if (weight := _converted(pod, "hard-pod-affinity-symmetric-weight", int)) is not None:
+    if (weight := _converted(flags, "hard-pod-affinity-symmetric-weight", int)) is not None:
         profile["pluginConfig"] = [{"name": "InterPodAffinity", "args": {"hardPodAffinityWeight": weight}}]
     if profile and not config.get(["profiles"], list):
         config.set(["profiles"], [profile])
-    if pod.flag("algorithm-provider") not in (None, "", "DefaultProvider"):
-        raise pod.error(
+    if flags.flag("algorithm-provider") not in (None, "", "DefaultProvider"):
+        raise flags.error(
             "algorithm-provider",
             "--algorithm-provider has no equivalent in a configuration file",
             "Express it as a profile in a file given by --config, and remove the flag.",
@@ -112,8 +129,8 @@ def carry_flags(pod: SchedulerPod, config: Document, version: tuple[int, int]) -
     return notes
 
 
-def _insecure_address(pod: SchedulerPod) -> str | None:
-    port, host = _converted(pod, "port", int), _converted(pod, "address", str)
+def _insecure_address(flags: Flags) -> str | None:
+    port, host = _converted(flags, "port", int), _converted(flags, "address", str)
     if port == 0:
         # A file cannot keep the unauthenticated port closed, and by default opens it on every interface.
         return f"127.0.0.1:{_INSECURE_PORT}"
@@ -123,23 +140,23 @@ def _insecure_address(pod: SchedulerPod) -> str | None:
     return f"{host}:{port or _INSECURE_PORT}"
 
 
-def carry_kubeconfig(pod: SchedulerPod, config: Document) -> list[str]:
+def carry_kubeconfig(flags: Flags, config: Document) -> list[str]:
     """Copy --kubeconfig into a file that is not ours and lacks it. The scheduler cannot work without it."""
     keys, convert = _CARRIED["kubeconfig"]
-    if config.get(keys, str) or not (kubeconfig := _converted(pod, "kubeconfig", convert)):
+    if config.get(keys, str) or not (kubeconfig := _converted(flags, "kubeconfig", convert)):
         return []
     config.set(keys, kubeconfig)
     return [f"{config.source.path} gets the kubeconfig, because --config silences --kubeconfig."]
 
 
-def _converted(pod: SchedulerPod, flag: str, convert: Callable[[str], Any]) -> Any:
-    if (text := pod.flag(flag)) is None:
+def _converted(flags: Flags, flag: str, convert: Callable[[str], Any]) -> Any:
+    if (text := flags.flag(flag)) is None:
         return None
     try:
         if "$" not in text:
             return convert(text)
     except (ValueError, OverflowError):
         pass
-    raise pod.error(
+    raise flags.error(
         flag, f"the value of --{flag} cannot go into a configuration file", "Give it a plain, valid value."
     )

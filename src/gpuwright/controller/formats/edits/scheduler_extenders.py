@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from gpuwright.controller.formats.edits.document import Document
@@ -32,8 +32,8 @@ def _is_gpushare(document: Document, index: int) -> bool:
     return document.get(["extenders", index, "urlPrefix"], str).rstrip("/").endswith(EXTENDER_PATH)
 
 
-def other_extenders(document: Document) -> list[dict[str, Any]]:
-    """Return the entries that are not gpushare's. Raise InputError if one conflicts with ours."""
+def other_extenders(document: Document, ours: Collection[str] = (GPU_MEM,)) -> list[dict[str, Any]]:
+    """Return the entries that are not gpushare's. Raise InputError if one binds, or manages ``ours``."""
     others = []
     for index in range(len(document.get(["extenders"], list))):
         if _is_gpushare(document, index):
@@ -48,9 +48,9 @@ def other_extenders(document: Document) -> list[dict[str, Any]]:
                 "Remove that extender or its bindVerb, or move it to a scheduler of its own.",
             )
         for at in range(len(document.get([*keys, "managedResources"], list))):
-            if document.get([*keys, "managedResources", at, "name"], str) == GPU_MEM:
+            if (name := document.get([*keys, "managedResources", at, "name"], str)) in ours:
                 raise document.error(
-                    [*keys, "managedResources", at], f"another extender manages {GPU_MEM}", "Remove it first."
+                    [*keys, "managedResources", at], f"another extender manages {name}", "Remove it first."
                 )
         others.append(entry)
     return others
@@ -61,7 +61,7 @@ def merge_extender(document: Document, entry: Mapping[str, Any]) -> list[str]:
 
     Ours keeps only the best nodes, so a filter after it could leave none where others would do.
     """
-    extenders = other_extenders(document)
+    extenders = other_extenders(document, [one["name"] for one in entry["managedResources"]])
     present = document.get(["extenders"], list)
     earlier = [index for index in range(len(present)) if _is_gpushare(document, index)]
     extenders.append(copy.deepcopy(dict(entry)))

@@ -14,6 +14,7 @@ RUNTIME = Step(
         "Add the nvidia runtime to Docker and containerd",
         touches=[
             "`/etc/docker/daemon.json` and `/etc/containerd/config.toml`. Your own settings in them stay.",
+            "On k3s and RKE2, a drop-in for their `config.yaml`. Their service restarts.",
             "The unit `gpuwright-nvidia-devices.service`, which creates NVIDIA's device nodes at boot",
             "With `gpuwright_require_booking`, one key in `/etc/nvidia-container-runtime/config.toml`",
         ],

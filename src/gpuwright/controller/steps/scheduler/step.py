@@ -1,5 +1,7 @@
 """Points each control plane's scheduler at the extender."""
 
+from dataclasses import replace
+
 from gpuwright.controller.distributions import catalog as distributions
 from gpuwright.controller.planning import takeover
 from gpuwright.controller.planning.checks import NEW_NODE, POD_CHECKS
@@ -7,12 +9,23 @@ from gpuwright.controller.planning.model import World
 from gpuwright.controller.planning.step import Step, StepDoc
 from gpuwright.controller.planning.survey import GPUSHARE_EXTENDER, Machine
 from gpuwright.controller.planning.undo_scope import Scope, delete_entries, found_before
-from gpuwright.shared.changes import Planned
+from gpuwright.shared import names
+from gpuwright.shared.changes import Change, Planned
 
 
 def _plan_host(machine: Machine) -> Planned:
     if machine.target.control_plane:
-        yield from distributions.of(machine).plan_scheduler(machine)
+        unpatched = machine.settings.second_scheduler
+        yield from _plan_unpatch(machine) if unpatched else distributions.of(machine).plan_scheduler(machine)
+
+
+def _plan_unpatch(machine: Machine) -> Planned:
+    warnings = [
+        f"From now on, sharing pods need schedulerName: {names.SECOND_SCHEDULER}.",
+        "`rollback` does not put the patch back: switch gpuwright_second_scheduler off and apply.",
+    ]
+    for item in _undo_host(Scope(None, limited=False), machine):
+        yield replace(item, warnings=[*item.warnings, *warnings]) if isinstance(item, Change) else item
 
 
 def _plan_cluster(world: World) -> Planned:
@@ -59,6 +72,7 @@ SCHEDULER = Step(
             "`/etc/kubernetes/manifests/kube-scheduler.yaml`",
             "`/etc/kubernetes/gpuwright-scheduler.yaml`, or your own scheduler configuration",
             "The ConfigMap `kubeadm-config`, so that `kubeadm upgrade` keeps the change",
+            "On k3s and RKE2, a drop-in and `gpuwright-scheduler.yaml` under `/etc/rancher` instead",
             "Alibaba's gpushare extender, if it is there, which is switched off",
         ],
         disruption="Each scheduler restarts, one control plane at a time. Running pods are not affected.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpuwright.controller.distributions import catalog as distributions
 from gpuwright.controller.formats.edits.nvidia import BINARY
 from gpuwright.controller.planning import harm
 from gpuwright.controller.planning.model import (
@@ -69,7 +70,10 @@ def _runtime_users(scope: Scope, machine: Machine) -> str:
     ]
     if users:
         return f"the nvidia runtime started {harm.listed(users)}"
-    after = {edit.path: edit.after for edit in reverted(machine, scope.on_host(machine, "runtime"))[0]}
+    edits = reverted(machine, scope.on_host(machine, "runtime"))[0]
+    if source := distributions.of(machine).needs_nvidia(machine, edits):
+        return f"{source} makes nvidia the default runtime"
+    after = {edit.path: edit.after for edit in edits}
     for path in [
         path for path in machine.files if path.endswith((".toml", ".json")) and path != TOOLKIT_CONFIG
     ]:
