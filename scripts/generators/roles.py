@@ -1,6 +1,5 @@
 """Each role's README, metadata, defaults and argument spec, and the tasks of each step's role."""
 
-import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,7 +34,7 @@ OTHER_ROLES = {
 ROLE_OPTIONS = {
     "common": {
         "common_preflight": "Plan every step of the play first, and stop on bad input.",
-        "common_may_end": "End the play if that plan is empty. For a play with nothing but these roles.",
+        "common_may_end": "Skip idle steps, and end the play if all are. Only for plays of our roles alone.",
     },
     "undo": {"undo_everything": "Remove all that gpuwright installed, and not only the last run's changes."},
     "verify": {
@@ -43,14 +42,18 @@ ROLE_OPTIONS = {
     },
 }
 
-_SURVEY_FOR_JOINING = """\
-    - name: Survey the control plane that hosts join through
-      gpuwright:  # noqa: fqcn[action]
-        do: survey_delegate
-      become: true
-      run_once: true  # noqa: run-once[task]
-      any_errors_fatal: true
-      delegate_to: "{{ common_inventory.delegate }}"
+_BEFORE_JOINING = f"""\
+- name: Skip this role unless a host has {PREFIX}cluster
+  ansible.builtin.meta: end_role
+  when: not common_inventory.builds_cluster
+
+- name: Survey the control plane that hosts join through
+  gpuwright:  # noqa: fqcn[action]
+    do: survey_delegate
+  become: true
+  run_once: true  # noqa: run-once[task]
+  any_errors_fatal: true
+  delegate_to: "{{{{ common_inventory.delegate }}}}"
 """
 
 
@@ -67,23 +70,21 @@ def files() -> Iterator[tuple[str, str]]:
 
 
 def _tasks(step: Step) -> str:
+    """Return a role's tasks. The hosts' part is a role of its own, so that `end_role` can skip it alone."""
     where = {"hosts": "on the hosts", "cluster": "in the cluster"}
-    tasks = [
-        as_yaml(
-            [
-                {
-                    "name": f"{step.doc.title} ({where[part]})" if len(step.parts) > 1 else step.doc.title,
-                    "ansible.builtin.import_tasks": f"../../common/tasks/{part}.yml",
-                    "vars": {"common_step": step.name},
-                }
-            ]
-        )
+    imports = {
+        "hosts": {"ansible.builtin.import_role": {"name": "common", "tasks_from": "hosts"}},
+        "cluster": {"ansible.builtin.import_tasks": "../../common/tasks/cluster.yml"},
+    }
+    names = {
+        part: f"{step.doc.title} ({where[part]})" if len(step.parts) > 1 else step.doc.title
         for part in step.parts
+    }
+    tasks = [
+        as_yaml([{"name": name, **imports[part], "vars": {"common_step": step.name}}])
+        for part, name in names.items()
     ]
-    if not step.only_with_cluster_setting:
-        return "\n".join(tasks)
-    start = f"- name: Only if a host has {PREFIX}cluster\n  when: common_inventory.builds_cluster\n  block:\n"
-    return start + "\n".join([_SURVEY_FOR_JOINING, *(textwrap.indent(task, "    ") for task in tasks)])
+    return "\n".join([_BEFORE_JOINING] * step.only_with_cluster_setting + tasks)
 
 
 def _meta(role: str, doc: StepDoc) -> str:

@@ -1,8 +1,9 @@
 """The whole job on the stand-ins for k3s and RKE2, and that the stand-ins behave as the real programs do."""
 
 import base64
+import multiprocessing
 import re
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
@@ -137,7 +138,7 @@ def test_the_whole_job_is_done_once_disturbs_no_pod_and_is_removed(cluster, engi
 
 @pytest.fixture
 def breaking(cluster, monkeypatch):
-    """A site, and a run that gives its scheduler a file with which it cannot start."""
+    """A site where this process would give the scheduler a file with which it cannot start."""
     site = RancherSite(cluster.lab, cluster.folder)
     site.set(health_timeout=40)
     site.gpuwright(
@@ -149,14 +150,23 @@ def breaking(cluster, monkeypatch):
     )
     # RKE2's running scheduler would reject the file beforehand.
     monkeypatch.setattr(scheduler, "_daemon", lambda *given: {**good_daemon(*given), "config": None})
-    return site, lambda: gpuwright.Site(site.inventory).apply(["scheduler"], approve=lambda plan: True)
+    return site
+
+
+def apply_scheduler(inventory):
+    gpuwright.Site(inventory).apply(["scheduler"], approve=lambda plan: True)
+
+
+def own_process():
+    """A forked process keeps the test's patches, and its locks are free once it has ended."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
 
 
 def test_a_configuration_that_stops_the_scheduler_is_restored_by_itself(breaking):
-    site, apply = breaking
+    site = breaking
     before = site.snapshot()
-    with ThreadPoolExecutor() as pool:
-        failure = pool.submit(apply)
+    with own_process() as pool:
+        failure = pool.submit(apply_scheduler, site.inventory)
         if site.name == "k3s":
             eventually(lambda: site.show("cp1", "NRestarts") != "0", "the server's crash")
         message = str(failure.exception())
@@ -168,9 +178,9 @@ def test_a_configuration_that_stops_the_scheduler_is_restored_by_itself(breaking
 
 @pytest.mark.parametrize("cluster", ["k3s"], indirect=True)
 def test_the_next_run_restores_a_killed_change_while_the_api_is_down(cluster, breaking, engine):
-    site, apply = breaking
-    with ThreadPoolExecutor() as pool:
-        failure = pool.submit(apply)
+    site = breaking
+    with own_process() as pool:
+        failure = pool.submit(apply_scheduler, site.inventory)
         started = 'grep -l \'"state": "started\' /var/lib/gpuwright/journal/*'
         eventually(lambda: site.sh("cp1", started, check=False) and not site.api_answers(), "the restart")
         site.sh(

@@ -23,16 +23,14 @@ def imports(tree):
             yield from (f"{statement.module}.{alias.name}" for alias in statement.names)
 
 
-def test_every_host_module_is_sent():
-    assert sorted(remote._MODULES) == sorted(path.stem for path in HOST.glob("[!_]*.py"))
-
-
-@pytest.mark.parametrize("name", remote._MODULES)
-def test_host_code_needs_only_python_3_8_and_the_modules_sent_before_it(name):
+@pytest.mark.parametrize("name", sorted(path.stem for path in HOST.glob("[!_]*.py")))
+def test_host_code_needs_only_python_3_8_and_other_host_code(name):
+    assert f"gpuwright.host.{name}" in dict(remote._sources())
     tree = ast.parse((HOST / f"{name}.py").read_text(), feature_version=(3, 8))
-    earlier = [["gpuwright", "host", one] for one in remote._MODULES[: remote._MODULES.index(name)]]
     for parts in (imported.split(".") for imported in imports(tree)):
-        assert parts[0] in sys.stdlib_module_names - NEWER_THAN_3_8 or parts[:3] in earlier, parts
+        assert parts[0] in sys.stdlib_module_names - NEWER_THAN_3_8 or parts[:2] == ["gpuwright", "host"], (
+            parts
+        )
     attributes = {part.attr for part in ast.walk(tree) if isinstance(part, ast.Attribute)}
     assert not attributes & {"removeprefix", "removesuffix"}
 

@@ -15,11 +15,13 @@ from gpuwright.controller.config.settings import Settings
 from gpuwright.controller.execute.fleet import Fleet
 from gpuwright.controller.planning import own_image
 from gpuwright.controller.planning.model import LoadImage
+from gpuwright.controller.planning.survey import host_request
 from gpuwright.controller.steps import catalog
 from gpuwright.controller.steps.images.plan import _load_own_image
-from gpuwright.host import docker
+from gpuwright.host import docker, survey
 from gpuwright.host.system import Failure
 from tests.unit.builders import CONTAINERD, actions_of, control_plane, machine, world
+from tests.unit.controller.clients.test_remote import Local
 
 IMAGE = own_image.reference(Settings())
 
@@ -43,6 +45,23 @@ def test_the_code_sent_to_hosts_leaves_slow_imports_until_they_are_needed():
     loaded = modules_after(f"sys.path[:0] = {sys.path}; import gpuwright.host.main", "-S")
     assert "gpuwright.host.survey" in loaded
     assert not {"configparser", "hashlib", "http.client", "ssl", "tempfile", "uuid"} & loaded
+
+
+def test_a_host_compiles_only_the_modules_that_the_operation_uses(monkeypatch):
+    unused = ("gpuwright.host.unused", "this is not Python")
+    used = ("gpuwright.host.used", "VALUE = 7")
+    main = "from gpuwright.host import unused, used\ndef serve(*_): return {'result': used.VALUE}"
+    sources = [*remote._sources(), unused, used, ("gpuwright.host.main", main)]
+    monkeypatch.setattr(remote, "_packed_sources", lambda: remote._packed(sources))
+    assert remote.Remote("gpu1", Local(), sys.executable).call("any", {}) == 7
+
+
+@pytest.mark.parametrize("joins", [False, True])
+def test_only_a_host_that_is_to_join_is_asked_what_joining_needs(monkeypatch, joins):
+    monkeypatch.setattr(survey.kubeadm, "membership", lambda: {"traces": []})
+    monkeypatch.setattr(survey.kubeadm, "groundwork", dict)
+    request = host_request(Settings(cluster=joins), stock=False)
+    assert ("groundwork" in survey._membership(survey.Reader(), request)) == joins
 
 
 class Surveyed:
@@ -111,3 +130,7 @@ def test_after_a_bad_answer_the_client_explains(dockerd, program, answer):
     program("docker", "echo authorization denied; exit 1")
     with pytest.raises(Failure, match="authorization denied"):
         docker.read(dockerd(answer), "ours")
+
+
+def test_a_run_starts_without_the_http_client():
+    assert "httpx" not in modules_after("import gpuwright.cli.run")

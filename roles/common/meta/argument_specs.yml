@@ -80,6 +80,6 @@ argument_specs:
         type: bool
         default: false
       common_may_end:
-        description: End the play if that plan is empty. For a play with nothing but these roles.
+        description: Skip idle steps, and end the play if all are. Only for plays of our roles alone.
         type: bool
         default: false

@@ -1,5 +1,18 @@
 ---
 # The part of the step common_step that runs on hosts.
+- name: Look for work on the hosts for the step {{ common_step }}
+  gpuwright:  # noqa: fqcn[action]
+    do: find_work
+    step: "{{ common_step }}"
+  run_once: true  # noqa: run-once[task]
+  when: common_may_end | bool
+  register: common_work
+
+# Unlike a task that is skipped, this starts no process for each host.
+- name: Go on to the next part if there is none
+  ansible.builtin.meta: end_role
+  when: common_work.idle | default(false)
+
 - name: Plan on each host for the step {{ common_step }}
   gpuwright:  # noqa: fqcn[action]
     do: plan_host

@@ -1,7 +1,9 @@
 ---
 # Written by scripts/generate.py. Edit the step in src/, not this file.
 - name: Load gpuwright's image onto each node, or push it to the registry (on the hosts)
-  ansible.builtin.import_tasks: ../../common/tasks/hosts.yml
+  ansible.builtin.import_role:
+    name: common
+    tasks_from: hosts
   vars:
     common_step: images
 

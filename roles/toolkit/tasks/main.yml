@@ -1,6 +1,8 @@
 ---
 # Written by scripts/generate.py. Edit the step in src/, not this file.
 - name: Install NVIDIA's container toolkit on the GPU hosts
-  ansible.builtin.import_tasks: ../../common/tasks/hosts.yml
+  ansible.builtin.import_role:
+    name: common
+    tasks_from: hosts
   vars:
     common_step: toolkit

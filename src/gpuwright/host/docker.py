@@ -8,8 +8,7 @@ import shutil
 import socket
 from typing import Any
 
-from gpuwright.host import containers
-from gpuwright.host.daemons import docker_info
+from gpuwright.host import containers, daemons
 from gpuwright.host.system import Json
 
 
@@ -23,7 +22,7 @@ def read(address: str, repository: str) -> tuple[Json, list[str]]:
             info, listed = _get(address, "/info"), _get(address, "/images/json")
             names = [name for image in listed for name in image.get("RepoTags") or ()]
             return info, [name for name in names if name.startswith(f"{repository}:")]
-    return docker_info(address), containers.images({"kind": "docker", "address": address}, repository)
+    return daemons.docker_info(address), containers.images({"kind": "docker", "address": address}, repository)
 
 
 def _get(address: str, path: str) -> Any:

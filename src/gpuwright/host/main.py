@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import Callable
 
 from gpuwright.host import (
     bundled,
@@ -20,36 +21,37 @@ from gpuwright.host import (
 )
 from gpuwright.host.system import Failure, Json
 
-OPERATIONS = {
-    "survey": survey.survey,
-    "change": guard.change,
-    "recover": guard.recover,
-    "record": journal.record,
-    "forget": journal.forget,
-    "take_lease": lease.take,
-    "release_lease": lease.release,
-    "delete_limits": grants.delete_limits,
-    "examine": examine.examine,
-    "check_purge": packages.check_purge,
-    "unload_images": containers.unload_images,
+# A module is compiled when it is first used, and these functions put that off until an operation needs it.
+OPERATIONS: dict[str, Callable[[Json], Json]] = {
+    "survey": lambda request: survey.survey(request),
+    "change": lambda request: guard.change(request),
+    "recover": lambda request: guard.recover(request),
+    "record": lambda request: journal.record(request),
+    "forget": lambda request: journal.forget(request),
+    "take_lease": lambda request: lease.take(request),
+    "release_lease": lambda request: lease.release(request),
+    "delete_limits": lambda request: grants.delete_limits(request),
+    "examine": lambda request: examine.examine(request),
+    "check_purge": lambda request: packages.check_purge(request),
+    "unload_images": lambda request: containers.unload_images(request),
     **{
         name: packages.operation(name)
         for name in ("download", "refresh", "offers", "rehearse", "hold", "install", "purge")
     },
-    "system_python": packages.system_python,
-    "start_driver": driver.start,
-    "rebuild_initramfs": driver.rebuild_initramfs,
-    "reboot": driver.reboot,
-    "booted": driver.booted,
-    "inbox": containers.inbox,
-    "load_image": containers.load_image,
-    "describe_apt": bundled.describe_apt,
-    "install_bundled": bundled.install,
-    "docker_run": containers.docker_run,
-    "kubectl": kubectl.call,
-    "prepare_kernel": kubeadm.prepare_kernel,
-    "kubeadm": kubeadm.enter,
-    "share_certificates": kubeadm.share_certificates,
+    "system_python": lambda request: packages.system_python(request),
+    "start_driver": lambda request: driver.start(request),
+    "rebuild_initramfs": lambda request: driver.rebuild_initramfs(request),
+    "reboot": lambda request: driver.reboot(request),
+    "booted": lambda request: driver.booted(request),
+    "inbox": lambda request: containers.inbox(request),
+    "load_image": lambda request: containers.load_image(request),
+    "describe_apt": lambda request: bundled.describe_apt(request),
+    "install_bundled": lambda request: bundled.install(request),
+    "docker_run": lambda request: containers.docker_run(request),
+    "kubectl": lambda request: kubectl.call(request),
+    "prepare_kernel": lambda request: kubeadm.prepare_kernel(request),
+    "kubeadm": lambda request: kubeadm.enter(request),
+    "share_certificates": lambda request: kubeadm.share_certificates(request),
 }
 
 

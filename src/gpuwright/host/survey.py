@@ -86,7 +86,7 @@ def survey(request: Json) -> Json:
         "has_limits": os.path.isdir(grants.HOST_FOLDER),
         "dnf_sources": _dnf_sources(reader),
         "apt_sources": _apt_sources(reader, request["keyring"]),
-        **_membership(reader, request["joining_files"]),
+        **_membership(reader, request),
         "kubelet": kubelet,
         "kubelet_stopped": kubelet is None and os.path.exists("/etc/kubernetes/kubelet.conf"),
         "docker": _docker(named["dockerd"][0], reader, repository) if "dockerd" in named else None,
@@ -117,11 +117,12 @@ def _ask_smi(queries: list[list[str]], timeout: float) -> Result:
     return result
 
 
-def _membership(reader: Reader, joining_files: list[str]) -> Json:
+def _membership(reader: Reader, request: Json) -> Json:
+    """Say whether the host is a node. Only for one that is to join, add what joining needs, which is slow."""
     membership = kubeadm.membership()
-    if membership["traces"]:
+    if membership["traces"] or not request.get("may_join"):
         return {"membership": membership}
-    for path in (kubeadm.CONTAINERD_CONFIG, *joining_files):
+    for path in (kubeadm.CONTAINERD_CONFIG, *request["joining_files"]):
         reader.add(path)
     return {"membership": membership, "groundwork": kubeadm.groundwork()}
 

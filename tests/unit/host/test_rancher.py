@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpuwright.host import daemons, kubectl, rancher, rancher_daemons, rancher_survey, survey
+from gpuwright.host import kubectl, rancher, rancher_daemons, rancher_survey, survey
 from gpuwright.host.system import Failure
 
 TOKEN = "K10" + "ab" * 32 + "::server:hunter2hunter2"

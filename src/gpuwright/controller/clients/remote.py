@@ -19,56 +19,44 @@ Json = dict[str, Any]
 
 APT_ENVIRONMENT, APT_LOCK_SECONDS = apt.ENVIRONMENT, apt.LOCK_SECONDS
 
-# In import order.
-_MODULES = (
-    "system",
-    "files",
-    "journal",
-    "units",
-    "rancher",
-    "lease",
-    "grants",
-    "workloads",
-    "apt",
-    "dnf",
-    "packages",
-    "examine",
-    "driver",
-    "daemons",
-    "containers",
-    "rancher_daemons",
-    "guard",
-    "docker",
-    "bundled",
-    "kubeadm",
-    "kubectl",
-    "rancher_survey",
-    "survey",
-    "main",
-)
 _MARKER = "gpuwright-reply:"
-_OLD_PYTHON = "gpuwright-old-python:"
-
-# Any Python can parse this, so an old one reports its version instead of a syntax error.
-_LOADER = f"""\
-import base64, json, sys, types, zlib
-if sys.version_info < (3, 8):
-    sys.exit("{_OLD_PYTHON}" + sys.version.split()[0])
-modules, message = (json.loads(zlib.decompress(base64.b64decode(x))) for x in sys.stdin.readline().split())
-for name, source in modules:
-    module = sys.modules[name] = types.ModuleType(name)
-    module.__path__ = []
-    exec(compile(source, name, "exec"), module.__dict__)
-print("\\n{_MARKER}" + json.dumps(module.serve(message["operation"], message["request"])))
-"""
+_OLD_PYTHON, _OLD_STATUS = "gpuwright-old-python:", 99
 
 # Where python3 is missing or too old, as on RHEL 8, a newer one is often installed under its version's name.
 _FIND_PYTHON = f"""\
-python3 -I -S -c 'import sys; sys.exit(sys.version_info < (3, 8))' 2>/dev/null ||
+status=127
+if command -v python3 >/dev/null; then
+  python3 "$@"; status=$?
+  [ $status = {_OLD_STATUS} ] || exit $status
+fi
 for python in {" ".join(f"python3.{minor}" for minor in range(15, 7, -1))}; do
   command -v $python >/dev/null && exec $python "$@"
 done
-exec python3 "$@"
+[ $status = 127 ] && echo "python3: not found" >&2
+exit $status
+"""
+
+# Any Python can parse this, so an old one reports its version instead of a syntax error.
+# Compiling is much of a call's cost, so each module is compiled only when something of it is used.
+_LOADER = f"""\
+import base64, json, sys, types, zlib
+if sys.version_info < (3, 8):
+    sys.stderr.write("{_OLD_PYTHON}" + sys.version.split()[0] + "\\n")
+    sys.exit({_OLD_STATUS})
+modules, message = (json.loads(zlib.decompress(base64.b64decode(x))) for x in sys.stdin.readline().split())
+def add(name, source):
+    module = sys.modules[name] = types.ModuleType(name)
+    def load(attribute):
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        del module.__getattr__
+        exec(compile(source, name, "exec"), module.__dict__)
+        return getattr(module, attribute)
+    module.__path__, module.__getattr__ = [], load
+for name, source in modules:
+    add(name, source)
+reply = sys.modules["gpuwright.host.main"].serve(message["operation"], message["request"])
+print("\\n{_MARKER}" + json.dumps(reply))
 """
 
 
@@ -111,9 +99,9 @@ def _packed_sources() -> bytes:
 
 
 def _sources() -> list[tuple[str, str]]:
-    package = resources.files("gpuwright.host")
-    modules = [(f"gpuwright.host.{name}", (package / f"{name}.py").read_text("utf-8")) for name in _MODULES]
-    return [("gpuwright", ""), ("gpuwright.host", ""), *modules]
+    files = [one for one in resources.files("gpuwright.host").iterdir() if one.name.endswith(".py")]
+    modules = [(f"gpuwright.host.{one.name[:-3]}", one.read_text("utf-8")) for one in files]
+    return [("gpuwright", ""), ("gpuwright.host", ""), *sorted(modules)]
 
 
 @dataclass(frozen=True)
@@ -157,10 +145,9 @@ class Remote:
 
     def _explain(self, output: Output) -> GpuwrightError:
         text = (output.err.strip() or output.out.strip())[-1500:]
-        if "Unknown option: -I" in text:
-            text = f"{_OLD_PYTHON}2"
-        if _OLD_PYTHON in text:
-            version = text.rpartition(_OLD_PYTHON)[2].split()[0]
+        is_python_2 = "Unknown option: -I" in text
+        if is_python_2 or (output.code == _OLD_STATUS and _OLD_PYTHON in text):
+            version = "2" if is_python_2 else text.rpartition(_OLD_PYTHON)[2].split()[0]
             return InputError(
                 f"{self.name}: its Python is {version}, and gpuwright needs 3.8 or later. "
                 "Install one, such as python3.12 on RHEL 8. If it is not on root's PATH, or the inventory "

@@ -18,7 +18,7 @@ from gpuwright.controller.planning.membership import ControlPlanes, JoinCredenti
 from gpuwright.controller.planning.model import Plan, World
 from gpuwright.controller.planning.nodes import selected_names
 from gpuwright.controller.planning.step import RenderInput, Step
-from gpuwright.controller.planning.survey import HOST_REQUEST, ClusterSurvey, HostSurvey, Machine
+from gpuwright.controller.planning.survey import ClusterSurvey, HostSurvey, Machine, host_request
 from gpuwright.controller.planning.undo_scope import Scope, last_run
 from gpuwright.controller.steps import catalog
 from gpuwright.shared.changes import Note
@@ -63,8 +63,8 @@ class Fleet:
 
     def machine(self, name: str) -> Machine:
         if name not in self.surveys:
-            settings = self.inventory.settings
-            request = {**HOST_REQUEST, "stock": bool(settings.bundle), "smi_timeout": settings.smi_timeout}
+            settings = self.inventory.targets[name].settings
+            request = host_request(settings, stock=bool(settings.bundle))
             self.surveys[name] = HostSurvey.model_validate(self.remote(name).call("survey", request))
         return Machine(self.inventory.targets[name], self.surveys[name])
 

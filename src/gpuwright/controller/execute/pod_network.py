@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-import httpx
 import yaml
 
 from gpuwright.controller.config.settings import Settings
@@ -94,6 +93,8 @@ def _read(path: str, where: str) -> bytes:
 
 def _download(url: str, where: str) -> bytes:
     content = bytearray()
+    import httpx  # It is slow to import, and few runs get here.
+
     try:
         with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
             if not response.is_success:

@@ -69,6 +69,11 @@ HOST_REQUEST = {
 }
 
 
+def host_request(settings: Settings, stock: bool) -> dict[str, Any]:
+    """Return the request for the survey of a host with these settings. A bundle needs its ``stock``."""
+    return {**HOST_REQUEST, "stock": stock, "smi_timeout": settings.smi_timeout, "may_join": settings.cluster}
+
+
 class _Facts(BaseModel):
     model_config = ConfigDict(frozen=True)
 

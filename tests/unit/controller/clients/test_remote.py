@@ -33,8 +33,9 @@ class Canned:
 
 @pytest.fixture
 def echoing(monkeypatch):
-    """The real bundle, with a last module that serves each request back."""
-    sources = [*remote._sources(), ("echo", "def serve(operation, request): return {operation: request}")]
+    """The real bundle, with a main module that serves each request back."""
+    echo = "def serve(operation, request): return {operation: request}"
+    sources = [*remote._sources(), ("gpuwright.host.main", echo)]
     monkeypatch.setattr(remote, "_packed_sources", lambda: remote._packed(sources))
 
 
@@ -84,7 +85,9 @@ def test_a_hosts_error_comes_without_credentials():
         Remote("gpu1", Canned(0, f"\n{remote._MARKER}{reply}", "")).call("none", {})
 
 
-@pytest.mark.parametrize(("python3", "used"), [("exit 1", "python3.12"), ('exec {} "$@"', "python3")])
+@pytest.mark.parametrize(
+    ("python3", "used"), [(f"exit {remote._OLD_STATUS}", "python3.12"), ('exec {} "$@"', "python3")]
+)
 def test_a_versioned_python_is_used_where_python3_is_too_old(
     echoing, program, tmp_path, monkeypatch, python3, used
 ):

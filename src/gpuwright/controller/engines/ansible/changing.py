@@ -43,6 +43,25 @@ def plan_host(context: Context, step: str, undo: bool = False) -> Result:
     return _report(context, plan.changes if context.check_mode else converger.done)
 
 
+def find_work(context: Context, step: str) -> Result:
+    """Tell whether no host has work for the step, by the surveys that the run already has.
+
+    Ask this only in a play of our roles alone. Another role may have changed a host since its survey.
+    """
+    fleet, plan = context.cluster_fleet(), Plan()
+    try:
+        for name in context.batch:
+            if name in fleet.inventory.targets:
+                plan.extend(fleet.plan_host(catalog.RECOVER, name))
+                plan.extend(fleet.plan_host(context.step(step, False), name))
+    except GpuwrightError:  # The host's own task reports it.
+        return {"idle": False}
+    idle = not (plan.changes or fleet.failed or RunCache("stage").get("ended"))
+    if idle:
+        _warn(plan)
+    return {"idle": idle}
+
+
 def waves(context: Context, step: str, undo: bool = False) -> Result:
     """Order the hosts that change into a canary and batches."""
     fleet = context.cluster_fleet()

@@ -16,7 +16,7 @@ from gpuwright.controller.engines.ansible.store import RunCache
 from gpuwright.controller.execute.fleet import Fleet
 from gpuwright.controller.planning import text
 from gpuwright.controller.planning.model import Plan
-from gpuwright.controller.planning.survey import HOST_REQUEST
+from gpuwright.controller.planning.survey import host_request
 from gpuwright.controller.run import decisions
 from gpuwright.controller.steps import catalog
 from gpuwright.shared.errors import InputError
@@ -72,12 +72,9 @@ def survey(context: Context) -> Result:
     """Read the host's state."""
     variables = context.keep_variables()
     remote = Remote(context.host, context.shell_for(context.host), model.python_of(variables))
-    timeout = {"gpuwright_smi_timeout": variables.get("gpuwright_smi_timeout")}
-    request = {
-        **HOST_REQUEST,
-        "stock": bool(variables.get("gpuwright_bundle")),
-        "smi_timeout": Settings.from_variables(context.host, timeout).smi_timeout,
-    }
+    needed = {name: variables.get(name) for name in ("gpuwright_smi_timeout", "gpuwright_cluster")}
+    stock = bool(variables.get("gpuwright_bundle"))
+    request = host_request(Settings.from_variables(context.host, needed), stock)
     RunCache("surveys").put(context.host, remote.call("survey", request))
     return {}
 

@@ -15,6 +15,7 @@ import tempfile
 import threading
 from typing import IO, TYPE_CHECKING
 
+from gpuwright.controller.engines.pyinfra import spawn
 from gpuwright.controller.engines.pyinfra.sudo import as_root
 from gpuwright.shared.errors import UnreachableError
 
@@ -71,22 +72,11 @@ class Connection:
         # Use files: an ssh master or a jump host's ssh keeps running, and would hold pipes open.
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             try:
-                process = subprocess.Popen(
-                    argv, stdin=subprocess.PIPE, stdout=out, stderr=err, env=self._environment()
-                )
+                code = spawn.run(argv, (first_line, stdin), out, err, self._environment(), timeout)
             except FileNotFoundError:
                 raise UnreachableError(
                     f"{argv[0]} is not installed. gpuwright needs the OpenSSH client."
                 ) from None
-            assert process.stdin
-            try:
-                _feed(process.stdin, first_line, stdin)
-                code = process.wait(timeout)
-            except subprocess.TimeoutExpired:
-                raise TimeoutError from None
-            finally:
-                if process.poll() is None:
-                    process.kill()
             out.seek(0)
             err.seek(0)
             result = code, out.read(), err.read()
@@ -150,13 +140,3 @@ def _end_master(path: str) -> bool:
         while master.recv(256):  # The master closes the socket as it exits.
             pass
     return not os.path.exists(path)
-
-
-def _feed(pipe: IO[bytes], first_line: bytes, stdin: bytes | IO[bytes]) -> None:
-    # If the process has exited, its exit status and error output say why.
-    with contextlib.suppress(BrokenPipeError), pipe:
-        pipe.write(first_line)
-        if isinstance(stdin, bytes):
-            pipe.write(stdin)
-        else:
-            shutil.copyfileobj(stdin, pipe)
