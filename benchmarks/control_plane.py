@@ -29,16 +29,24 @@ class Programs:
     scheduler: Path
 
 
-def programs(etcd: Path | None) -> Programs:
-    """Return the programs. The first run installs them from conda-forge into tests/schedulers' cache."""
+def _installed(name: str, spec: str) -> Path:
+    """Return a package's prefix. The first run installs it from conda-forge into tests/schedulers' cache."""
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpuwright" / "schedulers"
     root.mkdir(parents=True, exist_ok=True)
-    cache = Cache(root, lambda line: print(line, file=sys.stderr))
     with (root / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        server = f"server-{KUBERNETES_VERSION}", f"kubernetes-server=={KUBERNETES_VERSION}"
-        etcd = etcd or conda.environment(cache, "etcd", "etcd>=3.4") / "bin/etcd"
-        prefix = conda.environment(cache, *server)
+        return conda.environment(Cache(root, lambda line: print(line, file=sys.stderr)), name, spec)
+
+
+def kubectl() -> Path:
+    return (
+        _installed(f"client-{KUBERNETES_VERSION}", f"kubernetes-client=={KUBERNETES_VERSION}") / "bin/kubectl"
+    )
+
+
+def programs(etcd: Path | None) -> Programs:
+    etcd = etcd or _installed("etcd", "etcd>=3.4") / "bin/etcd"
+    prefix = _installed(f"server-{KUBERNETES_VERSION}", f"kubernetes-server=={KUBERNETES_VERSION}")
     return Programs(etcd, prefix / "bin/kube-apiserver", prefix / "bin/kube-scheduler")
 
 
@@ -96,7 +104,7 @@ def schedulers(programs: Programs, folder: Path, url: str, flags: list[str]) -> 
     """
     extender_port, port = fixtures.free_ports(2)
     kubeconfig, config = folder / "scheduler.conf", folder / "scheduler.yaml"
-    kubeconfig.write_text(json.dumps(_kubeconfig(url, folder)))
+    kubeconfig.write_text(json.dumps(kubeconfig_for(url, folder)))
     container = {
         "name": "kube-scheduler",
         "image": f"registry.k8s.io/kube-scheduler:v{KUBERNETES_VERSION}",
@@ -127,7 +135,7 @@ def _https(port: int) -> str:
     return f"https://127.0.0.1:{port}"
 
 
-def _kubeconfig(url: str, folder: Path) -> Object:
+def kubeconfig_for(url: str, folder: Path) -> Object:
     return {
         "apiVersion": "v1",
         "kind": "Config",

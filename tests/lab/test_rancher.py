@@ -189,6 +189,6 @@ def test_the_next_run_restores_a_killed_change_while_the_api_is_down(cluster, br
         )
         assert "the change was killed" in str(failure.exception())
     site.apply(engine, "scheduler")
-    site.start(site.pod("shares", share=2))
+    site.start(site.pod("shares", share=2, terminationGracePeriodSeconds=1))
     site.lab.kubectl("delete", "pod", "shares")
     site.gpuwright("remove", "--yes")

@@ -38,8 +38,10 @@ exit $status
 
 # Any Python can parse this, so an old one reports its version instead of a syntax error.
 # Compiling is much of a call's cost, so each module is compiled only when something of it is used.
+# The process is short-lived, so it collects no garbage, while it runs or at its end.
 _LOADER = f"""\
-import base64, json, sys, types, zlib
+import gc; gc.disable()
+import base64, json, os, sys, types, zlib
 if sys.version_info < (3, 8):
     sys.stderr.write("{_OLD_PYTHON}" + sys.version.split()[0] + "\\n")
     sys.exit({_OLD_STATUS})
@@ -57,6 +59,8 @@ for name, source in modules:
     add(name, source)
 reply = sys.modules["gpuwright.host.main"].serve(message["operation"], message["request"])
 print("\\n{_MARKER}" + json.dumps(reply))
+sys.stdout.flush()
+os._exit(0)
 """
 
 

@@ -111,7 +111,7 @@ class Manager:
             )
             planning.require_possible(blueprint, nodes)
             admission.require_room(blueprint, nodes, () if spec.stopped else residents)
-            blueprint = planning.fitted(blueprint, known, nodes, lambda: residents)
+            blueprint = planning.fitted(blueprint, known, placing.Room(nodes, lambda: residents))
             said = self._carry_out(
                 planning.plan_namespace(self.settings, [self.settings.namespace] * known.has_namespace)
             )
@@ -144,7 +144,7 @@ class Manager:
             nodes, residents = self.cluster.nodes_and_pods()
             if not is_started(parts):
                 admission.require_room(blueprint, nodes, _others(name, residents))
-            blueprint = planning.fitted(blueprint, known, nodes, lambda: residents)
+            blueprint = planning.fitted(blueprint, known, placing.Room(nodes, lambda: residents))
             wanted = planning.objects(blueprint)
             if may_hold_work(parts, residents):
                 wanted = [item for item in wanted if item["kind"] not in parts]
@@ -179,7 +179,7 @@ class Manager:
         planning.require_possible(blueprint, nodes)
         admission.require_room(blueprint, nodes, _others(name, residents) if is_started(parts) else ())
         placing.best_node(blueprint, nodes, residents, node_of(known.folder(name)))
-        blueprint = planning.fitted(blueprint, known, nodes, lambda: residents)
+        blueprint = planning.fitted(blueprint, known, placing.Room(nodes, lambda: residents))
         restarts = planning.ends_pod(planning.objects(blueprint), parts, runs=True)
         return blueprint, parts, restarts and may_hold_work(parts, residents)
 

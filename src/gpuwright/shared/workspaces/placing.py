@@ -1,7 +1,9 @@
 """Which node a workspace could run on. A home that is a folder must have its node before the pod exists."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from gpuwright.shared import names
 from gpuwright.shared.errors import InputError
@@ -22,39 +24,55 @@ class Neighbour:
     coming: Mapping[str, str]
 
 
+class Room:
+    """The nodes, and what the pods on them have booked. One Room serves any number of workspaces."""
+
+    def __init__(
+        self, nodes: Sequence[KubeObject], list_pods: Callable[[], Sequence[KubeObject]] = tuple
+    ) -> None:
+        self.nodes, self._list_pods = nodes, list_pods
+
+    @cached_property
+    def residents(self) -> Mapping[str | None, list[KubeObject]]:
+        by_node = defaultdict(list)
+        for pod in self._list_pods():
+            by_node[pod["spec"].get("nodeName")].append(pod)
+        return by_node
+
+    @cached_property
+    def cards(self) -> Mapping[str, list[CardUsage]]:
+        residents = [pod for own in self.residents.values() for pod in own]
+        return {usage.name: usage.cards for usage in cluster_usage(list(self.nodes), residents)}
+
+
 class _Fit:
     """How the part of a workspace that holds the GPU fits on each node."""
 
     def __init__(
-        self,
-        blueprint: Blueprint,
-        nodes: Sequence[KubeObject],
-        residents: Sequence[KubeObject],
-        home_on: str | None,
-        neighbours: Sequence[Neighbour] = (),
+        self, blueprint: Blueprint, room: Room, home_on: str | None, neighbours: Sequence[Neighbour] = ()
     ) -> None:
         settings, user = blueprint.settings, blueprint.gpu_user
-        self._settings, self._residents, self._neighbours = settings, residents, neighbours
+        self._settings, self._room, self._neighbours = settings, room, neighbours
         self._resource, wanted = next(iter(users.gpu_limits(user, settings).items()), ("", "0"))
         self.wanted = int(wanted)
         self._card_count = user.gpu_count
-        self._usages = {usage.name: usage for usage in cluster_usage(list(nodes), list(residents))}
+        selector, only = blueprint.node_selector().items(), {home_on, blueprint.spec.node} - {None}
         # The nodes that it may use, whatever the size of their cards.
         self.allowed = [
             node
-            for node in nodes
+            for node in room.nodes
             if (
                 settings.own_image_in_registry
                 or user.orion
                 or names.MODEL_LABEL in node["metadata"]["labels"]
             )
-            and all(name in (None, _name(node)) for name in (home_on, blueprint.spec.node))
-            and blueprint.node_selector().items() <= node["metadata"]["labels"].items()
+            and only <= {_name(node)}
+            and selector <= node["metadata"]["labels"].items()
             and _takes_such_a_share(node, user)
         ]
 
     def _cards(self, node: KubeObject) -> list[CardUsage]:
-        return usage.cards if (usage := self._usages.get(_name(node))) else []
+        return self._room.cards.get(_name(node), [])
 
     def _sizes(self, node: KubeObject) -> list[int]:
         if self._resource == names.GPU_MEM:
@@ -79,7 +97,7 @@ class _Fit:
 
     def _free(self, node: KubeObject) -> int:
         """Return what one pod could get there, once the neighbours have started."""
-        here = [pod for pod in self._residents if pod["spec"].get("nodeName") == _name(node)]
+        here = self._room.residents.get(_name(node), [])
         if not self._resource:
             return -len(here)
         if self._resource == names.GPU_MEM:
@@ -110,7 +128,7 @@ def best_node(
     neighbours: Sequence[Neighbour] = (),
 ) -> KubeObject:
     """Return the best of the nodes that could ever hold the workspace. Raise InputError if there is none."""
-    fit = _Fit(blueprint, nodes, residents, home_on, neighbours)
+    fit = _Fit(blueprint, Room(nodes, lambda: residents), home_on, neighbours)
     candidates = [
         node
         for node in fit.allowed
@@ -122,17 +140,15 @@ def best_node(
     return max(candidates, key=fit.rank)
 
 
-def is_too_large(blueprint: Blueprint, nodes: Sequence[KubeObject], home_on: str | None) -> bool:
+def is_too_large(blueprint: Blueprint, room: Room, home_on: str | None) -> bool:
     """Tell whether every node that the workspace may use is known to offer less than it asks for."""
-    fit = _Fit(blueprint, nodes, (), home_on)
+    fit = _Fit(blueprint, room, home_on)
     return bool(fit.allowed) and all(map(fit.is_too_small, fit.allowed))
 
 
-def steering(
-    blueprint: Blueprint, nodes: Sequence[KubeObject], residents: Sequence[KubeObject], home_is_tied: bool
-) -> Steering | None:
+def steering(blueprint: Blueprint, room: Room, home_is_tied: bool) -> Steering | None:
     """Choose nodes for a notebook's server, which holds no GPU itself, by where its default kernel fits."""
-    fit = _Fit(blueprint, nodes, residents, None)
+    fit = _Fit(blueprint, room, None)
     fitting = [node for node in fit.allowed if fit.most(node) >= fit.wanted]
     if not (fit.wanted and fitting):
         return None

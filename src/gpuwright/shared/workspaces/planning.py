@@ -1,6 +1,6 @@
 """Plans the changes to one workspace. The `workspaces` step and the `workspace` command both use this."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gpuwright.shared.changes import Action, Change, Disruption, Note, Planned, diff
@@ -92,18 +92,13 @@ def require_possible(blueprint: Blueprint, nodes: Sequence[KubeObject]) -> None:
         raise InputError(f"{about}: there is no Node {spec.node}. There are {', '.join(known[:8])}.")
 
 
-def fitted(
-    blueprint: Blueprint,
-    homes: Homes,
-    nodes: Sequence[KubeObject],
-    all_pods: Callable[[], Sequence[KubeObject]],
-) -> Blueprint:
+def fitted(blueprint: Blueprint, homes: Homes, room: placing.Room) -> Blueprint:
     """Return the blueprint with the choices that depend on its home and on the nodes."""
     name, spec = blueprint.name, blueprint.spec
     in_folder = homes.folder(name) if homes.exists(name) else homes.new_ones_are_folders
     # A notebook's kernels must run beside it, unless every node can mount its home.
     if blueprint.kind.has_kernels and not (in_folder or spec.node or blueprint.settings.home_shared):
-        steering = placing.steering(blueprint, nodes, all_pods(), homes.is_tied_to_nodes(name))
+        steering = placing.steering(blueprint, room, homes.is_tied_to_nodes(name))
         blueprint = replace(blueprint, steering=steering)
     return replace(blueprint, home_access=homes.access(blueprint))
 

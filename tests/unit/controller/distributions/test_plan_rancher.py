@@ -5,6 +5,7 @@ import yaml
 
 from gpuwright.controller.planning import waves
 from gpuwright.controller.planning.model import GuardedEdit
+from gpuwright.controller.planning.survey import DEVICE_NODES_UNIT
 from gpuwright.controller.planning.undo_scope import Scope
 from gpuwright.controller.steps import catalog
 from gpuwright.controller.steps.runtime import plan as runtime
@@ -234,3 +235,9 @@ def test_another_extender_for_whole_cards_is_refused_before_it_can_stop_the_serv
     node.facts["settings"] = {"teams": {"vision": {"members": ["ann"], "gpu_mem": 8}}}
     with pytest.raises(GpuwrightError, match=r"another extender manages nvidia\.com/gpu"):
         node.plan("scheduler")
+
+
+def test_the_device_nodes_are_made_before_the_service_starts_its_pods(node):
+    node.facts["pci_cards"] = 2
+    lines = written(node.plan("runtime"))[DEVICE_NODES_UNIT].decode().splitlines()
+    assert any(line.startswith("Before=") and f" {node.name}.service " in line for line in lines)

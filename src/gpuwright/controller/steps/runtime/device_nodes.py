@@ -25,8 +25,10 @@ def plan(machine: Machine) -> Planned:
     """Plan the unit for a host with cards on its PCI bus. Jetson and WSL have other device nodes."""
     if not machine.survey.pci_cards:
         return
+    units = ["containerd.service", "docker.service", "kubelet.service"]
+    units += [machine.survey.rancher.unit] if machine.survey.rancher else []
     files = {
-        DEVICE_NODES_UNIT: templates.render(machine, "nvidia-devices.service.j2"),
+        DEVICE_NODES_UNIT: templates.render(machine, "nvidia-devices.service.j2", runtime_units=units),
         # `systemctl enable` would reload systemd, which can take the cards from running containers.
         DEVICE_NODES_WANTS: f"[Unit]\nWants={UNIT}\n".encode(),
     }

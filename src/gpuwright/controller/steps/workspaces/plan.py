@@ -47,6 +47,8 @@ def plan(world: World) -> Planned:
         yield from planning.plan_namespace(settings, world.cluster.namespaces)
     homes_in = {space: Homes(own, world.homes()) for space, own in spaces.items()}
     taken, starting = _namespaces_by_name(world, settings), list[Blueprint]()
+    # Sizes do not depend on the pods, and most plans need not list those.
+    room, empty = placing.Room(world.cluster.nodes, world.pods), placing.Room(world.cluster.nodes)
     for blueprint in wanted:
         key, homes = (blueprint.settings.namespace, blueprint.name), homes_in[blueprint.settings.namespace]
         if key in by_command:
@@ -58,7 +60,10 @@ def plan(world: World) -> Planned:
             directory.require_free_name(blueprint, taken[blueprint.name])
         homes.require_owner(blueprint)
         require_possible(blueprint, world.cluster.nodes)
-        for item in _update(world, homes, blueprint, present.get(key, {})):
+        blueprint = fitted(blueprint, homes, room)
+        if key in present and placing.is_too_large(blueprint, empty, node_of(homes.folder(blueprint.name))):
+            yield _too_large(blueprint)
+        for item in _update(world, blueprint, present.get(key, {})):
             if isinstance(item, Change):  # Create all workspaces before waiting for any.
                 waits = [action for action in item.actions if isinstance(action, AwaitWorkspaces)]
                 starting += [one for action in waits for one in action.workspaces]
@@ -108,16 +113,17 @@ def _follow_owner(settings: WorkspaceDefaults, parts: Parts) -> Planned:
         )
 
 
-def _update(world: World, homes: Homes, blueprint: Blueprint, parts: Parts) -> Planned:
+def _too_large(blueprint: Blueprint) -> Note:
+    return Note(
+        f"The workspace {blueprint.name} asks for {users.gpu_in_words(blueprint.gpu_user)}, which is more "
+        "than its nodes offer. It keeps what it holds now, but cannot get that again until you lower its "
+        "request."
+    )
+
+
+def _update(world: World, blueprint: Blueprint, parts: Parts) -> Planned:
     """Plan one declared workspace. Without consent, what would stop its programs is left for later."""
-    name, nodes = blueprint.name, world.cluster.nodes
-    blueprint = fitted(blueprint, homes, nodes, world.pods)
-    wanted, runs = objects(blueprint), updates.should_run(blueprint, parts)
-    if parts and placing.is_too_large(blueprint, nodes, node_of(homes.folder(name))):
-        yield Note(
-            f"The workspace {name} asks for {users.gpu_in_words(blueprint.gpu_user)}, which is more than its "
-            "nodes offer. It keeps what it holds now, but cannot get that again until you lower its request."
-        )
+    name, wanted, runs = blueprint.name, objects(blueprint), updates.should_run(blueprint, parts)
     in_use = ends_pod(wanted, parts, runs) and updates.may_hold_work(parts, world.pods())
     if in_use and not world.may_disrupt:
         yield Note(
