@@ -5,6 +5,7 @@ Each open page asks again every four seconds, as the portal's script does, over 
 
 import argparse
 import asyncio
+import gc
 import random
 import re
 import tempfile
@@ -71,6 +72,7 @@ async def watch(portal: Running, pages: int, seconds: int) -> tuple[dict[str, li
 
     async with aiohttp.ClientSession(f"http://127.0.0.1:{portal.ports.control}") as control:
         browsers = [await sign_in(n) for n in range(pages + 1)]
+    gc.freeze()  # This process also holds the made-up site. Its own collections are not the portal's delay.
     before = len(portal.site.requests)
     await asyncio.gather(
         *(keep_open(browser, page_of(n), REFRESH_SECONDS) for n, browser in enumerate(browsers[:-1])),

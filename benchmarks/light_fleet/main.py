@@ -50,7 +50,10 @@ class Figures:
         for engine, visits in self.visits.items():
             print(f"{engine}, for each host:", ", ".join(f"{kind} {count}" for kind, count in visits.items()))
         for above, below, target in (
-            ("pyinfra", "floor", "at most 2"),
+            ("pyinfra", "floor", "at most 1.8 on 50 hosts"),
+            ("pyinfra_200", "floor_200", "at most 1.4"),
+            ("baseline_first", "pyinfra_first", "above 1"),
+            ("baseline_first", "ansible_first", "above 1"),
             ("baseline", "pyinfra", "at least 15"),
             ("baseline", "ansible", "at least 3"),
         ):

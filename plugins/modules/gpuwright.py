@@ -32,7 +32,7 @@ options:
       survey_delegate: Survey the control plane that hosts join through, even if it is outside the limit.
       preflight: Plan every step of the play, so that bad input stops it before anything is written.
       choose_undo: Decide what to undo, and plan it.
-      find_work: Tell whether no host has work for the step, by the surveys that the run already has.
+      plan_hosts: Plan a step on all hosts at once, from the surveys that the run already has.
       waves: Order the hosts that change into a canary and batches.
       open_wave: Take the lock, run the command before the batch, and drain the Nodes that need it.
       close_wave: Uncordon the Nodes, run the command after the batch, and stop if too many hosts failed.

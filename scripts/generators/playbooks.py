@@ -1,6 +1,6 @@
 """Each step's playbook and deploy script, and the playbook that runs them all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from gpuwright.controller.steps import catalog
 
@@ -11,18 +11,32 @@ _SITE_VARIABLES = """\
     verify_only_changes: true
 """
 _COMMON = "    - role: common  # Named here, or it would take the first step's tag and be skipped with it.\n"
+_TASKS = """\
+  # common checks every setting. Ansible's own check would start a process for each role and host.
+  tasks:
+"""
 
 
 def files() -> Iterator[tuple[str, str]]:
     for step in catalog.STEPS:
-        yield f"playbooks/{step.name}.yml", _playbook(step.doc.title, "", _roles([step.name]))
+        yield f"playbooks/{step.name}.yml", _playbook(step.doc.title, "", _role(step.name))
         yield f"deploy_scripts/{step.name}.py", _deploy_script(step.name, step.doc.title)
-    roles = _COMMON + _roles(catalog.all_names())
+    roles = _COMMON + _TASKS + "\n".join(map(_import_role, catalog.all_names()))
     yield "playbooks/site.yml", _playbook("Make a shared GPU platform", _SITE_VARIABLES, roles)
 
 
-def _roles(names: Sequence[str]) -> str:
-    return "".join(f"    - role: {name}\n      tags: [{name}]\n" for name in names)
+def _role(name: str) -> str:
+    return f"    - role: {name}\n      tags: [{name}]\n"
+
+
+def _import_role(name: str) -> str:
+    return f"""\
+    - name: Run the role {name}
+      ansible.builtin.import_role:
+        name: {name}
+        rolespec_validate: false
+      tags: [{name}]
+"""
 
 
 def _playbook(title: str, variables: str, roles: str) -> str:

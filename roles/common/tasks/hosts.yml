@@ -1,15 +1,15 @@
 ---
 # The part of the step common_step that runs on hosts.
-- name: Look for work on the hosts for the step {{ common_step }}
+- name: Plan on all hosts at once for the step {{ common_step }}
   gpuwright:  # noqa: fqcn[action]
-    do: find_work
+    do: plan_hosts
     step: "{{ common_step }}"
   run_once: true  # noqa: run-once[task]
   when: common_may_end | bool
   register: common_work
 
 # Unlike a task that is skipped, this starts no process for each host.
-- name: Go on to the next part if there is none
+- name: Go on to the next part if no host changes
   ansible.builtin.meta: end_role
   when: common_work.idle | default(false)
 
@@ -19,6 +19,7 @@
     step: "{{ common_step }}"
     undo: "{{ common_undo | default(false) }}"
   become: true
+  when: not common_work.planned | default(false)
   notify: Release gpuwright's locks
 
 - name: Order the hosts that change into a canary and batches

@@ -10,14 +10,10 @@
   any_errors_fatal: true
   delegate_to: "{{ common_inventory.delegate }}"
 
-- name: Carry out the step {{ common_step }}
-  gpuwright:  # noqa: fqcn[action]
-    do: change_host
-    step: "{{ common_step }}"
-    undo: "{{ common_undo | default(false) }}"
-  become: true
-  when: inventory_hostname in common_wave.hosts
-  notify: Release gpuwright's locks
+- name: Change the hosts of the wave
+  ansible.builtin.import_role:
+    name: common
+    tasks_from: change
 
 - name: Uncordon them, and stop if too many hosts have failed
   gpuwright:  # noqa: fqcn[action]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 import glob
 import os
 import re
@@ -13,6 +14,7 @@ from gpuwright.host.system import Failure, Json, must, read_text, run, tail
 _GPU_CLASSES = ("0x030000", "0x030200")
 _CUDA_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm")
 PACKAGE_PATTERNS = ["*nvidia*", "libcuda*", "libnvcuvid*", "libnvoptix*", "cuda-drivers*"]
+SURVEYED_PACKAGES = [*PACKAGE_PATTERNS, "linux-image-*"]
 
 
 def cards() -> list[int]:
@@ -27,7 +29,8 @@ def cards() -> list[int]:
     ]
 
 
-def facts() -> Json:
+def facts(installed: Json) -> Json:
+    """Return the driver facts. ``installed`` must have the packages that match ``SURVEYED_PACKAGES``."""
     return {
         **examine.kernel("/sys"),
         "cards": cards(),
@@ -36,7 +39,11 @@ def facts() -> Json:
         "boot_id": boot_id(),
         "kernel": os.uname().release,
         "boot_kernels": [path.partition("-")[2] for path in sorted(glob.glob("/boot/vmlinuz-*"))],
-        "packages": packages.installed([*PACKAGE_PATTERNS, "linux-image-*"]),
+        "packages": {
+            name: installed[name]
+            for pattern in SURVEYED_PACKAGES
+            for name in fnmatch.filter(installed, pattern)
+        },
         "run_installer": os.path.exists("/usr/bin/nvidia-uninstall"),
     }
 

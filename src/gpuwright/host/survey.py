@@ -70,6 +70,7 @@ def survey(request: Json) -> Json:
     kubelet = _kubelet(named["kubelet"][0]) if "kubelet" in named and not service else None
     repository = request["image_repository"]
     smi = _ask_smi([request["smi"], *request["smi_older"]], request["smi_timeout"])
+    installed = packages.installed([*request["packages"], *driver.SURVEYED_PACKAGES])
     found: Json = {
         "hostname": socket.gethostname(),
         "machine_id": read_text("/etc/machine-id").strip(),
@@ -80,8 +81,8 @@ def survey(request: Json) -> Json:
         "distribution": next((_DISTRIBUTIONS[name] for name in named if name in _DISTRIBUTIONS), None),
         "smi": {"code": smi.code, "output": smi.text},
         "pci_cards": len(driver.cards()),
-        "driver": _driver(reader, request["driver_files"]),
-        "packages": packages.installed(request["packages"]),
+        "driver": _driver(reader, request["driver_files"], installed),
+        "packages": {name: facts for name, facts in installed.items() if name in request["packages"]},
         "cgroup_v2": os.path.exists("/sys/fs/cgroup/cgroup.controllers"),
         "has_limits": os.path.isdir(grants.HOST_FOLDER),
         "dnf_sources": _dnf_sources(reader),
@@ -134,9 +135,9 @@ def _journal(reader: Reader) -> list[Json]:
     return entries
 
 
-def _driver(reader: Reader, paths: list[str]) -> Json:
+def _driver(reader: Reader, paths: list[str], installed: Json) -> Json:
     """Return the driver facts. Read the system's own apt sources only if the host has cards."""
-    facts = driver.facts()
+    facts = driver.facts(installed)
     archives = [path for path in apt.ARCHIVE_FILES if facts["cards"] and reader.add(path)]
     for path in paths:
         reader.add(path)

@@ -43,23 +43,27 @@ def plan_host(context: Context, step: str, undo: bool = False) -> Result:
     return _report(context, plan.changes if context.check_mode else converger.done)
 
 
-def find_work(context: Context, step: str) -> Result:
-    """Tell whether no host has work for the step, by the surveys that the run already has.
+def plan_hosts(context: Context, step: str) -> Result:
+    """Plan a step on all hosts at once, from the surveys that the run already has.
 
-    Ask this only in a play of our roles alone. Another role may have changed a host since its survey.
+    Use this only in a play of our roles alone, since another role may change a host after its survey. If the
+    result is not ``planned``, each host has more to do or to report, in a task of its own.
     """
-    fleet, plan = context.cluster_fleet(), Plan()
+    fleet, plan, wanted = context.cluster_fleet(), Plan(), context.step(step, False)
+    hosts = [name for name in context.batch if name in fleet.inventory.targets]
     try:
-        for name in context.batch:
-            if name in fleet.inventory.targets:
-                plan.extend(fleet.plan_host(catalog.RECOVER, name))
-                plan.extend(fleet.plan_host(context.step(step, False), name))
-    except GpuwrightError:  # The host's own task reports it.
-        return {"idle": False}
-    idle = not (plan.changes or fleet.failed or RunCache("stage").get("ended"))
-    if idle:
-        _warn(plan)
-    return {"idle": idle}
+        interrupted = any(fleet.plan_host(catalog.RECOVER, name).changes for name in hosts)
+        for name in hosts:
+            plan.extend(fleet.plan_host(wanted, name))
+    except GpuwrightError:
+        return {}
+    reports = context.check_mode and (plan.changes or RunCache("stage").get("ended"))
+    if interrupted or reports or plan.has_changes_before_drain or fleet.failed:
+        return {}
+    for name in hosts:
+        RunCache("planned").put(name, step)
+    _warn(plan)
+    return {"planned": True, "idle": not plan.changes}
 
 
 def waves(context: Context, step: str, undo: bool = False) -> Result:

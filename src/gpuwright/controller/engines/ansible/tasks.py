@@ -25,7 +25,7 @@ _ONCE: dict[str, Callable[..., Result]] = {
     "survey_delegate": preparing.survey_delegate,
     "preflight": preparing.preflight,
     "choose_undo": preparing.choose_undo,
-    "find_work": changing.find_work,
+    "plan_hosts": changing.plan_hosts,
     "waves": changing.waves,
     "open_wave": changing.open_wave,
     "close_wave": changing.close_wave,
