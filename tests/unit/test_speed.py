@@ -59,9 +59,9 @@ def test_a_host_compiles_only_the_modules_that_the_operation_uses(monkeypatch):
 @pytest.mark.parametrize("joins", [False, True])
 def test_only_a_host_that_is_to_join_is_asked_what_joining_needs(monkeypatch, joins):
     monkeypatch.setattr(survey.kubeadm, "membership", lambda: {"traces": []})
-    monkeypatch.setattr(survey.kubeadm, "groundwork", dict)
+    monkeypatch.setattr(survey.kubeadm, "groundwork", lambda: {"swap": []})
     request = host_request(Settings(cluster=joins), stock=False)
-    assert ("groundwork" in survey._membership(survey.Reader(), request)) == joins
+    assert bool(survey._membership(survey.Reader(), request)["groundwork"]) == joins
 
 
 class Surveyed:

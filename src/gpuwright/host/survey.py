@@ -121,11 +121,11 @@ def _ask_smi(queries: list[list[str]], timeout: float) -> Result:
 def _membership(reader: Reader, request: Json) -> Json:
     """Say whether the host is a node. Only for one that is to join, add what joining needs, which is slow."""
     membership = kubeadm.membership()
-    if membership["traces"] or not request.get("may_join"):
+    if membership["traces"]:
         return {"membership": membership}
     for path in (kubeadm.CONTAINERD_CONFIG, *request["joining_files"]):
         reader.add(path)
-    return {"membership": membership, "groundwork": kubeadm.groundwork()}
+    return {"membership": membership, "groundwork": kubeadm.groundwork() if request.get("may_join") else {}}
 
 
 def _journal(reader: Reader) -> list[Json]:

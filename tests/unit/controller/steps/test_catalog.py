@@ -33,11 +33,9 @@ def test_a_new_step_gets_its_role_playbook_and_deploy_script():
     assert task["vars"] == {"common_step": "fence"}
     assert "- A NetworkPolicy\n" in files["roles/fence/README.md"]
     assert 'deploys.step("fence")' in files["deploy_scripts/fence.py"]
-    listed = {
-        name: [one["role"] for one in yaml.safe_load(files[f"playbooks/{name}.yml"])[1]["roles"]]
-        for name in ("site", "fence")
-    }
-    assert (listed["site"][-2:], listed["fence"]) == (["fence", "verify"], ["fence"])
+    site, alone = (yaml.safe_load(files[f"playbooks/{name}.yml"])[1] for name in ("site", "fence"))
+    assert [one["ansible.builtin.import_role"]["name"] for one in site["tasks"][-2:]] == ["fence", "verify"]
+    assert [one["role"] for one in alone["roles"]] == ["fence"]
 
 
 @pytest.mark.usefixtures("with_fence")
