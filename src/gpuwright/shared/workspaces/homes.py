@@ -36,9 +36,12 @@ def ensure(cluster: KubeClient, blueprint: Blueprint) -> None:
     record = move_record(settings, blueprint.name)["metadata"]
     for found in cluster.find("configmaps", record["name"], record["namespace"]):
         raise unfinished_move(blueprint.name, found)
-    nodes, residents = cluster.nodes_and_pods()
-    neighbours = list(_neighbours(cluster, known, residents))
-    node = placing.best_node(blueprint, nodes, residents, node_of(volume), neighbours)
+    if claim or volume or known.storage_class():  # No node is chosen, so the pods need not be listed.
+        node = placing.best_node(blueprint, cluster.find("nodes"), (), node_of(volume))
+    else:
+        nodes, residents = cluster.nodes_and_pods()
+        neighbours = list(_neighbours(cluster, known, residents))
+        node = placing.best_node(blueprint, nodes, residents, None, neighbours)
     if volume:  # A `delete --data` that was killed leaves its pod running.
         cluster.delete([helpers.reference("wipe", blueprint.name, settings.namespace)])
     if claim:

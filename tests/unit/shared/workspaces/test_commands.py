@@ -11,12 +11,13 @@ from gpuwright.shared.changes import WorkspaceState
 from gpuwright.shared.errors import GpuwrightError, InputError
 from gpuwright.shared.kube.client import KubeClient
 from gpuwright.shared.kube.lease import Holder, Lease
-from gpuwright.shared.workspaces import lease
+from gpuwright.shared.workspaces import homes, lease
 from gpuwright.shared.workspaces.manager import Manager
 from gpuwright.shared.workspaces.updates import state_of
 from gpuwright.shared.workspaces.workspace_settings import Workspace
 from tests.unit.builders import defaults
-from tests.unit.controller.steps.workspaces.test_plan import SSH, exclusive
+from tests.unit.controller.steps.workspaces.test_plan import SSH, blueprint, exclusive
+from tests.unit.controller.steps.workspaces.test_surroundings import CLASS
 
 SPEC = Workspace(**{**SSH, "gpu_mem": None, "gpus": 1})
 WHOLE = {"ServiceAccount", "Role", "RoleBinding", "ConfigMap", "Service", "Secret", "Deployment"}
@@ -41,7 +42,7 @@ class Api(KubeClient):
         return [
             copy.deepcopy(item)
             for (kind, own), item in self.stored.items()
-            if f"{kind.lower()}s" in query.kinds.split(",")
+            if {f"{kind.lower()}s", f"{kind.lower()}es"} & set(query.kinds.split(","))
             and query.name in ("", own)
             and workspace in ("", item["metadata"].get("labels", {}).get(names.WORKSPACE_LABEL))
         ]
@@ -174,3 +175,12 @@ def test_homes_that_are_made_together_do_not_count_on_the_same_card(api):
     nodes = [volume["metadata"]["annotations"][names.HOME_NODE] for volume in api.find("persistentvolumes")]
     assert sorted(nodes) == ["gpu1", "gpu2"]
     assert "can run only there" in said[0]
+
+
+def test_a_home_from_a_storage_class_is_checked_against_the_nodes_without_a_list_of_pods(api, monkeypatch):
+    api.create(CLASS)
+    monkeypatch.setattr(api, "nodes_and_pods", None)
+    homes.ensure(api, blueprint({**SSH, "gpu_mem": None, "gpus": 1}))
+    assert [one["spec"]["storageClassName"] for one in api.find("persistentvolumeclaims")] == ["disks"]
+    with pytest.raises(InputError, match="2 "):
+        homes.ensure(api, blueprint({**SSH, "gpu_mem": None, "gpus": 2}))
