@@ -132,5 +132,5 @@ def test_after_a_bad_answer_the_client_explains(dockerd, program, answer):
         docker.read(dockerd(answer), "ours")
 
 
-def test_a_run_starts_without_the_http_client():
-    assert "httpx" not in modules_after("import gpuwright.cli.run")
+def test_a_run_starts_without_the_http_client_and_pyinfra():
+    assert not {"httpx", "paramiko", "pyinfra"} & modules_after("import gpuwright.cli.run")

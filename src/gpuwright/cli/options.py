@@ -62,15 +62,22 @@ AskVault = Annotated[bool, typer.Option("--ask-vault-pass", help="Ask for the va
 AskBecome = Annotated[bool, typer.Option("--ask-become-pass", "-K", help="Ask for sudo's password.")]
 
 
-def _speed_up_start() -> None:
-    """Shorten startup by tuning the garbage collector and skipping gevent's plugin search."""
-    from gevent import events
-
+@contextmanager
+def _starting_quickly() -> Iterator[None]:
+    """Shorten startup by pausing the garbage collector and skipping gevent's plugin search."""
     # Imports create objects that are never freed, and the collector would scan them again and again.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    # For each module that it patches, gevent would search every installed package for plugins.
-    events.notify_and_call_entry_points = events.notify
+    gc.disable()
+    try:
+        from gevent import events
+
+        # For each module that it patches, gevent would search every installed package for plugins.
+        events.notify_and_call_entry_points = events.notify
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(200_000)
+        gc.enable()
+        atexit.register(gc.freeze)
 
 
 @dataclass(frozen=True)
@@ -107,14 +114,14 @@ class Hosts:
     @contextmanager
     def connect(self, *, include_parked: bool = False) -> Iterator["Runner"]:
         """Load the inventory and yield a Runner. Skip parked pool machines, unless ``include_parked``."""
-        _speed_up_start()
-        from gevent import monkey
+        with _starting_quickly():
+            from gevent import monkey
 
-        # pyinfra needs gevent's patches, before anything imports ssl. ssh resolves host names itself.
-        monkey.patch_all(dns=False)
-        loaded = self.load()
+            # pyinfra needs gevent's patches, before anything imports ssl. ssh resolves host names itself.
+            monkey.patch_all(dns=False)
+            loaded = self.load()
 
-        from gpuwright.controller.engines.pyinfra.runner import Runner
+            from gpuwright.controller.engines.pyinfra.runner import Runner
 
         with Runner(loaded) as runner:
             if not include_parked:

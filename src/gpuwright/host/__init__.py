@@ -4,6 +4,6 @@ The code is sent over the SSH session's standard input and is never written to t
 only the standard library of Python 3.8. It makes no decisions: the controller says what to write, and
 this package writes it safely.
 
-Every call loads the whole package. So put a slow import that the survey does not need inside the function
-that uses it.
+Every call compiles each module that it uses. So in a module that the survey uses, put a slow import that the
+survey does not need inside the function that uses it.
 """

@@ -70,6 +70,10 @@ class Output:
     out: str
     err: str
 
+    @classmethod
+    def decoded(cls, code: int, out: bytes, err: bytes) -> "Output":
+        return cls(code, out.decode(errors="replace"), err.decode(errors="replace"))
+
 
 class Shell(Protocol):
     """What an engine provides for each host. All methods act as root."""

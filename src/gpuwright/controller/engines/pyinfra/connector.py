@@ -1,6 +1,5 @@
 """The pyinfra connector ``@gpuwright/PATH``: an Ansible inventory's hosts, over OpenSSH."""
 
-import atexit
 import io
 import shlex
 from collections.abc import Iterator
@@ -71,9 +70,11 @@ class OpenSSHConnector(BaseConnector):
 
         if self._connection is None:
             self._connection = Connection(self.host.name, self.host.data.get(LOGIN_KEY))
-            # pyinfra disconnects only the hosts inside --limit, and the control plane may be outside.
-            atexit.register(self._connection.close)
         return self._connection
+
+    def share(self, connection: "Connection") -> None:
+        """Use a connection that the caller holds, and closes."""
+        self._connection = connection
 
     def disconnect(self) -> None:
         if self._connection is not None:

@@ -5,6 +5,7 @@ that works there works here. Under pyinfra and the command, gevent has patched t
 program that uses the Python API, they run on plain threads.
 """
 
+import atexit
 import contextlib
 import os
 import shutil
@@ -103,6 +104,8 @@ class Connection:
         if self._folder is None:
             # A socket's path is limited to about 100 bytes, and TMPDIR can be longer.
             self._folder = tempfile.mkdtemp(prefix="gpuwright-", dir="/tmp")
+            # pyinfra disconnects only the hosts inside --limit, and the control plane may be outside.
+            atexit.register(self.close)
             if self.login.password:
                 with open(os.open(f"{self._folder}/askpass", os.O_WRONLY | os.O_CREAT, 0o700), "w") as file:
                     file.write(_ASKPASS)
@@ -123,6 +126,7 @@ class Connection:
             if os.path.exists(path := f"{self._folder}/socket") and not _end_master(path):
                 subprocess.run([*self._ssh(), "-O", "exit", "--", self.login.address], capture_output=True)
             shutil.rmtree(self._folder, ignore_errors=True)
+            atexit.unregister(self.close)
         self._folder, self._connected = None, False
 
 

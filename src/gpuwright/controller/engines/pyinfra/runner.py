@@ -1,76 +1,76 @@
-"""Runs pyinfra through its API, for the `gpuwright` command."""
+"""The connections to an inventory's hosts, for the `gpuwright` command and the Python API."""
 
-import logging
+import threading
 from collections.abc import Sequence
-from functools import partial
-from typing import Self
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
-from pyinfra import logger
-from pyinfra.api import Config, Inventory, State
-from pyinfra.api.connect import connect_all
-from pyinfra.api.exceptions import PyinfraError
-from pyinfra.api.host import Host
-from pyinfra.api.operation import add_op
-from pyinfra.api.operations import run_ops
-
+from gpuwright.controller.clients.remote import Output
 from gpuwright.controller.config.inventory.reader import Loaded
-from gpuwright.controller.engines.pyinfra import operations
-from gpuwright.controller.engines.pyinfra.connector import OpenSSHConnector, hosts_of
 from gpuwright.controller.engines.pyinfra.openssh import Connection
-from gpuwright.controller.engines.pyinfra.shell import PyinfraShell
 from gpuwright.controller.execute import parallel
 from gpuwright.controller.execute.converge import Converger
 from gpuwright.controller.execute.fleet import Fleet
 from gpuwright.controller.planning.step import Step
-from gpuwright.shared.errors import GpuwrightError
+
+if TYPE_CHECKING:
+    from gpuwright.controller.engines.pyinfra.embedded import Embedded
 
 
 class Runner:
-    """A context manager that holds the connections to an inventory's hosts."""
+    """A context manager that holds the connections to an inventory's hosts.
+
+    pyinfra is slow to import and only makes changes, so a run that changes nothing does not load it.
+    """
 
     def __init__(self, loaded: Loaded) -> None:
-        logger.addHandler(logging.NullHandler())  # The command reports progress and errors itself.
-        self._hosts = Inventory.empty()
-        for name, data, _ in hosts_of(loaded):
-            self._hosts.host_data[name] = data
-            self._hosts.hosts[name] = Host(name, self._hosts, [], OpenSSHConnector)
-        self._selected = [self._hosts.hosts[name] for name in loaded.inventory.selected_entries]
-        self._new_state()
-        self.fleet = Fleet(loaded.inventory, lambda name: PyinfraShell(self._hosts.hosts[name]))
-
-    def _new_state(self) -> State:
-        connectors = {host: host.connector for host in self._hosts if hasattr(host, "connector")}
-        config = Config(PARALLEL=parallel.WIDTH)
-        state = State(self._hosts, config, check_for_changes=False, initial_limit=self._selected)
-        for host, connector in connectors.items():  # A new state would otherwise reconnect.
-            host.connector, host.op_hash_order = connector, []
-        return state
+        self._loaded = loaded
+        self._connections = {name: Connection(name, loaded.logins[name]) for name in loaded.variables}
+        self._pyinfra: Embedded | None = None
+        self._loading = threading.Lock()
+        self.fleet = Fleet(loaded.inventory, lambda name: _Shell(self, name))
 
     def connection(self, name: str) -> Connection:
-        connector = self._hosts.hosts[name].connector
-        assert isinstance(connector, OpenSSHConnector)
-        return connector.connection
+        return self._connections[name]
+
+    def pyinfra(self) -> "Embedded":
+        with self._loading:
+            if self._pyinfra is None:
+                from gpuwright.controller.engines.pyinfra.embedded import Embedded
+
+                self._pyinfra = Embedded(self._loaded, self._connections)
+            return self._pyinfra
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        parallel.each(self._hosts, lambda host: host.connector.disconnect())
+        parallel.each(self._connections.values(), Connection.close)
 
     def run(self, converger: Converger, steps: Sequence[Step]) -> None:
         """Run the steps in order, until one fails on more hosts than the budget allows."""
-        session, state = operations.Session(converger), self._new_state()
-        connect_all(state)
-        for step in steps:
-            operations.queue(session, step, partial(add_op, state))
-        try:
-            run_ops(state)
-        except PyinfraError as error:
-            session.error = session.error or GpuwrightError(f"pyinfra stopped: {error}")
-        except KeyboardInterrupt:
-            session.converger.stop()
-            raise
-        finally:
-            session.converger.unlock_all()
-        if session.error:
-            raise session.error
+        self.pyinfra().run(converger, steps)
+
+
+@dataclass(frozen=True)
+class _Shell:
+    """Runs commands on a host's connection, and leaves uploads and packages to pyinfra."""
+
+    runner: Runner
+    name: str
+
+    def run(self, command: str, stdin: bytes) -> Output:
+        return Output.decoded(*self.runner.connection(self.name).run(command, stdin, root=True))
+
+    def upload(self, source: Path, destination: str) -> None:
+        self.runner.pyinfra().shell(self.name).upload(source, destination)
+
+    def install(self, pins: Sequence[str], manager: str = "apt", replacing: bool = False) -> None:
+        self.runner.pyinfra().shell(self.name).install(pins, manager, replacing)
+
+    def purge(self, packages: Sequence[str], manager: str = "apt") -> None:
+        self.runner.pyinfra().shell(self.name).purge(packages, manager)
+
+    def reconnect(self) -> None:
+        self.runner.connection(self.name).close()

@@ -29,10 +29,10 @@ class PyinfraShell:
 
     def run(self, command: str, stdin: bytes) -> Output:
         if isinstance(self.host.connector, OpenSSHConnector):
-            code, out, err = self.host.connector.connection.run(
-                command, stdin, root=True, sudo_password=self._sudo_password
+            connection = self.host.connector.connection
+            return Output.decoded(
+                *connection.run(command, stdin, root=True, sudo_password=self._sudo_password)
             )
-            return Output(code, out.decode(errors="replace"), err.decode(errors="replace"))
         # pyinfra's own sudo would put the password on the remote command line, and it gives no exit status.
         password = self._sudo_password
         wrapped = f"{as_root(command, ('sudo', '-H'), password is not None)}; echo {_STATUS}$?"
