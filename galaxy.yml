@@ -1,7 +1,7 @@
 ---
 namespace: gpuwright
 name: platform
-version: 0.1.0
+version: 0.2.0
 readme: README.md
 description: Turn the GPU machines of a Kubernetes cluster into a shared GPU platform.
 authors:

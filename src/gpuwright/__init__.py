@@ -10,7 +10,7 @@ from gpuwright.shared.errors import GpuwrightError, InputError, UnreachableError
 if TYPE_CHECKING:
     from gpuwright.api import Change, Check, Finding, NodeUsage, Outcome, Plan, Site
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Change",
     "Check",
