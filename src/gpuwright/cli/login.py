@@ -34,13 +34,13 @@ def stored() -> "PortalClient | None":
     from gpuwright.controller.formats import textfile
     from gpuwright.shared.portal_client import PortalClient
 
-    try:
-        saved = json.loads(textfile.read(path, 1 << 16))
-        if saved["format"] != _FORMAT:
-            raise InputError(f"{path} was written by a newer gpuwright. Upgrade gpuwright.")
-        return PortalClient(*(str(saved[key]) for key in ("url", "token", "fingerprint")))
-    except (KeyError, TypeError, ValueError, RecursionError):
-        raise InputError(f"{path} is damaged. Run `gpuwright login` again.") from None
+    with contextlib.suppress(ValueError, RecursionError):
+        match json.loads(textfile.read(path, 1 << 16)):
+            case {"format": int(number)} if number > _FORMAT:
+                raise InputError(f"{path} was written by a newer gpuwright. Upgrade gpuwright.")
+            case {"format": int(), "url": str(url), "token": str(token), "fingerprint": str(fingerprint)}:
+                return PortalClient(url, token, fingerprint)
+    raise InputError(f"{path} is damaged. Run `gpuwright login` again.")
 
 
 def _trusted(url: str, fingerprint: str) -> "PortalClient":
