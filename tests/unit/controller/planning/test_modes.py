@@ -86,9 +86,15 @@ def test_the_old_plugin_is_gone_before_the_new_one_is_selected(before, after):
     closed = now.cluster.nodes[0]["metadata"]["labels"] | closing.patch["metadata"]["labels"]
     assert modes.offer(closed) is None
     kinds = [kind for kind, _ in itertools.groupby(map(type, rest))]
-    assert (kinds[:2], kinds[-1]) == ([AwaitNoPods, RequireIdle], DropCapacity)
-    assert resource_of(before) in rest[-1].resources
+    assert kinds[:2] == [AwaitNoPods, RequireIdle]
+    assert resource_of(before) in actions_of([change], DropCapacity)[-1].resources
     assert opening.objects[0]["metadata"]["labels"].items() >= modes.labels_for(Settings(**after)).items()
+
+
+@pytest.mark.parametrize("after", [{"mode": "exclusive"}, {"enforcement": "off"}])
+def test_a_label_is_dropped_by_a_patch_since_rollback_may_have_set_it(after):
+    (change,) = changes_of(labels.plan(site({"enforcement": "library"}, after)))
+    assert change.actions[-2].patch == {"metadata": {"labels": {names.ENFORCEMENT_LABEL: None}}}
 
 
 MIXED = {"mode": "mixed"}

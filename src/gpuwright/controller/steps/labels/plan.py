@@ -65,20 +65,23 @@ def _plan_node(world: World, one: nodes.GpuNode) -> Planned:
             host,
         )
         labels[key] = present[key]
-    dropped = [names.ENFORCEMENT_LABEL] * (names.ENFORCEMENT_LABEL in present)
-    keys = [*labels, names.SLICES_LABEL, *dropped, *parking.recorded_labels(node)]
+    enforcement = [names.ENFORCEMENT_LABEL] * (names.ENFORCEMENT_LABEL in present)
+    keys = [*labels, names.SLICES_LABEL, *enforcement, *parking.recorded_labels(node)]
     if any(present.get(key) != labels.get(key) for key in keys):
         # With the uid, a Node that was deleted meanwhile is not created again.
         metadata = {"name": one.name, "uid": node["metadata"]["uid"], "labels": labels}
         if machine and (record := parking.label_record(machine.target)):
             metadata["annotations"] = record
         switch = modes.switch(world, node, labels)
+        # Server-side apply would leave a label that a patch has set, such as the patch of `rollback`.
+        dropped = {key: None for key in keys if key in present and key not in labels}
+        drop = [PatchObject(drift.reference(node), {"metadata": {"labels": dropped}})] if dropped else []
         yield Change(
             f"switch the Node {one.name} to {labels[names.MODE_LABEL]}"
             if switch
             else f"label the Node {one.name}",
             diff(f"Node/{one.name}", as_lines(present, keys), as_lines(labels, keys)),
-            [*switch, ApplyObjects([{"apiVersion": "v1", "kind": "Node", "metadata": metadata}])],
+            [*switch, *drop, ApplyObjects([{"apiVersion": "v1", "kind": "Node", "metadata": metadata}])],
             Disruption.RESTART if switch else Disruption.NONE,
             host=host,
             previous_state={"labels": {one.name: {key: present.get(key) for key in keys}}},
