@@ -22,7 +22,7 @@ def test_a_patch_holds_on_both_engines_and_goes_when_it_is_taken_out(provisioned
     assert "memory: 1Gi" in site.gpuwright("render", "--only", "extender").stdout
     assert changed(site.playbook("extender"))
     assert limits() == {"memory": "1Gi"}
-    site.gpuwright("plan", "--exit-code")
+    site.gpuwright("plan", "--exit-code", "--only", "extender")  # The portal keeps a copy of the patches.
     site.set(patches=[])
     site.apply("pyinfra", "extender")
     assert limits() is None
