@@ -29,7 +29,7 @@ for deb in debs/nvidia-smi_*; do
   v=$(dpkg-deb --field "$deb" Version | cut -d- -f1)
   pack "$cuda" kmod-nvidia-open-dkms "$v" 'Epoch: 3\nRequires: dkms\nConflicts: kmod-nvidia-latest-dkms' debs/nvidia-kernel-dkms_"$v"*
   pack "$cuda" kmod-nvidia-latest-dkms "$v" 'Epoch: 3\nRequires: dkms\nConflicts: kmod-nvidia-open-dkms' debs/nvidia-kernel-dkms_"$v"*
-  pack "$cuda" libnvidia-ml "$v" 'Epoch: 3'
+  pack "$cuda" libnvidia-ml "$v" 'Epoch: 3' debs/libnvidia-ml1_"$v"*
   pack "$cuda" nvidia-driver-cuda "$v" "Epoch: 3\nRequires: libnvidia-ml = 3:$v" "$deb" debs/libcuda1_"$v"*
   pack "$cuda" nvidia-persistenced "$v" 'Epoch: 3' debs/nvidia-persistenced_"$v"*
 done
