@@ -84,17 +84,18 @@ def running(site: Site, folder: Path, ports: Listeners | None = None) -> Iterato
         ]
         with subprocess.Popen([sys.executable, "-m", "gpuwright.services.portal.server", *flags]) as process:
             try:
-                _await_ready(process, ports)
+                _await_ready(process, ports, site)
                 yield Running(site, ports, process)
             finally:
                 process.terminate()
 
 
-def _await_ready(process: subprocess.Popen[bytes], ports: Listeners) -> None:
+def _await_ready(process: subprocess.Popen[bytes], ports: Listeners, site: Site) -> None:
     deadline = time.monotonic() + 120
     while process.poll() is None and time.monotonic() < deadline:
         with contextlib.suppress(httpx.TransportError):
-            if httpx.get(f"http://127.0.0.1:{ports.probes}/readyz", trust_env=False).is_success:
+            is_ready = httpx.get(f"http://127.0.0.1:{ports.probes}/readyz", trust_env=False).is_success
+            if is_ready and site.queue_was_read:
                 return
         time.sleep(0.1)
     raise RuntimeError("The portal did not get ready.")

@@ -39,6 +39,7 @@ class Site:
         self.objects: dict[str, KubeObject] = {}
         self.requests: list[str] = []
         self.waiting: list[dict[str, Any]] = []
+        self.queue_was_read = False
         self.history = History(folder / "history.db")
         self._changes: list[KubeObject] = []
         self._places = self._card_places(nodes, cards)
@@ -144,6 +145,7 @@ class Site:
             return web.json_response(
                 {"data": base64.b64encode(text).decode(), "offset": len(text), "end": True}
             )
+        self.queue_was_read = True
         figures = {"held_gib": 16, "borrowed_gib": 0, "recent_gib": 1}
         teams = [
             {"name": name, "quota_gib": team.gpu_mem, **figures, "members": dict.fromkeys(team.members, 8)}

@@ -1,6 +1,7 @@
 """The portal's connection to the queue's service. One request every few seconds serves all viewers."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,9 @@ class QueueLink:
                 raise UnreachableError(f"The queue does not answer: {error or 'it took too long'}.") from None
         raise UnreachableError("The queue is not running, so no job starts now. Running work goes on.")
 
-    async def run(self) -> None:
+    async def run(self, knows_pods: Callable[[], bool]) -> None:
+        while not knows_pods():  # Until then, a running queue would be reported as stopped.
+            await asyncio.sleep(0.05)
         while True:
             try:
                 seen = await self.ask("/queue")

@@ -89,7 +89,7 @@ async def _serve(portal: Portal, flags: argparse.Namespace) -> None:
             service.serve_http(apps.inside_app(portal), host, ports.inside),
             service.serve_http(control_app(portal, ports, certificate, provider), "127.0.0.1", ports.control),
             service.serve_http(probes, host, ports.probes),
-            portal.queue.run(),
+            portal.queue.run(portal.view.has_synced),
             upkeep.read_cards(portal),
             upkeep.tidy(portal, certificate),
             *(mirror.run() for mirror in portal.view.mirrors),
